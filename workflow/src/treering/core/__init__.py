@@ -1,0 +1,1 @@
+"""What every stage shares: errors, vocabulary, files and tables."""

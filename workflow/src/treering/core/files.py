@@ -1,0 +1,73 @@
+"""Writing files so that a half-written one never looks finished."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from treering.core.errors import InputError, StrPath
+
+
+@contextmanager
+def atomic_path(path: StrPath) -> Iterator[Path]:
+    """Yield a hidden name to write to, which becomes `path` only on success."""
+    final = Path(path)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    partial = final.with_name(f".{final.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        partial.replace(final)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(text: str, path: StrPath) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(document: Mapping[str, Any], path: StrPath, *, version: int) -> None:
+    body = {"format_version": version, **document}
+    write_text(json.dumps(body, indent=2, ensure_ascii=False, allow_nan=False) + "\n", path)
+
+
+def read_json(path: StrPath, *, version: int) -> dict[str, Any]:
+    """Open a JSON file of ours, unless a newer treering wrote it."""
+    try:
+        document = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise InputError(path, f"cannot be opened: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(path, f"is not valid JSON: {error}", getattr(error, "lineno", None)) from None
+    if not isinstance(document, dict) or not isinstance(document.get("format_version"), int):
+        raise InputError(path, "was not written by treering: it has no format_version")
+    check_version(path, document.pop("format_version"), version)
+    return document
+
+
+def check_version(path: StrPath, found: int, supported: int) -> None:
+    if found > supported:
+        cause = f"has format version {found}, but this treering reads up to {supported}; upgrade it"
+        raise InputError(path, cause)
+
+
+def link_or_copy(source: StrPath, target: StrPath) -> None:
+    with atomic_path(target) as partial:
+        try:
+            partial.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, partial)
+
+
+def sha256(path: StrPath) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def short_digest(value: object) -> str:
+    """Twelve hex digits that stand for a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""Runtime estimates for collectives and ops, and their hook into torch.compile."""

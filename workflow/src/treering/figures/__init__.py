@@ -1,0 +1,1 @@
+"""Drawing. Figures read tables and compute nothing."""

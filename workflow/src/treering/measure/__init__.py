@@ -1,0 +1,1 @@
+"""Live measurement: planning launches, running them and checking what they printed."""

@@ -1,0 +1,1 @@
+"""The summary, the HTML report and the manifest."""

@@ -1,0 +1,1 @@
+"""Collective timings: reading nccl-tests output and saying what it means."""

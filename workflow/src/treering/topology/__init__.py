@@ -1,0 +1,1 @@
+"""NCCL's trees, rings and links, rebuilt from its debug log and checked."""
