@@ -30,9 +30,9 @@ def write_text(text: str, path: StrPath) -> None:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def write_json(document: Mapping[str, Any], path: StrPath, *, version: int) -> None:
+def write_json(document: Mapping[str, Any], path: StrPath, *, version: int, indent: int | None = 2) -> None:
     body = {"format_version": version, **document}
-    write_text(json.dumps(body, indent=2, ensure_ascii=False, allow_nan=False) + "\n", path)
+    write_text(json.dumps(body, indent=indent, ensure_ascii=False, allow_nan=False) + "\n", path)
 
 
 def read_json(path: StrPath, *, version: int) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from treering.traces.process_groups import Group, ProcessGroups
 from treering.traces.scan import ANNOTATION, KERNEL, OP
 from treering.traces.schemas import CPU_TIME, DEVICE_TIME
 
-GROUPS_KEY = "treering_process_groups"  # Added to its traces by treering's own capture.
 _LIBRARY_KERNEL = re.compile(r"nccl|rccl|^mscclKernel", re.IGNORECASE)
 # These name their collective, which matters when a graph replay hides their op.
 _CUSTOM_ALL_REDUCE = re.compile(r"(?:multimem|one_shot|two_shot)_all_reduce|cross_device_reduce")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+import pyarrow.compute as pc
 
 from treering.core.errors import InputError, Problem
 from treering.core.files import link_or_copy, read_json, short_digest, write_json
@@ -78,10 +79,11 @@ def gather_batches(batch_dirs: Sequence[Path], out_dir: Path, *, origin: str) ->
 
 
 def top_ops(ops_dir: Path) -> pd.DataFrame:
-    """Ops by their own time, over all ranks. Read file by file, so that ranks cost no memory."""
+    """Compute ops by their own time, over all ranks. Read file by file, so that ranks cost no memory."""
     keys = ["name", "time_kind"]
     totals = [
-        OPS.read_arrow(path, [*keys, "own_time_us"])
+        OPS.read_arrow(path, [*keys, "own_time_us", "communication_us"])
+        .filter(pc.field("communication_us") == 0)
         .group_by(keys, use_threads=False)
         .aggregate([("own_time_us", "count"), ("own_time_us", "sum")])
         .to_pandas()

@@ -15,7 +15,8 @@ from treering.core.errors import InputError, InputWarning, Problem, StrPath
 from treering.core.files import atomic_path, short_digest, write_json
 from treering.core.phrases import counted
 from treering.traces import link, schemas
-from treering.traces.collectives import GROUPS_KEY, CollectiveFinder
+from treering.traces.capture_keys import DEVICE_KEY, GROUPS_KEY
+from treering.traces.collectives import CollectiveFinder
 from treering.traces.columns import Coded, Column, Ints, Optional, open_columns
 from treering.traces.inputs import Inputs, as_text, decode_inputs
 from treering.traces.link import Flags, Linked, link_events, sum_upwards
@@ -25,7 +26,6 @@ from treering.traces.stream import CHUNK_BYTES, EventStream
 
 TABLES = ("events", "ops", "kernels", "collectives")
 INFO_FILE = "trace.json"
-DEVICE_KEY = "treering_device"  # Added to its traces by treering's own capture.
 
 
 def ingest_trace(path: StrPath, out_dir: StrPath) -> None:

@@ -20,7 +20,8 @@ _CLOCK_TOLERANCE_US = 100.0
 _END_TOLERANCE_US = 1000.0
 _LARGEST_CLOCK_OFFSET_US = 1e6
 _MUST_HOLD = 0.8  # Of a block's pairs, or the whole block is refused.
-_GROUP = ("backend", "group", "group_name", "group_size", "channel")
+# Calls whose group is unknown are judged together: one mismatch discredits their whole order.
+_GROUP = ("backend", "group", "group_name", "channel")
 
 Rows = NDArray[np.int64]  # Positions in the table of calls: ranks down, instances across.
 
@@ -66,7 +67,7 @@ class _Matcher:
         # The ranks of an all-to-all may each move another amount.
         self.varies = (calls.collective == "all_to_all").to_numpy()
         alike = calls.assign(size_bytes=calls.size_bytes.mask(self.varies))
-        keys = ["collective", "dtype", "size_bytes"]
+        keys = ["collective", "dtype", "size_bytes", "group_size"]
         self.signature = alike.groupby(keys, dropna=False).ngroup().to_numpy()
         self.instances: list[tuple[dict[str, Any], list[dict[str, Any]]]] = []
         self.problems: list[Problem] = []
@@ -75,15 +76,14 @@ class _Matcher:
         ranks, first = rows["rank"].nunique(), self.records[rows.index[0]]
         if ranks < 2:
             return
-        reasons: list[str] = []
+        pairable = rows[rows.group_size.fillna(ranks) >= ranks]
+        reasons = ["they ran in several groups that the traces do not name"] * (len(pairable) < len(rows))
         if first["channel"] == "batch":
             pairings, reasons = [], ["their sends and receives name no single peer"]
-        elif first["group"] is None and ranks > (first["group_size"] or ranks):
-            pairings, reasons = [], ["they ran in several groups that the traces do not name"]
-        elif rows.sequence.notna().all() and not first["channel"]:
-            pairings = list(self._by_sequence(rows, reasons))
+        elif len(pairable) and pairable.sequence.notna().all() and not first["channel"]:
+            pairings = list(self._by_sequence(pairable, reasons))
         else:
-            pairings = list(self._by_order(rows, reasons))
+            pairings = list(self._by_order(pairable, reasons))
         for pairing in pairings:
             self._add_instances(pairing)
         name = f"group {first['group']}" if first["group"] else "an unknown group"

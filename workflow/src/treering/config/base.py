@@ -1,0 +1,86 @@
+"""What all sections of the config share."""
+
+import re
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from treering.core import vocabulary
+from treering.core.sizes import parse_size
+
+
+def key_error(key: str, text: str) -> PydanticCustomError:
+    """An error about one key of the section being checked."""
+    return PydanticCustomError("key", "{text}", {"text": text, "key": key})
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    # Keys of an entry's other form, which a typo may have been meant as.
+    sibling_keys: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if data is None:
+            return {}
+        if not isinstance(data, dict):
+            return data
+        for key in data:
+            if key not in cls.model_fields:
+                raise key_error(str(key), cls.explain_unknown(str(key)))
+        return data
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        return f"unknown key; {vocabulary.suggest(key, [*cls.model_fields, *cls.sibling_keys])}"
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    if not values:
+        raise ValueError("the list is empty; give at least one value, or leave the key out")
+    return [value for index, value in enumerate(values) if value not in values[:index]]
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, got {str(value).lower()}")
+    return value
+
+
+def _check_name(name: object) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", str(name)) or str(name).endswith(".csv"):
+        raise ValueError("a name becomes a folder, so use only letters, digits and _ . + -")
+    return str(name)
+
+
+def choice(*words: str) -> BeforeValidator:
+    """Accept these words in any letter case and punctuation."""
+    return BeforeValidator(vocabulary.Spellings("value", words).parse)
+
+
+# A single value stands for a list of one, and repeats count once.
+ONE_OR_MORE = (BeforeValidator(_as_list), AfterValidator(_distinct))
+ANY_NUMBER_OF = BeforeValidator(lambda value: [] if value is None else _as_list(value))
+
+Name = Annotated[str, BeforeValidator(_check_name)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
+CountOrZero = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
+WorldSize = Annotated[int, Field(ge=2), BeforeValidator(_not_bool)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_bool)]
+Percent = Annotated[
+    float,
+    Field(ge=0, allow_inf_nan=False),
+    BeforeValidator(lambda value: value.rstrip("% ") if isinstance(value, str) else _not_bool(value)),
+]
+Size = Annotated[int, Field(ge=1), BeforeValidator(parse_size, json_schema_input_type=int | str)]
+Collective = Annotated[str, BeforeValidator(vocabulary.collectives.parse)]
+Algorithm = Annotated[str, BeforeValidator(vocabulary.algorithms.parse)]
+Protocol = Annotated[str, BeforeValidator(vocabulary.protocols.parse)]
+Dtype = Annotated[str, BeforeValidator(vocabulary.dtypes.parse)]
+Patterns = Annotated[list[str], *ONE_OR_MORE]

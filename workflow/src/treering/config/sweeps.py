@@ -1,0 +1,165 @@
+"""The `sweeps` section."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+
+from treering.config.base import (
+    ONE_OR_MORE,
+    Algorithm,
+    Collective,
+    Count,
+    CountOrZero,
+    Dtype,
+    Percent,
+    Protocol,
+    Section,
+    Size,
+    WorldSize,
+    choice,
+    key_error,
+)
+from treering.config.placement import Placement
+from treering.core.vocabulary import DEFAULT
+
+# Values are recorded in the manifest, so variables that may hold secrets cannot be axes.
+_VARIABLE = re.compile(r"(NCCL|RCCL|TORCH_NCCL|GLOO|UCX|FI|OFI|HSA|CUDA)_[A-Z0-9_]+")
+OWN_VARIABLES = {
+    "NCCL_ALGO": "algorithms",
+    "NCCL_PROTO": "protocols",
+    "NCCL_MIN_NCHANNELS": "channels",
+    "NCCL_MAX_NCHANNELS": "channels",
+}
+
+
+def _check_variable(name: str) -> str:
+    if name in OWN_VARIABLES:
+        raise ValueError(f"set this with `{OWN_VARIABLES[name]}`")
+    if name.startswith("NCCL_DEBUG"):
+        raise ValueError("debug output disturbs the timing, and treering logs a run of its own")
+    if not _VARIABLE.fullmatch(name):
+        raise ValueError("only communication variables, such as NCCL_BUFFSIZE, can be swept")
+    return name
+
+
+def _variable_value(value: Any) -> str | None:
+    return None if value is None else str(int(value) if isinstance(value, bool) else value)
+
+
+Variable = Annotated[str, AfterValidator(_check_variable)]
+Values = Annotated[list[Annotated[str | None, BeforeValidator(_variable_value)]], *ONE_OR_MORE]
+Channels = Annotated[
+    Count | None, BeforeValidator(lambda value: None if str(value).lower() == DEFAULT else value)
+]
+
+
+class Sizes(Section):
+    min: Size = 4
+    """First size."""
+    max: Size = Field(default="16MiB", validate_default=True)  # type: ignore[assignment]
+    """No size is larger."""
+    factor: Annotated[int, Field(ge=2)] = 4
+    """Each size is this many times the last."""
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.max < self.min:
+            raise key_error("max", f"{self.max} is below min, which is {self.min}")
+        return self
+
+    def series(self) -> list[int]:
+        sizes = [self.min]
+        while sizes[-1] * self.factor <= self.max:
+            sizes.append(sizes[-1] * self.factor)
+        return sizes
+
+
+class Analysis(Section):
+    tie_percent: Percent = 5
+    """A margin under this is a Tie."""
+    outlier_percent: Percent = 10
+    """A run must be at least this much slower than its peers to be an outlier."""
+
+
+class MeasuredSweep(Analysis, Placement):
+    sibling_keys = ("logs",)
+
+    runner: Annotated[
+        Literal["torch", "nccl-tests", "fabric"], choice("torch", "nccl-tests", "fabric")
+    ] = "torch"
+    """`torch` (needs no binary), `nccl-tests`, or `fabric` (a simulation)."""
+    collectives: Annotated[list[Collective], *ONE_OR_MORE] = ["all_reduce"]
+    """Collectives to measure."""
+    algorithms: Annotated[list[Algorithm], *ONE_OR_MORE] = [DEFAULT]
+    """`Ring`, `Tree` or another `NCCL_ALGO`. `default` leaves the choice to the backend."""
+    protocols: Annotated[list[Protocol], *ONE_OR_MORE] = [DEFAULT]
+    """`LL`, `LL128`, `Simple` or `default`. NCCL only."""
+    channels: Annotated[list[Channels], *ONE_OR_MORE] = [None]
+    """Channel counts, or `default`. NCCL only."""
+    world_sizes: Annotated[list[WorldSize], *ONE_OR_MORE] = [2]
+    """Numbers of ranks."""
+    dtypes: Annotated[list[Dtype], *ONE_OR_MORE] = ["float32"]
+    """Element types."""
+    env: dict[Variable, Values] = {}
+    """Further axes, as in `{NCCL_BUFFSIZE: [4194304, null]}`. `null` leaves a variable unset."""
+    sizes: Sizes = Sizes()
+    """Message sizes."""
+    replicates: Count = 2
+    """Launches of each combination. Every second round runs in reverse order."""
+    cycles: Count = 5
+    """Passes over all sizes in one launch. Each gives one sample."""
+    iterations: Count = 20
+    """Timed calls that are averaged into one sample."""
+    warmup: CountOrZero = 5
+    """Untimed calls before each size."""
+    nccl_tests_dir: str | None = None
+    """Folder of `all_reduce_perf` and the rest. Unset, they are looked for on `PATH`."""
+    fabric: str | None = None
+    """For `fabric`: a topology YAML. Unset, the built-in one."""
+
+
+class LogEntry(Section):
+    path: str
+    """File or pattern. An entry that is only a string is its `path`."""
+    collective: Collective | None = None
+    """For runs that do not name their collective."""
+    algorithm: Algorithm | None = None
+    """The `NCCL_ALGO` that was set."""
+    protocol: Protocol | None = None
+    """The `NCCL_PROTO` that was set."""
+    channels: Count | None = None
+    """The channel count that was forced."""
+    variant: Annotated[str, BeforeValidator(str)] | None = None
+    """Any label, which makes these logs a candidate of their own."""
+    world_size: WorldSize | None = None
+    """For runs without a device list."""
+    nodes: Count | None = None
+    """For runs without a device list, or whose host names hide the nodes."""
+
+
+class ImportedSweep(Analysis):
+    logs: Annotated[
+        list[Annotated[LogEntry, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]],
+        *ONE_OR_MORE,
+    ]
+    """nccl-tests output to import, as text or JSON."""
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        if key.removesuffix("s") in LogEntry.model_fields:
+            return f"state this for a log, as in `logs: [{{path: ..., {key.removesuffix('s')}: ...}}]`"
+        if key in MeasuredSweep.model_fields:
+            return "a sweep either imports `logs` or measures; give each an entry of its own"
+        return super().explain_unknown(key)
+
+
+def _form(entry: Any) -> str:
+    has_logs = isinstance(entry, ImportedSweep) or (isinstance(entry, dict) and "logs" in entry)
+    return "<imported>" if has_logs else "<measured>"
+
+
+Sweep = Annotated[
+    Annotated[MeasuredSweep, Tag("<measured>")] | Annotated[ImportedSweep, Tag("<imported>")],
+    Discriminator(_form),
+]

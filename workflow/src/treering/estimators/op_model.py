@@ -1,0 +1,131 @@
+"""The time of an op: as measured, else fitted from other shapes, else unknown."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from treering.core.phrases import counted
+from treering.estimators.calls import FREE_OPS, OpCall, Tensor
+from treering.estimators.estimate import FITTED, FREE, MEASURED, Estimate
+from treering.estimators.op_work import Work, measure_work, traffic
+
+FREE_ESTIMATE = Estimate(0.0, 0.0, 0.0, "free: it launches nothing", FREE)
+# The lists among their arguments change the amount of work, so those must match too.
+_DEPENDS_ON_OPTIONS = ("conv", "pool", "index", "upsample", "repeat", "pad", "slice_backward")
+_NEIGHBOURHOOD = 1.0  # Distance between positions, in logarithms, over which efficiency carries.
+_PULL_TO_ROOFLINE = 0.05
+_OTHER_STRIDES = 1.3  # Widens the interval of a time that was measured with other strides.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Fit:
+    """A roofline, corrected by how the nearest measured shapes missed it."""
+
+    family: str
+    variant: str
+    base_us: float
+    us_per_flop: float
+    us_per_byte: float
+    positions: list[list[float]]
+    misses: list[float]  # Logarithms of measured over roofline.
+    reach: float  # Of the 90% interval, in logarithms.
+
+    def roofline_us(self, work: Work) -> float:
+        return self.base_us + self.us_per_flop * work.flops + self.us_per_byte * work.size_bytes
+
+    def predict(self, work: Work) -> Estimate:
+        distances = [math.dist(work.position, known) for known in self.positions]
+        weights = [1 / (0.1 + (distance / _NEIGHBOURHOOD) ** 2) ** 2 for distance in distances]
+        miss = sum(weight * miss for weight, miss in zip(weights, self.misses, strict=True))
+        time_us = self.roofline_us(work) * math.exp(miss / (sum(weights) + _PULL_TO_ROOFLINE))
+        # Far from anything measured, the roofline itself is in doubt.
+        factor = math.exp(math.hypot(self.reach, 0.15 * max(0.0, min(distances) - 1)))
+        source = f"fitted to {counted(len(self.misses), f'{self.family} shape')}"
+        return Estimate(time_us, time_us / factor, time_us * factor, source, FITTED)
+
+
+def call_to_cells(call: OpCall) -> dict[str, str | None]:
+    strides = [tensor.strides for tensor in call.tensors]
+    cells = {
+        "shapes": [tensor.shape for tensor in call.tensors],
+        "strides": None if None in strides else strides,
+        "dtypes": [tensor.dtype for tensor in call.tensors],
+        "options": call.options,
+    }
+    texts = {k: None if v is None else json.dumps(v, separators=(",", ":")) for k, v in cells.items()}
+    return {"name": call.name, **texts}
+
+
+def call_from_cells(row: Mapping[str, Any]) -> OpCall:
+    shapes, strides, dtypes, options = json.loads(
+        f"[{row['shapes']},{row['strides'] or 'null'},{row['dtypes']},{row['options'] or 'null'}]"
+    )
+    tensors = tuple(
+        Tensor(tuple(shape), None if strides is None else tuple(strides[index]), dtypes[index])
+        for index, shape in enumerate(shapes)
+    )
+    return OpCall(row["name"], tensors, None if options is None else tuple(map(tuple, options)))
+
+
+class OpModel:
+    def __init__(self, rows: Iterable[Mapping[str, Any]], fits: Iterable[Fit]) -> None:
+        self.fits = {(fit.family, fit.variant): fit for fit in fits}
+        # Rows are decoded name by name when first asked for, so that loading is quick.
+        self._rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
+        for row in rows:
+            self._rows[row["name"].rstrip("_")].append(row)
+        self._by_shape: dict[str, dict[object, list[tuple[OpCall, Mapping[str, Any]]]]] = {}
+        self._answers: dict[OpCall, Estimate | None] = {}
+
+    def knows(self, name: str) -> bool:
+        return name.rstrip("_") in self._rows
+
+    def predict(self, call: OpCall) -> Estimate | None:
+        if call not in self._answers:
+            self._answers[call] = self.look_up(call) or self._fitted(call)
+        return self._answers[call]
+
+    def look_up(self, call: OpCall) -> Estimate | None:
+        if call.name in FREE_OPS:
+            return FREE_ESTIMATE
+        found = self._measured(call.name.rstrip("_")).get(_shape_key(call), [])
+        if not call.tensors or any(part in call.name for part in _DEPENDS_ON_OPTIONS):
+            # A trace from before 2024 has no options, and is trusted where they rarely differ.
+            trusted = bool(call.tensors) and "index" not in call.name
+            found = [f for f in found if f[0].options == call.options or (trusted and f[0].options is None)]
+        if not found:
+            return None
+        known, row = max(
+            found,
+            key=lambda f: (
+                f[0].tensors == call.tensors,
+                f[0].options == call.options,
+                f[0].name == call.name,
+                f[1]["samples"],
+            ),
+        )
+        if known.tensors == call.tensors:
+            return Estimate(row["time_us"], row["low_us"], row["high_us"], MEASURED, MEASURED)
+        low_us, high_us = row["low_us"] / _OTHER_STRIDES, row["high_us"] * _OTHER_STRIDES
+        return Estimate(row["time_us"], low_us, high_us, "measured, ignoring strides", MEASURED)
+
+    def _measured(self, name: str) -> dict[object, list[tuple[OpCall, Mapping[str, Any]]]]:
+        if name not in self._by_shape:
+            self._by_shape[name] = defaultdict(list)
+            for row in self._rows.get(name, []):
+                call = call_from_cells(row)
+                self._by_shape[name][_shape_key(call)].append((call, row))
+        return self._by_shape[name]
+
+    def _fitted(self, call: OpCall) -> Estimate | None:
+        for work in (measure_work(call), traffic(call)):
+            if work and (fit := self.fits.get((work.family, work.variant))):
+                return fit.predict(work)
+        return None
+
+
+def _shape_key(call: OpCall) -> object:
+    return tuple((tensor.shape, tensor.dtype) for tensor in call.tensors)

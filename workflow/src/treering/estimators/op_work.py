@@ -1,0 +1,120 @@
+"""How much work an op is, in FLOPs and bytes, by family."""
+
+import math
+import re
+from typing import NamedTuple
+
+from treering.core.vocabulary import DTYPE_BYTES
+from treering.estimators.calls import OpCall, Tensor
+
+MATMUL = "matmul"
+ATTENTION = "attention"
+CONVOLUTION = "convolution"
+MEMORY_BOUND = "memory-bound"
+
+_MATMULS = ("mm", "bmm", "addmm", "baddbmm", "_addmm_activation", "_scaled_mm", "_int_mm")
+_ATTENTION = re.compile(r"_scaled_dot_product_\w*attention\w*")
+# Neither bound by memory nor known here, or only wrappers of the ops above.
+_OTHER = re.compile(
+    r"linalg|_fft|sort|topk|unique|nonzero|rnn|lstm|gru|cdist|conv(?!ert)|attention|matmul|linear|"
+    r"mm$|mv$|einsum|cholesky|solve|^_?(item|local_scalar_dense)$|^_foreach|^_fused"
+)
+# They read only a part of their first input.
+_GATHERS = ("embedding", "index", "index_select", "gather", "_unsafe_index", "nll_loss_forward")
+# The elementwise ops on which the fit for all memory-bound ops is trained.
+POINTWISE = frozenset(
+    f"aten::{name}"
+    for names in (
+        "add sub mul div neg exp log sqrt rsqrt tanh sigmoid relu gelu silu pow clone where",
+        "clamp_min addcmul addcdiv gelu_backward silu_backward threshold_backward",
+    )
+    for name in names.split()
+)
+
+
+class Work(NamedTuple):
+    family: str
+    variant: str  # Only calls of one variant are fitted together.
+    flops: float
+    size_bytes: float
+    position: tuple[float, ...]  # Calls that lie close tend to be alike in efficiency.
+
+
+def measure_work(call: OpCall) -> Work | None:
+    namespace, _, name = call.name.partition("::")
+    if namespace not in ("aten", "prims") or any(0 in tensor.shape for tensor in call.tensors):
+        return None
+    try:
+        if name in _MATMULS:
+            return _matmul(name, call.tensors)
+        if _ATTENTION.fullmatch(name):
+            return _attention(name, call.tensors)
+        if name in ("convolution", "convolution_backward"):
+            return _convolution(name, call)
+    except (IndexError, ValueError):
+        return None  # Not the arguments that this op usually has.
+    if _OTHER.search(name) or name in _GATHERS or not call.tensors:
+        return None
+    size_bytes = sum(tensor.size_bytes for tensor in call.tensors)
+    variant = f"{call.name.rstrip('_')} {len(call.tensors)}"
+    return Work(MEMORY_BOUND, variant, 0.0, size_bytes, (math.log(size_bytes),))
+
+
+def traffic(call: OpCall) -> Work | None:
+    """For the fit that serves any memory-bound op: all bytes read and written."""
+    namespace, _, name = call.name.partition("::")
+    if namespace not in ("aten", "prims") or _OTHER.search(name):
+        return None
+    inputs = [tensor.size_bytes for tensor in call.tensors]
+    written = max(inputs, default=0) if call.output_bytes is None else call.output_bytes
+    if name in _GATHERS and call.output_bytes is None:
+        return None
+    total = max(1, 2 * written if name in _GATHERS else sum(inputs) + written)
+    return Work(MEMORY_BOUND, "", 0.0, total, (math.log(total),))
+
+
+def _precision(tensor: Tensor) -> str:
+    """The two 16-bit floats run on the same units, and so do the 8-bit ones."""
+    return re.sub(r"^b|_.*", "", tensor.dtype)
+
+
+def _is_transposed(tensor: Tensor) -> float:
+    return float(tensor.strides is not None and tensor.strides[-1] != 1)
+
+
+def _matmul(name: str, tensors: tuple[Tensor, ...]) -> Work:
+    has_bias = "add" in name and len(tensors) > 2
+    left, right = tensors[1:3] if has_bias else tensors[:2]
+    *batch, rows, depth = left.shape
+    count, columns = math.prod(batch), right.shape[-1]
+    size_bytes = count * (rows * depth + depth * columns + rows * columns) * DTYPE_BYTES.get(left.dtype, 4)
+    position = (*map(math.log, (count, rows, depth, columns)), _is_transposed(left), _is_transposed(right))
+    return Work(MATMUL, _precision(left), 2.0 * count * rows * depth * columns, size_bytes, position)
+
+
+def _attention(name: str, tensors: tuple[Tensor, ...]) -> Work:
+    query, key, value = tensors[1:4] if "backward" in name else tensors[:3]
+    *batch, length, depth = query.shape
+    heads, keys = math.prod(batch), key.shape[-2]
+    flops = 2.0 * heads * length * keys * (depth + value.shape[-1])
+    size_bytes = 2 * query.size_bytes + key.size_bytes + value.size_bytes
+    position = tuple(map(math.log, (heads, length, keys, depth)))
+    return Work(ATTENTION, f"{name} {_precision(query)}", flops, size_bytes, position)
+
+
+def _convolution(name: str, call: OpCall) -> Work | None:
+    if name == "convolution_backward":
+        output, image, weight = call.tensors[:3]
+        pixels = math.prod(output.shape[2:])
+    elif call.options:
+        image, weight = call.tensors[:2]
+        strides = call.options[0] * (len(image.shape) - 2)
+        pixels = math.prod(-(-n // step) for n, step in zip(image.shape[2:], strides, strict=False))
+    else:
+        return None  # Without its strides, the size of the output is unknown.
+    batch, filters, window = image.shape[0], weight.shape[0], math.prod(weight.shape[2:])
+    flops = 2.0 * batch * pixels * math.prod(weight.shape)
+    written = batch * pixels * filters * DTYPE_BYTES.get(image.dtype, 4)
+    position = tuple(map(math.log, (batch * pixels, weight.shape[1], filters, window)))
+    size_bytes = image.size_bytes + weight.size_bytes + written
+    return Work(CONVOLUTION, f"{name} {_precision(image)}", flops, size_bytes, position)
