@@ -48,7 +48,9 @@ def pge_times(known, asked):
     profile = ProfileData()
     for row in known.itertuples():
         count, ranks = row.size_bytes // 2, tuple(range(row.world_size))
-        record = CollectiveRecord(row.collective, ranks, len(ranks), count, count, "Half", row.time_us)
+        record = CollectiveRecord(
+            row.collective, ranks, len(ranks), count, count, "Half", row.time_us
+        )
         profile.collectives.append(record)
     profile._build_indices()
     for row in asked.itertuples():
@@ -104,7 +106,9 @@ def score(curves, prior_for=lambda system: None):
 
 def score_held_out(curves, generation=lambda system: system):
     shapes = fit_shapes(curves)
-    return score(curves, lambda s: fit_prior(shapes[shapes.system.map(generation) != generation(s)]))
+    return score(
+        curves, lambda s: fit_prior(shapes[shapes.system.map(generation) != generation(s)])
+    )
 
 
 def score_eighty_ranks(corpus):
@@ -113,7 +117,9 @@ def score_eighty_ranks(corpus):
         for name in ("1node_n8", "10node_n10", "10node_n80")
     )
     known = pd.concat([small, tall])
-    return summarize(e for name, asked in wide.groupby("collective") for e in errors(name, known, asked))
+    return summarize(
+        e for name, asked in wide.groupby("collective") for e in errors(name, known, asked)
+    )
 
 
 if __name__ == "__main__":

@@ -7,23 +7,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from treering.bridge.dump import dump_compiled_graphs, dump_graph
+    from treering.bridge.hook import install
+    from treering.bridge.live import SpmdError, check_spmd
     from treering.core.errors import InputError
     from treering.estimators.collective_model import CollectiveModel
     from treering.estimators.estimate import Estimate
     from treering.estimators.estimator import Estimator
-    from treering.estimators.hook import install
+    from treering.graphs.compare import SpmdReport, compare_graphs
     from treering.sweeps.read import read_perf_log
     from treering.topology.double_tree import double_binary_tree
     from treering.topology.read import Topology, read_topology_log
     from treering.traces.ingest import ingest_trace
+    from treering.workloads.coverage import coverage_report
 
 __all__ = [
     "CollectiveModel",
     "Estimate",
     "Estimator",
     "InputError",
+    "SpmdError",
+    "SpmdReport",
     "Topology",
+    "check_spmd",
+    "compare_graphs",
+    "coverage_report",
     "double_binary_tree",
+    "dump_compiled_graphs",
+    "dump_graph",
     "ingest_trace",
     "install",
     "read_perf_log",
@@ -37,9 +48,16 @@ _HOMES = {
     "Estimator": "estimators.estimator",
     "InputError": "core.errors",
     "Topology": "topology.read",
+    "SpmdError": "bridge.live",
+    "SpmdReport": "graphs.compare",
+    "check_spmd": "bridge.live",
+    "compare_graphs": "graphs.compare",
+    "coverage_report": "workloads.coverage",
+    "dump_compiled_graphs": "bridge.dump",
+    "dump_graph": "bridge.dump",
     "double_binary_tree": "topology.double_tree",
     "ingest_trace": "traces.ingest",
-    "install": "estimators.hook",
+    "install": "bridge.hook",
     "read_perf_log": "sweeps.read",
     "read_topology_log": "topology.read",
 }

@@ -76,7 +76,9 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_n
 Percent = Annotated[
     float,
     Field(ge=0, allow_inf_nan=False),
-    BeforeValidator(lambda value: value.rstrip("% ") if isinstance(value, str) else _not_bool(value)),
+    BeforeValidator(
+        lambda value: value.rstrip("% ") if isinstance(value, str) else _not_bool(value)
+    ),
 ]
 Size = Annotated[int, Field(ge=1), BeforeValidator(parse_size, json_schema_input_type=int | str)]
 Collective = Annotated[str, BeforeValidator(vocabulary.collectives.parse)]

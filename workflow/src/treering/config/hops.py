@@ -39,7 +39,9 @@ class Hops(Placement):
     """`fabric` simulates a chip; `torch` measures between real ranks."""
     sizes: Annotated[list[Size], *ONE_OR_MORE] | None = None
     """Message sizes. Unset: ten from 128 B to 10 KiB for `fabric`, 64 B to 4 MiB for `torch`."""
-    paths: Annotated[list[Annotated[str, choice(*sum(PATHS.values(), ()))]], *ONE_OR_MORE] | None = None
+    paths: (
+        Annotated[list[Annotated[str, choice(*sum(PATHS.values(), ()))]], *ONE_OR_MORE] | None
+    ) = None
     """`ipcq` and `raw` for `fabric`; `send_recv` and `copy` for `torch`. Unset, both."""
     fabric: str | None = None
     """For `fabric`: a topology YAML. Unset, the built-in one."""

@@ -110,7 +110,9 @@ def _fault(error: ErrorDetails) -> tuple[Key, str]:
     return key, f"{wanted or error['msg'].removeprefix('Input ')}, but is {error['input']!r}"
 
 
-def load_config(given: Mapping[str, Any], files: Sequence[StrPath], default_file: StrPath) -> Config:
+def load_config(
+    given: Mapping[str, Any], files: Sequence[StrPath], default_file: StrPath
+) -> Config:
     """The default entries apply only if the user names no section at all."""
     if any(section in given for section in SECTIONS):
         return validate(Config, given, files)

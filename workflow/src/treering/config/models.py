@@ -10,6 +10,7 @@ from treering.config.base import (
     Dtype,
     Name,
     Patterns,
+    Positive,
     Section,
     WorldSize,
     choice,
@@ -53,7 +54,9 @@ class Transformer(Section):
 
     def check_world(self, world_size: int, key: str) -> None:
         if world_size % self.tensor_parallel:
-            text = f"{world_size} is no multiple of tensor_parallel, which is {self.tensor_parallel}"
+            text = (
+                f"{world_size} is no multiple of tensor_parallel, which is {self.tensor_parallel}"
+            )
             raise key_error(key, text)
 
 
@@ -110,6 +113,12 @@ class Workload(Section):
     """Further world sizes at which to predict a built workload's step time."""
     decompose: bool = False
     """Apply Inductor's decompositions to a built workload, as `torch.compile` does."""
+    device: Annotated[Literal["auto", "cpu", "cuda"], choice("auto", "cpu", "cuda")] = "auto"
+    """Whose ops a built workload uses. `auto` is `cuda` where there are two or more GPUs."""
+    peak_tflops: Positive = 312
+    """For PyTorch's analytical figures on a machine without a GPU. The default is an A100's."""
+    memory_GBs: Positive = 2039
+    """Likewise."""
     trace: Name | None = None
     """A trace of this very workload, for M6."""
     fill: bool = False
@@ -132,7 +141,7 @@ class Workload(Section):
         given = [key for key in ("graphs", "function", "model") if getattr(self, key) is not None]
         if len(given) > 1:
             raise key_error(given[1], f"give either `{given[0]}` or `{given[1]}`")
-        for key in ("world_size", "scaling", "decompose"):
+        for key in ("world_size", "scaling", "decompose", "device"):
             if self.graphs and key in self.model_fields_set:
                 raise key_error(key, "applies to built workloads; dumped graphs are what they are")
         for key in ("trace", "fill", "scaling"):

@@ -55,7 +55,9 @@ class Placement(Section):
         """Raises ValueError with the reason if the ranks cannot be placed."""
         per_node = min(self.ranks_per_node or world_size, world_size)
         if per_node < world_size and self.launcher == LOCAL:
-            raise ValueError(f"{world_size} ranks need more than one node of {per_node}; set a launcher")
+            raise ValueError(
+                f"{world_size} ranks need more than one node of {per_node}; set a launcher"
+            )
         if world_size % per_node:
             raise ValueError(f"{world_size} ranks do not fill whole nodes of {per_node}")
         return world_size // per_node

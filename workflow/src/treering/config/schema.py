@@ -91,7 +91,9 @@ def _check_results_dir(path: str) -> str:
 
 
 class Config(Section):
-    results_dir: Annotated[str, AfterValidator(_check_results_dir), BeforeValidator(str)] = "results"
+    results_dir: Annotated[str, AfterValidator(_check_results_dir), BeforeValidator(str)] = (
+        "results"
+    )
     """Where everything is written."""
     strict: bool = False
     """Fail the run on any problem in an imported file."""
@@ -126,7 +128,9 @@ class Config(Section):
             references.append((f"workloads/{name}/trace", workload.trace, "traces"))
         for key, target, section in references:
             if target is not None and target not in (known := getattr(self, section)):
-                raise key_error(key, f"`{section}` has no entry {target!r}; {suggest(target, known)}")
+                raise key_error(
+                    key, f"`{section}` has no entry {target!r}; {suggest(target, known)}"
+                )
         for name in self.topologies:
             if isinstance(self.sweeps.get(name), MeasuredSweep):
                 text = "the measured sweep of this name adds a topology of its own; rename one"

@@ -140,7 +140,9 @@ class LogEntry(Section):
 
 class ImportedSweep(Analysis):
     logs: Annotated[
-        list[Annotated[LogEntry, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]],
+        list[
+            Annotated[LogEntry, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]
+        ],
         *ONE_OR_MORE,
     ]
     """nccl-tests output to import, as text or JSON."""
@@ -148,7 +150,9 @@ class ImportedSweep(Analysis):
     @classmethod
     def explain_unknown(cls, key: str) -> str:
         if key.removesuffix("s") in LogEntry.model_fields:
-            return f"state this for a log, as in `logs: [{{path: ..., {key.removesuffix('s')}: ...}}]`"
+            return (
+                f"state this for a log, as in `logs: [{{path: ..., {key.removesuffix('s')}: ...}}]`"
+            )
         if key in MeasuredSweep.model_fields:
             return "a sweep either imports `logs` or measures; give each an entry of its own"
         return super().explain_unknown(key)

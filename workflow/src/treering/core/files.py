@@ -30,7 +30,9 @@ def write_text(text: str, path: StrPath) -> None:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def write_json(document: Mapping[str, Any], path: StrPath, *, version: int, indent: int | None = 2) -> None:
+def write_json(
+    document: Mapping[str, Any], path: StrPath, *, version: int, indent: int | None = 2
+) -> None:
     body = {"format_version": version, **document}
     write_text(json.dumps(body, indent=indent, ensure_ascii=False, allow_nan=False) + "\n", path)
 
@@ -42,7 +44,9 @@ def read_json(path: StrPath, *, version: int) -> dict[str, Any]:
     except OSError as error:
         raise InputError(path, f"cannot be opened: {error.strerror}") from None
     except ValueError as error:
-        raise InputError(path, f"is not valid JSON: {error}", getattr(error, "lineno", None)) from None
+        raise InputError(
+            path, f"is not valid JSON: {error}", getattr(error, "lineno", None)
+        ) from None
     if not isinstance(document, dict) or not isinstance(document.get("format_version"), int):
         raise InputError(path, "was not written by treering: it has no format_version")
     check_version(path, document.pop("format_version"), version)

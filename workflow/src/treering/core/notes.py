@@ -39,7 +39,9 @@ def record_problems(
     for index, problem in enumerate(problems):
         logger.log(logging.WARNING if index < _MOST_SHOWN else logging.INFO, "%s", problem)
     if len(problems) > _MOST_SHOWN:
-        logger.warning("%s has %d more problems; its log lists all", source, len(problems) - _MOST_SHOWN)
+        logger.warning(
+            "%s has %d more problems; its log lists all", source, len(problems) - _MOST_SHOWN
+        )
     if not usable:
         raise TreeringError(f"{source} has nothing usable; the causes are listed above")
     if strict and problems:

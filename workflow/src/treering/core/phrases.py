@@ -31,4 +31,4 @@ def duration(time_us: float) -> str:
     for unit, scale in (("s", 1e6), ("ms", 1e3)):
         if time_us >= 0.9995 * scale:
             return f"{time_us / scale:.3g} {unit}" if time_us < 1e9 else f"{time_us / 1e6:.0f} s"
-    return f"{time_us:.3g} µs"
+    return f"{time_us * 1e3:.3g} ns" if 0 < time_us < 0.9995 else f"{time_us:.3g} µs"

@@ -39,7 +39,9 @@ def cross_validate(points: pd.DataFrame, tested_ops: Iterable[Tested]) -> pd.Dat
     rows = list(_collective_folds(points))
     for sample, estimate in tested_ops:
         shapes = " ".join("×".join(map(str, tensor.shape)) for tensor in sample.call.tensors)
-        rows.append(_row("op", sample.work.family, f"{sample.call.name} {shapes}", sample.time_us, estimate))
+        rows.append(
+            _row("op", sample.work.family, f"{sample.call.name} {shapes}", sample.time_us, estimate)
+        )
     return VALIDATION.from_rows(rows)
 
 
@@ -47,7 +49,11 @@ def _row(kind: str, name: str, case: str, measured_us: float, estimate: Estimate
     row = {"kind": kind, "name": name, "case": case, "measured_us": measured_us}
     if estimate is None:
         return row
-    return row | {"predicted_us": estimate.time_us, "low_us": estimate.low_us, "high_us": estimate.high_us}
+    return row | {
+        "predicted_us": estimate.time_us,
+        "low_us": estimate.low_us,
+        "high_us": estimate.high_us,
+    }
 
 
 def _collective_folds(points: pd.DataFrame) -> Iterator[Row]:
@@ -58,10 +64,14 @@ def _collective_folds(points: pd.DataFrame) -> Iterator[Row]:
             others = [row for row in rows if row["size_bytes"] != size]
             measured_us = float(np.median([r["time_us"] for r in rows if r["size_bytes"] == size]))
             model = CollectiveModel([fit_rows(others, shipped_prior(), place)])
-            estimate = model.predict_group(place.collective, place.world_size, size, place.nodes, None)
+            estimate = model.predict_group(
+                place.collective, place.world_size, size, place.nodes, None
+            )
             case = f"{format_size(size)} on {place.world_size} ranks"
             pge_us = pge_time_us([(row["size_bytes"], row["time_us"]) for row in others], size)
-            yield _row("collective", place.collective, case, measured_us, estimate) | {"pge_us": pge_us}
+            yield _row("collective", place.collective, case, measured_us, estimate) | {
+                "pge_us": pge_us
+            }
 
 
 def summarize_accuracy(validation: pd.DataFrame) -> pd.DataFrame:
@@ -94,7 +104,15 @@ def next_sizes(model: CollectiveModel) -> pd.DataFrame:
             percent, region = float(np.expm1(above)) * 100, (size > least) + (size > most)
             known = widest.get(region, {"uncertainty_percent": _WORTH_MEASURING_PERCENT})
             if percent > known["uncertainty_percent"] and curve.basis(size) != "measured":
-                widest[region] = {"size_bytes": size, "time_us": np.exp(time), "uncertainty_percent": percent}
-        place = {"collective": curve.collective, "world_size": curve.world_size, "nodes": curve.nodes}
+                widest[region] = {
+                    "size_bytes": size,
+                    "time_us": np.exp(time),
+                    "uncertainty_percent": percent,
+                }
+        place = {
+            "collective": curve.collective,
+            "world_size": curve.world_size,
+            "nodes": curve.nodes,
+        }
         rows += [place | row for row in widest.values()]
     return NEXT_SIZES.from_rows(sorted(rows, key=lambda row: -row["uncertainty_percent"]))

@@ -61,7 +61,12 @@ def build_estimator(
         "curves": [asdict(curve) for curve in model.curves],
         "op_fits": [asdict(fit) for fit in fits],
     }
-    write_json(description, out_dir / schemas.ESTIMATOR_FILE, version=schemas.ESTIMATOR_VERSION, indent=None)
+    write_json(
+        description,
+        out_dir / schemas.ESTIMATOR_FILE,
+        version=schemas.ESTIMATOR_VERSION,
+        indent=None,
+    )
 
 
 def _refuse_mixture(sources: pd.DataFrame, collectives: pd.DataFrame, ops: pd.DataFrame) -> None:
@@ -91,7 +96,11 @@ def _findings(
             f"With one {subject} left out at a time, its median error is "
             f"{row['median_error_percent']:.1f}% (p90 {row['p90_error_percent']:.0f}%) over "
             f"{counted(row['answered'], 'point')}; PyTorch's method "
-            + ("has no answer." if pge is None else f"has {pge:.1f}% (p90 {row['pge_p90_error_percent']:.0f}%)."),
+            + (
+                "has no answer."
+                if pge is None
+                else f"has {pge:.1f}% (p90 {row['pge_p90_error_percent']:.0f}%)."
+            ),
         )
     bounds = collectives.groupby("collective").includes_waiting.all()
     if bounds.any():

@@ -57,7 +57,9 @@ def fit_curves(observations: pd.DataFrame, prior: Prior) -> Iterator[Curve]:
     for place, rows in places.items():
         where = f" on {counted(place.nodes, 'node')}" if place.nodes else ""
         yield _noted(general[place], f"at {place.world_size} ranks{where}")
-        lenders = [each for each in swept if each[:2] == place[:2] and place.nodes in (None, each.nodes)]
+        lenders = [
+            each for each in swept if each[:2] == place[:2] and place.nodes in (None, each.nodes)
+        ]
         base = general[lenders[0]] if len(lenders) == 1 else None
         traced = [row for row in rows if row.get("group")]
         clean = [row for row in traced if not row.get("includes_waiting")]
@@ -68,9 +70,16 @@ def fit_curves(observations: pd.DataFrame, prior: Prior) -> Iterator[Curve]:
             curve = replace(fit_rows(own, prior, place, base), group=group)
             yield _noted(curve, f"in group {group}{where}")
         for stride in sorted(set(filter(None, map(group_stride, by_group)))):
-            own = [row for group in by_group if group_stride(group) == stride for row in by_group[group]]
+            own = [
+                row
+                for group in by_group
+                if group_stride(group) == stride
+                for row in by_group[group]
+            ]
             curve = replace(fit_rows(own, prior, place, base), stride=stride)
-            yield _noted(curve, f"on the mesh axis of {place.world_size} ranks with stride {stride}{where}")
+            yield _noted(
+                curve, f"on the mesh axis of {place.world_size} ranks with stride {stride}{where}"
+            )
 
 
 def _noted(curve: Curve, place: str) -> Curve:
@@ -84,6 +93,8 @@ def fit_rows(rows: list[Row], prior: Prior, place: Place, base: Curve | None = N
         np.array(list(map(_standard_error, rows))),
     )
     curve = fit_curve(points, prior, base=base, **place._asdict())
+    if base:
+        curve = replace(curve, measured_sizes=sorted({*curve.measured_sizes, *base.measured_sizes}))
     if not any(row.get("includes_waiting") for row in rows):
         return curve
     below = [round(reach + _WAITING_REACH, 4) for reach in curve.below]

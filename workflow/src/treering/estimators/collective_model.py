@@ -56,10 +56,17 @@ class CollectiveModel:
         return self.predict_group(collective, world_size, size_bytes, nodes, group)
 
     def predict_group(
-        self, collective: str, world_size: int, size_bytes: int, nodes: int | None, group: str | None
+        self,
+        collective: str,
+        world_size: int,
+        size_bytes: int,
+        nodes: int | None,
+        group: str | None,
     ) -> Estimate | None:
         if size_bytes < 0 or world_size < 1 or not 1 <= (nodes or 1) <= world_size:
-            raise ValueError(f"cannot have {size_bytes} bytes on {world_size} ranks and {nodes} nodes")
+            raise ValueError(
+                f"cannot have {size_bytes} bytes on {world_size} ranks and {nodes} nodes"
+            )
         if world_size == 1:
             return Estimate(0.0, 0.0, 0.0, "free: a group of one rank", FREE)
         question = (collective, world_size, nodes, group)
@@ -71,16 +78,23 @@ class CollectiveModel:
         time, below, above = curve.at(math.log2(max(size_bytes, 1)))
         basis = curve.basis(size_bytes) if curve.measured_sizes else SCALED
         return Estimate(
-            math.exp(time), math.exp(time - below), math.exp(time + above), f"{basis} {curve.note}", basis
+            math.exp(time),
+            math.exp(time - below),
+            math.exp(time + above),
+            f"{basis} {curve.note}",
+            basis,
         )
 
-    def _choose(self, name: str, world_size: int, nodes: int | None, group: str | None) -> Curve | None:
+    def _choose(
+        self, name: str, world_size: int, nodes: int | None, group: str | None
+    ) -> Curve | None:
         collective = vocabulary.collectives.get(name) or name
         own = [curve for curve in self.curves if curve.collective == collective]
         alike = [
             curve
             for curve in own
-            if curve.world_size == world_size and (None in (nodes, curve.nodes) or nodes == curve.nodes)
+            if curve.world_size == world_size
+            and (None in (nodes, curve.nodes) or nodes == curve.nodes)
         ]
         stride = group_stride(group) if group else None
         general = [curve for curve in alike if curve.group is None and curve.stride is None]
@@ -98,7 +112,9 @@ class CollectiveModel:
         others = [curve for curve in own if curve.group is None and curve.stride is None]
         if not others:
             return None
-        return scale_curve(others, self._prior, world_size, nodes or _likely_nodes(others, world_size))
+        return scale_curve(
+            others, self._prior, world_size, nodes or _likely_nodes(others, world_size)
+        )
 
 
 def _likely_nodes(known: list[Curve], world_size: int) -> int | None:

@@ -91,7 +91,9 @@ def _scatter(centre: Floats, spread: Floats, count: int) -> Floats:
 
 
 @lru_cache(maxsize=64)
-def _candidates(prior: Prior, collective: str, world_size: int, on_one_node: bool) -> list[_Candidates]:
+def _candidates(
+    prior: Prior, collective: str, world_size: int, on_one_node: bool
+) -> list[_Candidates]:
     family = prior.family(collective)
     centres = np.array(prior.shapes[family]) + prior.shift(collective, world_size)
     # The known systems are single nodes, so they say less about anything else.
@@ -117,7 +119,9 @@ def _binned(points: Points) -> tuple[Floats, Floats, Floats]:
     for own in (bins == each for each in np.unique(bins)):
         count, middle = own.sum(), np.median(y[own])
         scatter = 1.25 * 1.48 * np.median(np.abs(y[own] - middle))
-        rows.append((np.median(x[own]), middle, max(scatter, points.errors[own].mean()) / count**0.5))
+        rows.append(
+            (np.median(x[own]), middle, max(scatter, points.errors[own].mean()) / count**0.5)
+        )
     sizes, times, errors = np.array(rows).T
     return sizes, times, errors
 
@@ -135,7 +139,9 @@ def _bend(process: _Process, misfit: Floats, x: Floats, errors: Floats, knots: F
     inverse, reach = np.linalg.inv(covariance), process.covariance(x, knots)
     corrections = misfit @ inverse
     effort = (corrections * misfit).sum(axis=1)
-    evidence = -(_FREEDOM + len(x)) / 2 * np.log(_FREEDOM + effort) - np.linalg.slogdet(covariance)[1] / 2
+    evidence = (
+        -(_FREEDOM + len(x)) / 2 * np.log(_FREEDOM + effort) - np.linalg.slogdet(covariance)[1] / 2
+    )
     explained = (reach * (inverse @ reach)).sum(axis=0)
     variance = np.diag(process.covariance(knots, knots)) - explained + process.noise**2
     stretch = (_FREEDOM + effort) / (_FREEDOM + len(x) - 2)
@@ -163,7 +169,9 @@ def fit_curve(
         variance, shape = bent.variance * bent.stretch[0] + inherited**2, base.shape
     else:
         sets = _candidates(prior, collective, world_size, nodes in (None, 1))
-        centre, variance, shape = _blend(sets, bus_factor(collective, world_size), x, y, errors, knots)
+        centre, variance, shape = _blend(
+            sets, bus_factor(collective, world_size), x, y, errors, knots
+        )
     rising = isotonic_regression(centre, weights=1 / (variance + 1e-6)).x
     # Where the data fall with size, the interval still has to hold them.
     reach = _NINETY_PERCENT * np.sqrt(np.maximum(variance, 0) + (rising - centre) ** 2)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from treering.core.errors import InputError, StrPath
 from treering.core.files import read_json, short_digest
 from treering.core.groups import format_group, parse_group
+from treering.core.phrases import listed
 from treering.estimators.calls import CollectiveCall, OpCall
 from treering.estimators.collective_model import CollectiveModel
 from treering.estimators.curve import Curve
@@ -23,13 +24,17 @@ class Estimator:
     """A `custom_runtime_estimation` for torch.compile: (fx.Node, override_size) -> ms or None."""
 
     def __init__(
-        self, description: dict[str, Any], ops: list[dict[str, Any]], ranks_per_node: int | None = None
+        self,
+        description: dict[str, Any],
+        ops: list[dict[str, Any]],
+        ranks_per_node: int | None = None,
     ) -> None:
         self._description = description
         self._op_rows = ops
         self.ranks_per_node: int | None = ranks_per_node or description["ranks_per_node"]
         self.devices: list[str] = description["devices"]
         self.backends: list[str] = description["backends"]
+        self.time_kind: str | None = description["time_kind"]
         self.sources: list[dict[str, str]] = description["sources"]
         self.collectives = CollectiveModel(Curve(**curve) for curve in description["curves"])
         self.ops = OpModel(ops, (Fit(**fit) for fit in description["op_fits"]))
@@ -56,6 +61,12 @@ class Estimator:
         return f"Estimator({self.digest})"
 
     @property
+    def origin(self) -> str:
+        """Where its numbers came from."""
+        origins = listed(sorted({source["origin"] for source in self.sources}))
+        return f"{origins}, {listed(self.backends) or 'ops'} on {listed(self.devices, 3)}"
+
+    @property
     def digest(self) -> str:
         """Equal where every answer is equal."""
         code = hashlib.sha256(PRIOR_FILE.read_bytes()).hexdigest()
@@ -78,17 +89,20 @@ class Estimator:
     def price(self, call: OpCall | CollectiveCall) -> Estimate | None:
         if isinstance(call, OpCall):
             return self.ops.predict(call)
-        if call.group not in self._places:
-            self._places[call.group] = self._place(call.group or "")
-        nodes, group = self._places[call.group]
-        return self.collectives.predict_group(call.collective, call.world_size, call.size_bytes, nodes, group)
+        nodes, group = self.place(call.group)
+        return self.collectives.predict_group(
+            call.collective, call.world_size, call.size_bytes, nodes, group
+        )
 
-    def _place(self, group: str) -> tuple[int | None, str]:
-        """Every rank asks about its own group of an axis, and all must hear the same answer.
+    def place(self, group: str | None) -> tuple[int | None, str | None]:
+        """The number of nodes that a group spans, and the group to look up.
 
-        So the group that starts at rank 0 stands for the others.
+        Every rank asks about its own group of an axis, and all must hear the same answer. So the
+        group that starts at rank 0 stands for the others.
         """
-        members = parse_group(group)
-        ranks = [rank - members[0] for rank in members]
-        per_node = self.ranks_per_node
-        return len({rank // per_node for rank in ranks}) if per_node else None, format_group(ranks)
+        if group is not None and group not in self._places:
+            members, per_node = parse_group(group), self.ranks_per_node
+            ranks = [rank - members[0] for rank in members]
+            nodes = len({rank // per_node for rank in ranks}) if per_node else None
+            self._places[group] = (nodes, format_group(ranks))
+        return self._places[group]

@@ -40,7 +40,9 @@ def fit_ops(rows: Sequence[Mapping[str, Any]]) -> tuple[list[Fit], list[Tested]]
         misses = [abs(np.log(f.predict(s.work).time_us / s.time_us)) for s, f in folds if f]
         # Each fold's interval comes from the other folds, or it would be judged on itself.
         others = (_reach(misses[:index] + misses[index + 1 :]) for index in range(len(misses)))
-        tested += [Tested(s, f and replace(f, reach=next(others)).predict(s.work)) for s, f in folds]
+        tested += [
+            Tested(s, f and replace(f, reach=next(others)).predict(s.work)) for s, f in folds
+        ]
         fits.append(replace(_fit(samples), reach=_reach(misses)))
     return fits, tested
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from treering.core.phrases import counted
-from treering.estimators.calls import FREE_OPS, OpCall, Tensor
+from treering.estimators.calls import FREE_OPS, OpCall, Shape, Tensor
 from treering.estimators.estimate import FITTED, FREE, MEASURED, Estimate
 from treering.estimators.op_work import Work, measure_work, traffic
 
@@ -18,6 +18,9 @@ _DEPENDS_ON_OPTIONS = ("conv", "pool", "index", "upsample", "repeat", "pad", "sl
 _NEIGHBOURHOOD = 1.0  # Distance between positions, in logarithms, over which efficiency carries.
 _PULL_TO_ROOFLINE = 0.05
 _OTHER_STRIDES = 1.3  # Widens the interval of a time that was measured with other strides.
+
+
+_ShapeKey = tuple[tuple[Shape, str], ...]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -55,7 +58,9 @@ def call_to_cells(call: OpCall) -> dict[str, str | None]:
         "dtypes": [tensor.dtype for tensor in call.tensors],
         "options": call.options,
     }
-    texts = {k: None if v is None else json.dumps(v, separators=(",", ":")) for k, v in cells.items()}
+    texts = {
+        k: None if v is None else json.dumps(v, separators=(",", ":")) for k, v in cells.items()
+    }
     return {"name": call.name, **texts}
 
 
@@ -77,7 +82,7 @@ class OpModel:
         self._rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
         for row in rows:
             self._rows[row["name"].rstrip("_")].append(row)
-        self._by_shape: dict[str, dict[object, list[tuple[OpCall, Mapping[str, Any]]]]] = {}
+        self._by_shape: dict[str, dict[_ShapeKey, list[tuple[OpCall, Mapping[str, Any]]]]] = {}
         self._answers: dict[OpCall, Estimate | None] = {}
 
     def knows(self, name: str) -> bool:
@@ -95,7 +100,11 @@ class OpModel:
         if not call.tensors or any(part in call.name for part in _DEPENDS_ON_OPTIONS):
             # A trace from before 2024 has no options, and is trusted where they rarely differ.
             trusted = bool(call.tensors) and "index" not in call.name
-            found = [f for f in found if f[0].options == call.options or (trusted and f[0].options is None)]
+            found = [
+                f
+                for f in found
+                if f[0].options == call.options or (trusted and f[0].options is None)
+            ]
         if not found:
             return None
         known, row = max(
@@ -112,7 +121,18 @@ class OpModel:
         low_us, high_us = row["low_us"] / _OTHER_STRIDES, row["high_us"] * _OTHER_STRIDES
         return Estimate(row["time_us"], low_us, high_us, "measured, ignoring strides", MEASURED)
 
-    def _measured(self, name: str) -> dict[object, list[tuple[OpCall, Mapping[str, Any]]]]:
+    def look_up_part(self, name: str, shapes: set[tuple[Shape, str]]) -> float | None:
+        """The time of an op that ran on nothing but these shapes and dtypes, as part of another."""
+        measured = self._measured(name.rstrip("_")).items()
+        times = [
+            row["time_us"]
+            for key, found in measured
+            if key and shapes.issuperset(key)
+            for _, row in found
+        ]
+        return max(times, default=None)
+
+    def _measured(self, name: str) -> dict[_ShapeKey, list[tuple[OpCall, Mapping[str, Any]]]]:
         if name not in self._by_shape:
             self._by_shape[name] = defaultdict(list)
             for row in self._rows.get(name, []):
@@ -127,5 +147,5 @@ class OpModel:
         return None
 
 
-def _shape_key(call: OpCall) -> object:
+def _shape_key(call: OpCall) -> _ShapeKey:
     return tuple((tensor.shape, tensor.dtype) for tensor in call.tensors)

@@ -87,9 +87,17 @@ def _matmul(name: str, tensors: tuple[Tensor, ...]) -> Work:
     left, right = tensors[1:3] if has_bias else tensors[:2]
     *batch, rows, depth = left.shape
     count, columns = math.prod(batch), right.shape[-1]
-    size_bytes = count * (rows * depth + depth * columns + rows * columns) * DTYPE_BYTES.get(left.dtype, 4)
-    position = (*map(math.log, (count, rows, depth, columns)), _is_transposed(left), _is_transposed(right))
-    return Work(MATMUL, _precision(left), 2.0 * count * rows * depth * columns, size_bytes, position)
+    size_bytes = (
+        count * (rows * depth + depth * columns + rows * columns) * DTYPE_BYTES.get(left.dtype, 4)
+    )
+    position = (
+        *map(math.log, (count, rows, depth, columns)),
+        _is_transposed(left),
+        _is_transposed(right),
+    )
+    return Work(
+        MATMUL, _precision(left), 2.0 * count * rows * depth * columns, size_bytes, position
+    )
 
 
 def _attention(name: str, tensors: tuple[Tensor, ...]) -> Work:

@@ -33,7 +33,8 @@ def sweep_points(summaries: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     if not summaries:
         return COLLECTIVE_POINTS.from_rows([])
     summary = pd.concat(
-        [table.assign(source=f"sweep {name}") for name, table in summaries.items()], ignore_index=True
+        [table.assign(source=f"sweep {name}") for name, table in summaries.items()],
+        ignore_index=True,
     )
     rows = []
     for _, own in groups_of(summary, _PLACE):
@@ -60,8 +61,14 @@ def sweep_points(summaries: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 def trace_points(name: str, trace_dir: Path, ranks_per_node: int | None) -> pd.DataFrame:
     """Transfer times where ranks were matched. Elsewhere a low quantile, marked as a bound."""
-    traces, instances = TRACES.read(trace_dir / "traces.csv"), INSTANCES.read(trace_dir / "instances.parquet")
-    calls, arrivals = COLLECTIVES.read(trace_dir / "collectives"), ARRIVALS.read(trace_dir / "arrivals.parquet")
+    traces, instances = (
+        TRACES.read(trace_dir / "traces.csv"),
+        INSTANCES.read(trace_dir / "instances.parquet"),
+    )
+    calls, arrivals = (
+        COLLECTIVES.read(trace_dir / "collectives"),
+        ARRIVALS.read(trace_dir / "arrivals.parquet"),
+    )
     matched = pd.MultiIndex.from_frame(calls[["trace", "event"]]).isin(
         pd.MultiIndex.from_frame(arrivals[["trace", "event"]])
     )
@@ -98,7 +105,9 @@ def trace_points(name: str, trace_dir: Path, ranks_per_node: int | None) -> pd.D
     return COLLECTIVE_POINTS.from_rows(rows)
 
 
-def count_nodes(group: str | None, ranks_per_node: int | None, hosts: Mapping[int, str]) -> int | None:
+def count_nodes(
+    group: str | None, ranks_per_node: int | None, hosts: Mapping[int, str]
+) -> int | None:
     ranks = parse_group(group) if group else []
     if ranks and ranks_per_node:
         return len({rank // ranks_per_node for rank in ranks})
@@ -116,7 +125,13 @@ def op_points(name: str, trace_dir: Path) -> pd.DataFrame:
                 key = (call, trace["time_kind"], trace["device"], trace["origin"])
                 times[key] += own[:: -(-len(own) // _MOST_SAMPLES_PER_FILE)]
     rows = [
-        {**op_point(call, own), "time_kind": kind, "source": f"trace {name}", "device": device, "origin": origin}
+        {
+            **op_point(call, own),
+            "time_kind": kind,
+            "source": f"trace {name}",
+            "device": device,
+            "origin": origin,
+        }
         for (call, kind, device, origin), own in times.items()
     ]
     return OP_POINTS.from_rows(rows)
@@ -150,13 +165,21 @@ def call_from_trace(row: Mapping[str, Any]) -> OpCall | None:
         for index, (shape, kind) in enumerate(zip(shapes, kinds, strict=True)):
             stride = strides[index] if strides else None
             if kind in DTYPE_BYTES:
-                tensors.append(Tensor(_ints(shape), None if stride is None else _ints(stride), kind))
+                tensors.append(
+                    Tensor(_ints(shape), None if stride is None else _ints(stride), kind)
+                )
             elif kind == inputs.TENSOR_LIST and shape:
                 own = stride if stride and len(stride) == len(shape) else None
-                tensors += [Tensor(_ints(s), own and _ints(own[i]), "") for i, s in enumerate(shape)]
+                tensors += [
+                    Tensor(_ints(s), own and _ints(own[i]), "") for i, s in enumerate(shape)
+                ]
             elif kind in (inputs.TENSOR_LIST, inputs.UNKNOWN_DTYPE):
                 return None
-        lists = [scalars[i] for i, k in enumerate(kinds) if k == inputs.SCALAR_LIST] if scalars else None
+        lists = (
+            [scalars[i] for i, k in enumerate(kinds) if k == inputs.SCALAR_LIST]
+            if scalars
+            else None
+        )
     except (IndexError, TypeError, ValueError):
         return None
     options = None if lists is None else [_ints(re.findall(r"-?\d+", str(text))) for text in lists]

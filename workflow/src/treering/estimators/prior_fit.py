@@ -58,7 +58,9 @@ def fit_prior(shapes: pd.DataFrame) -> Prior:
 
 def main(path: str) -> None:
     measured = pd.read_csv(path)
-    prior = fit_prior(fit_shapes(measured.query("dtype == 'half'") if "dtype" in measured else measured))
+    prior = fit_prior(
+        fit_shapes(measured.query("dtype == 'half'") if "dtype" in measured else measured)
+    )
     sections = [
         f'  "{part}": {{\n'
         + ",\n".join(f'    "{name}": {json.dumps(v)}' for name, v in getattr(prior, part).items())

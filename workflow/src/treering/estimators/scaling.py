@@ -29,7 +29,9 @@ def scale_curve(known: Sequence[Curve], prior: Prior, world_size: int, nodes: in
         return _widened(curve, doubt, above=_UNMEASURED_NETWORK)
     if nodes == 1 and not inside:
         doubt = "only groups that span nodes were measured, so this is likely too high"
-        return _widened(_from_nearest(across, prior, world_size, None), doubt, below=_UNMEASURED_NETWORK)
+        return _widened(
+            _from_nearest(across, prior, world_size, None), doubt, below=_UNMEASURED_NETWORK
+        )
     if nodes == 1:
         return _from_nearest(inside, prior, world_size, None)
     if not across:
@@ -39,8 +41,12 @@ def scale_curve(known: Sequence[Curve], prior: Prior, world_size: int, nodes: in
             if was_local
             else f"this group spans {nodes} nodes, and the measured ones may not have"
         )
-        return _widened(_from_nearest(inside, prior, world_size, None), doubt, above=_UNMEASURED_NETWORK)
-    alike = [curve for curve in across if curve.world_size * nodes == world_size * (curve.nodes or 1)]
+        return _widened(
+            _from_nearest(inside, prior, world_size, None), doubt, above=_UNMEASURED_NETWORK
+        )
+    alike = [
+        curve for curve in across if curve.world_size * nodes == world_size * (curve.nodes or 1)
+    ]
     curve = _from_nearest(alike or across, prior, world_size, nodes)
     if alike:
         return curve
@@ -59,7 +65,9 @@ def _widened(curve: Curve, doubt: str, *, below: float = 0, above: float = 0) ->
     )
 
 
-def _from_nearest(known: Sequence[Curve], prior: Prior, world_size: int, nodes: int | None) -> Curve:
+def _from_nearest(
+    known: Sequence[Curve], prior: Prior, world_size: int, nodes: int | None
+) -> Curve:
     """Between two world sizes, mix both. Beyond them, follow a part of their trend."""
 
     def distance(curve: Curve) -> float:
@@ -86,7 +94,9 @@ def _from_nearest(known: Sequence[Curve], prior: Prior, world_size: int, nodes: 
         for curve in sources
     )
     note = f"from {places}" + (" (times include waiting)" if "waiting" in nearest.note else "")
-    return replace(first, log_times=list(accumulate(times, max)), below=below, above=above, note=note)
+    return replace(
+        first, log_times=list(accumulate(times, max)), below=below, above=above, note=note
+    )
 
 
 def _transfer(source: Curve, prior: Prior, world_size: int, nodes: int | None) -> Curve:

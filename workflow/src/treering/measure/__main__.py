@@ -1,83 +1,33 @@
-"""Run one launch. The measuring rules call this, so that no edit of a script repeats them."""
+"""The command of the measuring rules. They have no script, whose every edit would repeat them."""
 
 import argparse
 import json
-import shutil
 import signal
 import sys
 from contextlib import redirect_stdout
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from treering.core.errors import MeasurementError
-from treering.core.files import write_json
-from treering.measure.launches import (
-    LAUNCH_TYPES,
-    RECEIPT_FILE,
-    RECEIPT_VERSION,
-    Launch,
-    SweepLaunch,
-)
-from treering.measure.machine import describe_host, package_version
+from treering.measure.launches import LAUNCH_TYPES
 from treering.measure.processes import die_with_parent
-from treering.measure.session import Session, explain_exit
-from treering.measure.sweep import measure_sweep
-from treering.measure.takes import new_take
-
-_RANK_PROGRAMS = {"traces": "capture", "hops": "hops"}
-
-
-def measure(launch: Launch, raw_dir: Path, timeout_s: float) -> dict[str, Any]:
-    started = datetime.now(UTC)
-    with new_take(raw_dir, launch) as take:
-        session = Session(launch, take, timeout_s)
-        if isinstance(launch, SweepLaunch):
-            facts = measure_sweep(session, launch)
-        else:
-            facts = _run_ranks(session, launch)
-        shutil.rmtree(session.scratch)
-        receipt = {
-            "settings": launch.settings(),
-            "started": started.isoformat(timespec="milliseconds"),
-            "finished": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            **facts,
-            "commands": session.commands,
-            "versions": {name: package_version(name) for name in ("treering", "torch")},
-            "host": describe_host(),
-        }
-        write_json(receipt, take / RECEIPT_FILE, version=RECEIPT_VERSION)
-    return receipt
-
-
-def _run_ranks(session: Session, launch: Launch) -> dict[str, Any]:
-    output = session.scratch / "output"
-    if status := session.run(session.rank_program(_RANK_PROGRAMS[launch.kind]), output):
-        raise explain_exit(status, output)
-    for name in launch.files:
-        if not (session.scratch / name).exists():
-            raise MeasurementError(f"the launch wrote no {name}; do all nodes share this folder?")
-        (session.scratch / name).rename(session.take / name)
-    facts: dict[str, Any] = json.loads((session.scratch / "facts.json").read_text())
-    return facts
+from treering.measure.run import measure
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m treering.measure", description=__doc__)
-    parser.add_argument("kind", choices=LAUNCH_TYPES)
     parser.add_argument("settings", type=json.loads)
-    parser.add_argument("receipt", type=Path, help="RAW/KIND/HASH/launch.json")
+    parser.add_argument("output", type=Path, help="RAW/KIND/HASH")
     parser.add_argument("log", type=Path)
     parser.add_argument("timeout_s", type=float)
     arguments = parser.parse_args()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     die_with_parent(signal.SIGTERM)
-    launch = LAUNCH_TYPES[arguments.kind](**arguments.settings)
+    launch = LAUNCH_TYPES[arguments.output.parent.name](**arguments.settings)
     try:
         with arguments.log.open("w") as log, redirect_stdout(log):
             try:
-                receipt = measure(launch, arguments.receipt.parents[2], arguments.timeout_s)
+                receipt = measure(launch, arguments.output.parents[1], arguments.timeout_s)
             except MeasurementError as error:
                 print(f"Error: {error}")
                 raise

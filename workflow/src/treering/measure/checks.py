@@ -58,7 +58,9 @@ def confirm_settings(launch: SweepLaunch, debug_log: Path) -> dict[str, Any]:
     """What NCCL's own log says was used. Raises MeasurementError if that is something else."""
     log = parse_debug_logs([debug_log])
     # Only the timed collective counts: torch also all-reduces its timings.
-    choices = [choice for _, choice in log.choices if choice.collective in (launch.collective, None)]
+    choices = [
+        choice for _, choice in log.choices if choice.collective in (launch.collective, None)
+    ]
     confirmed: dict[str, Any] = {}
     for what, variable, wanted, used in (
         ("algorithm", "NCCL_ALGO", launch.algorithm, {choice.algorithm for choice in choices}),
@@ -67,12 +69,16 @@ def confirm_settings(launch: SweepLaunch, debug_log: Path) -> dict[str, Any]:
         if wanted == DEFAULT:
             continue
         if used - {wanted}:
-            raise MeasurementError(f"{what} {wanted} was forced, but NCCL used {listed(sorted(used))}")
+            raise MeasurementError(
+                f"{what} {wanted} was forced, but NCCL used {listed(sorted(used))}"
+            )
         was_read = variable in log.settings
         confirmed[what] = "used" if used else "read by NCCL" if was_read else "unconfirmed"
     counts = {member.channels for member in log.members if member.channels}
     if launch.channels and counts and launch.channels not in counts:
-        raise MeasurementError(f"{launch.channels} channels were forced, but NCCL set up {listed(counts)}")
+        raise MeasurementError(
+            f"{launch.channels} channels were forced, but NCCL set up {listed(counts)}"
+        )
     return {
         "confirmed": confirmed,
         "channels_used": max(counts, default=None),

@@ -11,9 +11,12 @@ from treering.core.files import short_digest
 
 RECEIPT_FILE = "launch.json"
 RECEIPT_VERSION = 1
+FILL_FILE = "fill.json"  # Names the raw folders that the filling of a workload used.
+FILL_VERSION = 1
 PERF_FILE = "perf.log"
 DEBUG_FILE = "debug.log"
-HOPS_FILE = "hops.log"
+HOPS_FILE = "hops.csv"
+OPS_FILE = "ops.json"
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -95,6 +98,20 @@ class HopsLaunch(Launch):
         return [HOPS_FILE]
 
 
+@dataclass(frozen=True, kw_only=True, slots=True)
+class OpsLaunch(Launch):
+    """Time single ops, each given by its target and by arguments with their tensors spelt out."""
+
+    kind = "ops"
+
+    device: str
+    ops: list[dict[str, Any]]
+
+    @property
+    def files(self) -> list[str]:
+        return [OPS_FILE]
+
+
 LAUNCH_TYPES: dict[str, type[Launch]] = {
-    each.kind: each for each in (SweepLaunch, CaptureLaunch, HopsLaunch)
+    each.kind: each for each in (SweepLaunch, CaptureLaunch, HopsLaunch, OpsLaunch)
 }

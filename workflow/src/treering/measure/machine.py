@@ -14,7 +14,7 @@ _VARIABLE_PREFIXES = ("NCCL_", "RCCL_", "TORCH_NCCL_")
 _SECRET_WORDS = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$|AUTH")
 
 
-def _output(*command: str) -> str | None:
+def command_output(*command: str) -> str | None:
     if shutil.which(command[0]) is None:
         return None
     try:
@@ -27,7 +27,7 @@ def _output(*command: str) -> str | None:
 @cache
 def gpu_names() -> list[str] | None:
     """The visible NVIDIA GPUs, or None if nvidia-smi cannot tell."""
-    listing = _output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
+    listing = command_output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
     if listing is None:
         return None
     names = [line.strip() for line in listing.splitlines() if line.strip()]
@@ -57,7 +57,9 @@ def git_commit(folder: Path) -> str | None:
     """The commit of the checkout that `folder` is the top of, with `-dirty` if it was edited."""
     if not (folder / ".git").exists():
         return None
-    described = _output("git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40")
+    described = command_output(
+        "git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40"
+    )
     return described and described.strip()
 
 

@@ -45,9 +45,13 @@ class Build:
         """Ask first: given an unknown flag, the program prints its usage and exits with 0."""
         program, usage = find_program(launch), session.scratch / "usage"
         status = session.run([program, "--help"], usage, ranks=1)
-        letters = {name: letter for letter, name in _FLAG.findall(usage.read_text(errors="replace"))}
+        letters = {
+            name: letter for letter, name in _FLAG.findall(usage.read_text(errors="replace"))
+        }
         if not letters:
-            raise MeasurementError(f"{program} --help lists no flags ({explain_exit(status, usage)})")
+            raise MeasurementError(
+                f"{program} --help lists no flags ({explain_exit(status, usage)})"
+            )
         return Build(program, letters)
 
     def commands(self, launch: SweepLaunch) -> list[list[str]]:
@@ -64,7 +68,9 @@ class Build:
             "datatype": NCCL_TESTS_DTYPES[launch.dtype],
         }
         if missing := [name for name in required if name not in self.letters]:
-            raise MeasurementError(f"{self.program} does not know --{missing[0]}; is it nccl-tests?")
+            raise MeasurementError(
+                f"{self.program} does not know --{missing[0]}; is it nccl-tests?"
+            )
         flags = {**required, "run_cycles": launch.cycles, "average": _SLOWEST_RANK}
         words = [self.program]
         for name, value in flags.items():

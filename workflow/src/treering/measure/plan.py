@@ -62,7 +62,7 @@ def plan_sweep(
             skipped[str(error)] = None
             continue
         for launch in _combinations(sweep, place, fabric):
-            if reason := _obstacle(launch) or lacks_gpus(launch, gpus(launch)):
+            if reason := find_obstacle(launch) or lacks_gpus(launch, gpus(launch)):
                 skipped[reason] = None
             else:
                 launches.setdefault(launch.digest, launch)
@@ -90,14 +90,23 @@ def _combinations(
     environments = [dict(zip(sweep.env, v, strict=True)) for v in product(*sweep.env.values())]
     simulated = sweep.runner == "fabric"
     for collective, dtype, env, channels, protocol, algorithm in product(
-        sweep.collectives, sweep.dtypes, environments, sweep.channels, sweep.protocols, sweep.algorithms
+        sweep.collectives,
+        sweep.dtypes,
+        environments,
+        sweep.channels,
+        sweep.protocols,
+        sweep.algorithms,
     ):
         tunable = collective in _ALGORITHMS
         yield SweepLaunch(
             **place,
             runner=sweep.runner,
             collective=collective,
-            algorithm="Ring" if simulated and algorithm == DEFAULT else algorithm if tunable else DEFAULT,
+            algorithm="Ring"
+            if simulated and algorithm == DEFAULT
+            else algorithm
+            if tunable
+            else DEFAULT,
             protocol=protocol if tunable else DEFAULT,
             channels=channels if tunable else None,
             dtype=dtype,
@@ -125,7 +134,7 @@ def needs_nccl(launch: Launch) -> bool:
     )
 
 
-def _obstacle(launch: SweepLaunch) -> str | None:
+def find_obstacle(launch: SweepLaunch) -> str | None:
     runner = launch.runner
     if launch.collective not in _COLLECTIVES[runner]:
         return f"the {runner} runner has no {launch.collective}"
@@ -144,7 +153,9 @@ def _obstacle(launch: SweepLaunch) -> str | None:
 
 
 def _element_count(fabric: dict[str, Any]) -> int:
-    count: int = fabric["cube_columns"] * fabric["cube_rows"] * fabric["pe_columns"] * fabric["pe_rows"]
+    count: int = (
+        fabric["cube_columns"] * fabric["cube_rows"] * fabric["pe_columns"] * fabric["pe_rows"]
+    )
     return count
 
 

@@ -30,8 +30,10 @@ class Session:
         self.scratch.mkdir()
 
     def rank_program(self, module: str, launch: Launch | None = None) -> list[str]:
-        settings = json.dumps((launch or self.launch).settings())
-        return [sys.executable, "-m", f"treering.ranks.{module}", settings, str(self.scratch)]
+        launch = launch or self.launch
+        settings = self.scratch / f"{launch.digest}.json"
+        settings.write_text(json.dumps(launch.settings()))
+        return [sys.executable, "-m", f"treering.ranks.{module}", str(settings)]
 
     def run(
         self,
@@ -46,7 +48,9 @@ class Session:
         # A variable left in the user's shell would make the labels of a measurement false.
         unset = [n for n in os.environ if n in OWN_VARIABLES or n.startswith("NCCL_DEBUG")]
         settings = {**dict.fromkeys(unset), **variables}
-        env = {name: value for name, value in {**os.environ, **settings}.items() if value is not None}
+        env = {
+            name: value for name, value in {**os.environ, **settings}.items() if value is not None
+        }
         world_size, nodes = (ranks, 1) if ranks else (launch.world_size, launch.nodes)
         command = launcher_words(launch.launcher, world_size=world_size, nodes=nodes)
         recorded = {**nccl_variables(env), **{name: env[name] for name in variables if name in env}}

@@ -7,8 +7,8 @@ from typing import Any
 
 from treering.core.errors import MeasurementError
 from treering.core.vocabulary import DEFAULT
-from treering.fabric.sweep import simulate_sweep
 from treering.measure.checks import check_timings, confirm_settings
+from treering.measure.fabric_sweep import simulate_sweep
 from treering.measure.launches import DEBUG_FILE, PERF_FILE, SweepLaunch
 from treering.measure.machine import git_commit
 from treering.measure.nccl_tests import Build
@@ -92,7 +92,9 @@ def _probe(session: Session, launch: SweepLaunch, program: list[str]) -> dict[st
     status = session.run(program, output, {**_variables(launch), **debug})
     debug_log = _join_debug_logs(session)
     if status:
-        warnings = [line for line in debug_log.read_text(errors="replace").splitlines() if " WARN " in line]
+        warnings = [
+            line for line in debug_log.read_text(errors="replace").splitlines() if " WARN " in line
+        ]
         reason = f" (NCCL WARN {warnings[0].partition(' WARN ')[2]})" if warnings else ""
         raise MeasurementError(f"{_failure(launch, status, output)}{reason}")
     return confirm_settings(launch, debug_log)

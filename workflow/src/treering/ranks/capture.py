@@ -2,15 +2,15 @@
 
 import json
 import os
-import pickle
 
 import torch
 from torch.profiler import ProfilerActivity, profile, schedule
 
+from treering.bridge.private import recorded_collectives
+from treering.bridge.transformer import TrainingStep
 from treering.config.models import Transformer
 from treering.measure.launches import CaptureLaunch
 from treering.ranks.start import Rank, run_ranks
-from treering.ranks.transformer import TrainingStep
 from treering.traces.capture_keys import DEVICE_KEY, GROUPS_KEY
 
 _RECORDER_ENTRIES = 200_000
@@ -42,8 +42,9 @@ def run_capture(launch: CaptureLaunch, rank: Rank) -> None:
 
 def _group_marks() -> list[tuple[int, str]]:
     """When each collective was called, and on which group. gloo's own events name none."""
-    entries = pickle.loads(torch._C._distributed_c10d._dump_fr_trace())["entries"]  # type: ignore[attr-defined]
-    return [(entry["time_created_ns"], entry["process_group"][0]) for entry in entries]
+    return [
+        (entry["time_created_ns"], entry["process_group"][0]) for entry in recorded_collectives()
+    ]
 
 
 if __name__ == "__main__":

@@ -59,8 +59,9 @@ class Rank:
 
 
 def run_ranks(launch_type: type[AnyLaunch], work: Callable[[AnyLaunch, Rank], None]) -> NoReturn:
-    """The `main` of a rank program, which is given its settings and a scratch folder."""
-    launch, scratch = launch_type(**json.loads(sys.argv[1])), Path(sys.argv[2])
+    """The `main` of a rank program, which is given a file of settings in a scratch folder."""
+    settings = Path(sys.argv[1])
+    launch, scratch = launch_type(**json.loads(settings.read_text())), settings.parent
     if launch.launcher != LOCAL:
         _run_rank(launch, scratch, None, work)
     # Forking after the import of torch starts a rank in milliseconds. CUDA is not yet in use.
@@ -154,19 +155,23 @@ def _open_store(launch: Launch, scratch: Path, rank: int) -> dist.Store:
     return dist.TCPStore(host, port, launch.world_size)
 
 
-def _exchange(store: dist.Store, topic: str, rank: int, world_size: int, value: Any) -> list[Any]:
+def exchange(store: dist.Store, topic: str, rank: int, world_size: int, value: Any) -> list[Any]:
     store.set(f"{topic}/{rank}", json.dumps(value))
     return [json.loads(store.get(f"{topic}/{peer}")) for peer in range(world_size)]
 
 
 def _connect(launch: Launch, scratch: Path, rank: int) -> Rank:
     torch.set_num_threads(1)
-    backend, store, size = _choose_backend(launch), _open_store(launch, scratch, rank), launch.world_size
+    backend, store, size = (
+        _choose_backend(launch),
+        _open_store(launch, scratch, rank),
+        launch.world_size,
+    )
     host = os.environ.get("SLURMD_NODENAME") if launch.launcher != LOCAL else None
     # mpirun hands the first node's name on to the others.
     host = host if host and "OMPI_COMM_WORLD_RANK" not in os.environ else platform.node()
     host = host.partition(".")[0]
-    places = _exchange(store, "place", rank, size, [host, backend])
+    places = exchange(store, "place", rank, size, [host, backend])
     if len({own for _, own in places}) > 1:
         raise MeasurementError("some nodes have GPUs and some have none; set `backend`")
     device, name, options = torch.device("cpu"), cpu_name(), {}
@@ -176,7 +181,7 @@ def _connect(launch: Launch, scratch: Path, rank: int) -> Rank:
         torch.cuda.set_device(device)
         name, options = torch.cuda.get_device_name(device), {"device_id": device}
     own = RankInfo(host, os.getpid(), device.index or 0, name)
-    peers = [RankInfo(*peer) for peer in _exchange(store, "info", rank, size, own)]
+    peers = [RankInfo(*peer) for peer in exchange(store, "info", rank, size, own)]
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, **options)  # type: ignore[arg-type]
     return Rank(
         rank=rank,

@@ -37,7 +37,12 @@ def run_sweep(launch: SweepLaunch, rank: Rank) -> None:
     for size_bytes in buffer_sizes(launch) * launch.cycles:
         elements = size_bytes // DTYPE_BYTES[launch.dtype]
         halves = [
-            _time(Case(launch.collective, own_algorithm, elements, like, in_place), launch, rank, control)
+            _time(
+                Case(launch.collective, own_algorithm, elements, like, in_place),
+                launch,
+                rank,
+                control,
+            )
             for in_place in (False, True)
         ]
         failed_checks += sum(half.wrong > 0 for half in halves)

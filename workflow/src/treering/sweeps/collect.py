@@ -120,7 +120,9 @@ def _label(log: SweepLog, run: Run) -> _Labels:
     if world_size is None or nodes is None:
         raise refuse("the run has no device list; state `world_size` and `nodes` for this log")
     if log.world_size not in (None, world_size):
-        raise refuse(f"the config states world_size {log.world_size}, but it lists {world_size} ranks")
+        raise refuse(
+            f"the config states world_size {log.world_size}, but it lists {world_size} ranks"
+        )
     collective = _collective(log, run, world_size)
 
     def settle(stated: str | None, variable: str, words: Spellings) -> str:

@@ -14,16 +14,17 @@ from treering.core.tables import groups_of
 from treering.sweeps.collect import SweepLog, collect_measurements
 from treering.sweeps.labels import describe_curve
 from treering.sweeps.noise import Point, measure_points, ratio_intervals
-from treering.sweeps.schemas import CHANGES, CURVE, MEASUREMENTS
+from treering.sweeps.schemas import (
+    CHANGES,
+    IMPROVEMENT,
+    MATCHED_ON,
+    MEASUREMENTS,
+    REGRESSION,
+    UNCERTAIN,
+    UNCHANGED,
+)
 from treering.sweeps.summary import timed_samples
 
-REGRESSION = "regression"
-IMPROVEMENT = "improvement"
-UNCHANGED = "unchanged"
-UNCERTAIN = "uncertain"
-
-# Comparing two machines, or a measurement with an imported log, is what the command is for.
-MATCHED_ON = tuple(key for key in CURVE if key not in ("backend", "device", "origin"))
 _STREAK = 3  # Without repeats, this many neighbouring sizes must agree.
 
 
@@ -33,7 +34,9 @@ def load_side(source: str, collective: str | None = None) -> tuple[pd.DataFrame,
     tables = [path] if path.suffix == ".parquet" else sorted(path.glob("measurements.parquet"))
     tables = tables or sorted(path.glob("sweeps/*/measurements.parquet"))
     if len(tables) > 1:
-        raise InputError(source, f"holds several sweeps; name one of {listed(t.parent for t in tables)}")
+        raise InputError(
+            source, f"holds several sweeps; name one of {listed(t.parent for t in tables)}"
+        )
     if tables:
         return MEASUREMENTS.read(tables[0]), []
     if path.exists():
@@ -86,7 +89,9 @@ def _changes(
     pairs = [(old[size], new[size]) for size in sizes]
     changes = [(after.median_us / before.median_us - 1) * 100 for before, after in pairs]
     signs = [(change > threshold_percent) - (change < -threshold_percent) for change in changes]
-    streaks = [length for _, run in groupby(signs) for length in [len(list(run))] for _ in range(length)]
+    streaks = [
+        length for _, run in groupby(signs) for length in [len(list(run))] for _ in range(length)
+    ]
     for index, interval in enumerate(ratio_intervals(pairs)):
         low, high = interval or (None, None)
         if interval:

@@ -31,7 +31,9 @@ def winner_findings(winners: pd.DataFrame) -> Iterator[Finding]:
         if advice:
             caveat = ""
             if min(point["launches"] for point in points) < 2:
-                caveat = " A candidate was launched only once, so drift between launches is unknown."
+                caveat = (
+                    " A candidate was launched only once, so drift between launches is unknown."
+                )
             yield Finding("advice", f"For {subject}, use {listed(advice)}.{caveat}")
         elif all(point["evidence"] == ONE_SAMPLE for point in points):
             wins = sizes.winner.value_counts().sort_index()

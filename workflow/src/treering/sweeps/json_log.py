@@ -81,7 +81,10 @@ def _settings(environment: list[str] | dict[str, str]) -> dict[str, str]:
 
 
 def _row(result: dict[str, Any]) -> Row:
-    root, redop = int(str(result.get("root", "")).strip() or -1), str(result.get("redop", "")).strip()
+    root, redop = (
+        int(str(result.get("root", "")).strip() or -1),
+        str(result.get("redop", "")).strip(),
+    )
     return Row(
         None,
         int(result["size"]),

@@ -33,7 +33,9 @@ def find_outliers(
     for curve, samples in groups_of(timed_samples(measurements), CURVE):
         if samples.launch.nunique() < MIN_RUNS:
             continue
-        times = samples.pivot_table("time_us", index="launch", columns="size_bytes", aggfunc="median")
+        times = samples.pivot_table(
+            "time_us", index="launch", columns="size_bytes", aggfunc="median"
+        )
         slow = _slow_launches(times, outlier_percent)
         for run in rows_of(samples.drop_duplicates("launch")[["launch", "file", "run", "hosts"]]):
             sizes, slowdown = slow.get(run["launch"], (None, None))

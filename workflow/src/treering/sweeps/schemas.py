@@ -184,3 +184,10 @@ CHANGES = Table(
     variant=TEXT,
     mode=TEXT,
 )
+
+REGRESSION = "regression"
+IMPROVEMENT = "improvement"
+UNCHANGED = "unchanged"
+UNCERTAIN = "uncertain"
+# Comparing two machines, or a measurement with an imported log, is what `compare` is for.
+MATCHED_ON = tuple(key for key in CURVE if key not in ("backend", "device", "origin"))

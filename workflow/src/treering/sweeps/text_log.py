@@ -114,7 +114,9 @@ class _RunReader:
         """Read any line that is not part of a row. Returns whether it was one of ours."""
         if match := _RANK.search(line):
             run = self.open_run or self._start(number)
-            run.devices.append(Device(int(match[1]), int(match[2] or 0), match[3], match[4].strip()))
+            run.devices.append(
+                Device(int(match[1]), int(match[2] or 0), match[3], match[4].strip())
+            )
             self.hosts.update((match[3], match[3].partition(".")[0]))
         elif _START.search(line):
             self._read_start(number, line)
@@ -144,7 +146,9 @@ class _RunReader:
             self.upcoming.simulated = match[2] == "fabric"
             self.upcoming.backend = facts.get("backend", "unknown")
             self.upcoming.library_version = facts.get("library")
-            self.upcoming.cores = int(facts["cores"]) if facts.get("cores", "").isdecimal() else None
+            self.upcoming.cores = (
+                int(facts["cores"]) if facts.get("cores", "").isdecimal() else None
+            )
             if "algorithm" in facts:
                 self.upcoming.settings["NCCL_ALGO"] = facts["algorithm"]
         elif match := _TESTS_VERSION.search(line):

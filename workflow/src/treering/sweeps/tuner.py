@@ -59,7 +59,9 @@ def tuner_config(measurements: pd.DataFrame, *, tie_percent: float) -> str:
     return _HEADER + "".join(f"{line}\n" for line in lines)
 
 
-def _shape_lines(shape: Mapping[str, Any], samples: pd.DataFrame, tie_percent: float) -> Iterator[str]:
+def _shape_lines(
+    shape: Mapping[str, Any], samples: pd.DataFrame, tie_percent: float
+) -> Iterator[str]:
     if shape["backend"] != "nccl":
         yield "# No rows: this was not measured on NCCL."
         return

@@ -37,7 +37,9 @@ def judge_sizes(
     curves: Mapping[str, Mapping[int, Point]], tie_percent: float
 ) -> Iterator[dict[str, Any]]:
     rankings = {
-        size: sorted((curve[size].median_us, name) for name, curve in curves.items() if size in curve)
+        size: sorted(
+            (curve[size].median_us, name) for name, curve in curves.items() if size in curve
+        )
         for size in sorted({size for curve in curves.values() for size in curve})
     }
     contests = [(size, [n for _, n in rank]) for size, rank in rankings.items() if len(rank) > 1]

@@ -99,7 +99,11 @@ def _unfinished(communicators: list[Communicator]) -> Iterator[Finding]:
                 "warning",
                 f"In communicator {each.number}, {numbered('rank', (m.rank for m in stuck))} on "
                 f"{listed(sorted({m.host for m in stuck}), 4)} never finished initialising"
-                + (f"; {numbered('rank', absent)} logged nothing, so look there first." if absent else "."),
+                + (
+                    f"; {numbered('rank', absent)} logged nothing, so look there first."
+                    if absent
+                    else "."
+                ),
             )
 
 
@@ -119,7 +123,10 @@ def _transports(links: pd.DataFrame, names: _Names) -> Iterator[Finding]:
     # NCCL often turns it off for sending alone, so a rank lacks it only if none of its links has it.
     direct = fast.gpu_direct.astype(bool)
     keys = [fast.communicator.fillna(-1), fast.logged_by_host, fast.logged_by_rank]
-    host_has, rank_has = direct.groupby(keys[1]).transform("any"), direct.groupby(keys).transform("any")
+    host_has, rank_has = (
+        direct.groupby(keys[1]).transform("any"),
+        direct.groupby(keys).transform("any"),
+    )
     if len(fast) and not direct.any():
         yield Finding(
             "warning",

@@ -50,7 +50,7 @@ def read_topology_log(*paths: StrPath) -> Topology:
 def build_topology(paths: Iterable[StrPath], *, origin: str = "imported") -> Topology:
     paths = list(paths)
     log = parse_debug_logs(paths)
-    if not log.members and not log.problems:
+    if paths and not log.members and not log.problems:
         cause = "names no communicator; NCCL_DEBUG_SUBSYS must include INIT, and better GRAPH too"
         log.problems.append(Problem(str(paths[0]), None, cause))
     communicators = [Communicator(*numbered) for numbered in enumerate(group_members(log.members))]
@@ -77,7 +77,9 @@ def build_topology(paths: Iterable[StrPath], *, origin: str = "imported") -> Top
         ),
         findings=list(find_issues(log, communicators, links)),
         problems=log.problems
-        + [each.contradictions[0] for each in communicators if each.verdict()[0] == schemas.INVALID],
+        + [
+            each.contradictions[0] for each in communicators if each.verdict()[0] == schemas.INVALID
+        ],
     )
 
 

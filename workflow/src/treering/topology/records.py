@@ -87,7 +87,9 @@ class Member:
     last_entry_open: bool = False  # Nothing follows it, so it may have lost digits.
     legacy_grammar: bool = False
     ring_orders: dict[int, tuple[list[int], int]] = field(default_factory=dict)  # With the line.
-    ring_steps: dict[int, tuple[int, int, int]] = field(default_factory=dict)  # Before, after, line.
+    ring_steps: dict[int, tuple[int, int, int]] = field(
+        default_factory=dict
+    )  # Before, after, line.
     links: list[Link] = field(default_factory=list)
     model: list[ModelCell] = field(default_factory=list)
 

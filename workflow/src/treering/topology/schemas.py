@@ -140,3 +140,15 @@ DTREE_SUMMARY = Table(
     internal_overlap=TEXT,
     internal_overlap_count=INT,
 )
+
+# By the attribute of `Topology` that holds each.
+TOPOLOGY_TABLES = {
+    "communicators": COMMUNICATORS,
+    "ranks": RANKS,
+    "channels": CHANNELS,
+    "trees": TREES,
+    "rings": RINGS,
+    "links": LINKS,
+    "tuning_choices": TUNING_CHOICES,
+    "tuning_model": TUNING_MODEL,
+}

@@ -26,7 +26,9 @@ def check_tree(entries: Mapping[int, TreeEntry], world_size: int) -> TreeCheck:
     roots = [rank for rank, entry in entries.items() if entry.parent == NONE]
     contradiction = next(_edge_contradictions(entries, world_size), None)
     if len(roots) > 1:
-        several = Contradiction(f"{numbered('rank', roots)} each claim to be the root", tuple(roots))
+        several = Contradiction(
+            f"{numbered('rank', roots)} each claim to be the root", tuple(roots)
+        )
         contradiction = contradiction or several
     if cycle := _find_cycle(entries):
         text = f"the parents of {numbered('rank', cycle)} form a cycle"
@@ -48,7 +50,9 @@ def _edge_contradictions(entries: Mapping[int, TreeEntry], size: int) -> Iterato
     for rank, (parent, children) in entries.items():
         for other in (rank, parent, *children):
             if not NONE <= other < size:
-                yield Contradiction(f"rank {rank} names rank {other}, but there are {size}", (rank,))
+                yield Contradiction(
+                    f"rank {rank} names rank {other}, but there are {size}", (rank,)
+                )
         if rank == parent or rank in children:
             yield Contradiction(f"rank {rank} is linked to itself", (rank,))
         if parent in entries and rank not in entries[parent].children:

@@ -2,40 +2,15 @@
 
 import re
 from dataclasses import dataclass, replace
-from functools import cache
 
-from treering.core.vocabulary import DTYPE_BYTES, dtypes, squash
+from treering.core.vocabulary import DTYPE_BYTES, dtypes
 from treering.traces.events import Args
 from treering.traces.inputs import Inputs
+from treering.traces.kinds import collective_kind
 from treering.traces.process_groups import Group, ProcessGroups
 
-BARRIER = "barrier"
-WAIT = "wait"
-# Longer names first, since they contain the shorter ones.
-_KINDS = (
-    ("reducescatter", "reduce_scatter"),
-    ("allreduce", "all_reduce"),
-    ("allgather", "all_gather"),
-    ("alltoall", "all_to_all"),
-    ("broadcast", "broadcast"),
-    ("barrier", BARRIER),
-    ("wait", WAIT),
-    ("gather", "gather"),
-    ("scatter", "scatter"),
-    ("reduce", "reduce"),
-    ("send", "send_recv"),
-    ("recv", "send_recv"),
-)
 _PEER = re.compile(r"\d+(?:->|<-)(\d+)")
 _ONE_WAY = {"all_gather": "in", "gather": "in", "reduce_scatter": "out", "scatter": "out"}
-
-
-@cache
-def collective_kind(name: str) -> str | None:
-    word = squash(name.rpartition(":")[2])
-    if word == "allreducebarrier":
-        return BARRIER
-    return next((kind for part, kind in _KINDS if part in word), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +65,9 @@ def from_args(args: Args, groups: ProcessGroups, described_by: str) -> Call:
         out_bytes=out_bytes,
         group=groups.from_args(args),
         direction=direction,
-        peer_index=next((p for p in peers if p is not None and p >= 0), None) if direction else None,
+        peer_index=next((p for p in peers if p is not None and p >= 0), None)
+        if direction
+        else None,
         sequence=args.sequence if args.sequence is not None and args.sequence >= 0 else None,
         described_by=described_by,
     )

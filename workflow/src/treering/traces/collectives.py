@@ -11,8 +11,9 @@ import numpy as np
 
 from treering.core.groups import parse_group
 from treering.traces import calls
-from treering.traces.calls import BARRIER, WAIT, Call, collective_kind
+from treering.traces.calls import Call
 from treering.traces.inputs import Inputs
+from treering.traces.kinds import BARRIER, WAIT, collective_kind
 from treering.traces.link import Linked
 from treering.traces.process_groups import Group, ProcessGroups
 from treering.traces.scan import ANNOTATION, KERNEL, OP
@@ -83,7 +84,9 @@ class CollectiveFinder:
                 if call.collective not in (None, WAIT):
                     return call
         names = {above: self.linked.name(above) for above in ancestors}
-        annotation = next((above for above, name in names.items() if name.startswith("nccl:")), None)
+        annotation = next(
+            (above for above, name in names.items() if name.startswith("nccl:")), None
+        )
         if annotation is None:
             return Call()
         op = next((above for above, name in names.items() if name.startswith("c10d::")), None)
@@ -153,7 +156,9 @@ class CollectiveFinder:
     def _columns(self, found: Found, subgroups_seen: bool) -> dict[str, Any]:
         row, issuer, backend, call = found
         linked = self.linked
-        group = call.group or self.groups.guess(call.implied_group_size, subgroups_seen=subgroups_seen)
+        group = call.group or self.groups.guess(
+            call.implied_group_size, subgroups_seen=subgroups_seen
+        )
         members = parse_group(group.group) if group.group and call.peer_index is not None else []
         has_peer = call.peer_index is not None and call.peer_index < len(members)
         on_cpu = backend == "gloo"

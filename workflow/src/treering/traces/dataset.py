@@ -72,7 +72,9 @@ def gather_batches(batch_dirs: Sequence[Path], out_dir: Path, *, origin: str) ->
     traces = TRACES.from_rows(infos).sort_values(["rank", "trace"], ignore_index=True)
     sizes = sorted(set(traces.world_size.dropna()))
     if len(sizes) > 1:
-        cause = f"this source mixes jobs of {listed(sizes)} ranks; give each job an entry of its own"
+        cause = (
+            f"this source mixes jobs of {listed(sizes)} ranks; give each job an entry of its own"
+        )
         problems.append(Problem(traces.trace[0], None, cause))
     all_steps = pd.concat([STEPS.from_rows([]), *steps], ignore_index=True)
     return Gathered(traces, all_steps.sort_values("rank", kind="stable"), problems)

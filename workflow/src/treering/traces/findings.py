@@ -41,7 +41,9 @@ def trace_findings(
                 f"exposed communication and {whole.idle_us.sum() / span:.0%} idle.",
             )
     if (total := traces.kernel_time_us.sum()) > 0:
-        yield Finding("note", f"{traces.linked_us.sum() / total:.0%} of kernel time found an op with shapes.")
+        yield Finding(
+            "note", f"{traces.linked_us.sum() / total:.0%} of kernel time found an op with shapes."
+        )
         for column, mend in _MENDS.items():
             if (share := traces[column].sum() / total) >= _WORTH_A_WORD:
                 yield Finding("advice", f"{share:.0%} of kernel time {mend}.")
@@ -50,7 +52,9 @@ def trace_findings(
     transfers = collectives[collectives.collective != "barrier"]
     if unsized := int((transfers.size_bytes.isna() & transfers.launched).sum()):
         text = f"{unsized:,} of {counted(len(transfers), 'collective')} have no size in the trace"
-        yield Finding("advice", f"{text}; profile with record_shapes=True, or PyTorch 2.3 or later.")
+        yield Finding(
+            "advice", f"{text}; profile with record_shapes=True, or PyTorch 2.3 or later."
+        )
     if assumed := int((collectives.group_source == ASSUMED).sum()):
         text = f"{counted(assumed, 'collective')} name no group"
         yield Finding("note", f"{text}, so the only one that the trace suggests is assumed.")
@@ -71,7 +75,9 @@ def wait_findings(
     share = total / (total + waits.transfer_us.sum())
     culprit = max(rows_of(waits), key=lambda row: row["caused_wait_us"])
     caused = culprit["caused_wait_us"] / total
-    text = f"Over {counted(len(instances), 'matched collective')}, {share:.0%} of the time is waiting."
+    text = (
+        f"Over {counted(len(instances), 'matched collective')}, {share:.0%} of the time is waiting."
+    )
     # With two ranks, one of them always causes at least half.
     if caused >= min(0.75, 2 / len(waits)):
         yield Finding(

@@ -80,7 +80,9 @@ def _write_linked_tables(scan: Scan, stream: EventStream, paths: dict[str, Path]
         writer.write(identity | _kernel_columns(linked, work, outcome, is_communication))
 
     is_kernel = linked.role[work] == KERNEL
-    times = np.bincount(outcome[is_kernel], scan.kept["duration_us"][work][is_kernel], len(link.LINKS))
+    times = np.bincount(
+        outcome[is_kernel], scan.kept["duration_us"][work][is_kernel], len(link.LINKS)
+    )
     used_gpu = (linked.role == LAUNCH) | linked.named(lambda name: name.startswith("nccl:"))
     host = stream.metadata("host_name")
     return identity | {
@@ -196,7 +198,9 @@ def _problems(stream: EventStream, scan: Scan, info: dict[str, Any]) -> Iterator
     for tally, outcome in ((stream.mended, "mended"), (stream.skipped, "skipped")):
         if tally.count:
             events = counted(tally.count, "invalid event")
-            yield Problem(file, stream.line_at(tally.first_offset), f"{outcome} {events}, the first here")
+            yield Problem(
+                file, stream.line_at(tally.first_offset), f"{outcome} {events}, the first here"
+            )
     if scan.timeless:
         yield Problem(file, None, f"skipped {counted(scan.timeless, 'event')} without ts or dur")
     if scan.negative:

@@ -77,7 +77,9 @@ class _Matcher:
         if ranks < 2:
             return
         pairable = rows[rows.group_size.fillna(ranks) >= ranks]
-        reasons = ["they ran in several groups that the traces do not name"] * (len(pairable) < len(rows))
+        reasons = ["they ran in several groups that the traces do not name"] * (
+            len(pairable) < len(rows)
+        )
         if first["channel"] == "batch":
             pairings, reasons = [], ["their sends and receives name no single peer"]
         elif len(pairable) and pairable.sequence.notna().all() and not first["channel"]:
@@ -93,7 +95,9 @@ class _Matcher:
             text = f"{left:,} of {counted(len(rows), 'collective call')} of {who} in {name}"
             self.problems.append(Problem(first["trace"], None, f"{text} are not paired: {cause}"))
         if skew := max((float(np.ptp(pairing.offsets_us)) for pairing in pairings), default=0):
-            text = f"the clocks of {name} seem {duration(skew)} apart, so pairing rests on order alone"
+            text = (
+                f"the clocks of {name} seem {duration(skew)} apart, so pairing rests on order alone"
+            )
             self.problems.append(Problem(first["trace"], None, text))
 
     def _by_sequence(self, rows: pd.DataFrame, reasons: list[str]) -> Iterator[_Pairing]:
@@ -173,7 +177,9 @@ class _Matcher:
                 waits = durations - transfer_us
             else:
                 last = int(start.argmax())
-                transfer_us = float(np.clip(end.max() - start[last], durations.min(), durations.max()))
+                transfer_us = float(
+                    np.clip(end.max() - start[last], durations.min(), durations.max())
+                )
                 waits = np.minimum(durations, start[last] - start)
             size = None if np.isnan(sizes).any() else int(sizes.max())
             members = 2 if first["channel"] else first["group_size"]
@@ -190,7 +196,9 @@ class _Matcher:
                 "total_wait_us": float(waits.sum()),
                 "last_rank": self.records[rows[last]]["rank"],
                 "end_spread_us": float(np.ptp(end)),
-                "busbw_GBs": factor * size / transfer_us / 1e3 if factor and size and transfer_us else None,
+                "busbw_GBs": factor * size / transfer_us / 1e3
+                if factor and size and transfer_us
+                else None,
                 "matched_by": pairing.matched_by,
             }
             pairs = zip(rows, waits, strict=True)

@@ -146,7 +146,9 @@ class EventStream:
         while not (match := _EVENTS_KEY.search(self._buffer)):
             if not has_more or wanted >= MAX_METADATA_BYTES:
                 scope = f" in its first {format_size(MAX_METADATA_BYTES)}" if has_more else ""
-                raise InputError(self.path, f"is not a profiler trace: it has no traceEvents{scope}")
+                raise InputError(
+                    self.path, f"is not a profiler trace: it has no traceEvents{scope}"
+                )
             wanted *= 4
             has_more = self._fill(wanted)
         self._outside = self._buffer[: match.start()].decode(errors="replace")

@@ -18,7 +18,9 @@ Floats = NDArray[np.float64]
 
 
 def summarize_steps(trace_dir: Path, info: dict[str, Any]) -> pd.DataFrame:
-    rows = _cpu_steps(trace_dir, info) if info["time_kind"] == CPU_TIME else _device_steps(trace_dir)
+    rows = (
+        _cpu_steps(trace_dir, info) if info["time_kind"] == CPU_TIME else _device_steps(trace_dir)
+    )
     shared = {key: info[key] for key in ("trace", "rank", "time_kind")}
     return STEPS.from_rows({**shared, **row} for row in rows)
 
@@ -39,7 +41,9 @@ def _device_steps(trace_dir: Path) -> Iterator[dict[str, Any]]:
 
 
 def _cpu_steps(trace_dir: Path, info: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    ops = OPS.read(trace_dir / "ops.parquet", ["event", "parent_event", "name", "start_us", "cpu_us"])
+    ops = OPS.read(
+        trace_dir / "ops.parquet", ["event", "parent_event", "name", "start_us", "cpu_us"]
+    )
     ops = ops[ops.name.str.contains(r"^\w+::") & ~ops.name.str.contains(_NOT_COMPUTE)]
     compute = ops[~ops.parent_event.isin(ops.event)].rename(columns={"cpu_us": "duration_us"})
     calls = COLLECTIVES.read(trace_dir / "collectives.parquet", ["start_ns", "duration_us"])
@@ -54,7 +58,10 @@ def _cpu_steps(trace_dir: Path, info: dict[str, Any]) -> Iterator[dict[str, Any]
             return
         numbers, starts = [None], [steps.start_us.min()]
     else:
-        numbers, starts = list(steps.name.str.extract(r"#(\d+)")[0].astype(int)), list(steps.start_us)
+        numbers, starts = (
+            list(steps.name.str.extract(r"#(\d+)")[0].astype(int)),
+            list(steps.start_us),
+        )
     edges = np.array([*starts, (steps.start_us + steps.duration_us).max()])
     for step, row in zip(numbers, _split(edges, compute, calls, calls[:0]), strict=True):
         yield {"device": "cpu", "step": step, **row}
@@ -66,7 +73,10 @@ def _split(
     """For each window between two edges, the time in each state. The states add up to the span."""
     origin = edges[0]  # Times since 1970 would leave no room for fractions of a microsecond.
     spans = [
-        (start := (part.start_us - origin).to_numpy(float), start + part.duration_us.to_numpy(float))
+        (
+            start := (part.start_us - origin).to_numpy(float),
+            start + part.duration_us.to_numpy(float),
+        )
         for part in (compute, communication, copies)
     ]
     times = np.unique(np.concatenate([edges - origin, *(side for span in spans for side in span)]))

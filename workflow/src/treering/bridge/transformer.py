@@ -10,15 +10,15 @@ import torch
 import torch.distributed as dist
 from torch.nn import functional
 
+from treering.bridge.private import functional_collectives as _ops
 from treering.config.models import Transformer
 
-_ops = torch.ops._c10d_functional
 _LEARNING_RATE = 0.01
 
 Group = tuple[str, int]  # Name and size.
 
 
-def _all_reduce(tensor: torch.Tensor, group: Group) -> torch.Tensor:
+def all_reduce(tensor: torch.Tensor, group: Group) -> torch.Tensor:
     result: torch.Tensor = _ops.wait_tensor(_ops.all_reduce(tensor.contiguous(), "sum", group[0]))
     return result
 
@@ -43,13 +43,13 @@ class _SumGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
-        return _all_reduce(gradient, ctx.group), None
+        return all_reduce(gradient, ctx.group), None
 
 
 class _SumValue(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor, group: Group) -> Any:
-        return _all_reduce(tensor, group)
+        return all_reduce(tensor, group)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
@@ -59,7 +59,9 @@ class _SumValue(torch.autograd.Function):
 def _own_group(groups: list[list[int]]) -> Group:
     if len(groups[0]) == 1:
         return "", 1
-    own: Any = dist.group.WORLD if len(groups) == 1 else dist.new_subgroups_by_enumeration(groups)[0]
+    own: Any = (
+        dist.group.WORLD if len(groups) == 1 else dist.new_subgroups_by_enumeration(groups)[0]
+    )
     return own.group_name, len(groups[0])
 
 
@@ -74,7 +76,14 @@ class TrainingStep:
         self.shards = self.data_group[1] if config.data_parallel == "sharded" else 1
         width, part = config.width, config.width // split
         norm: list[tuple[int, ...]] = [(width,), (width,)]
-        block = [*norm, (3 * part, width), (width, part), *norm, (4 * part, width), (width, 4 * part)]
+        block = [
+            *norm,
+            (3 * part, width),
+            (width, part),
+            *norm,
+            (4 * part, width),
+            (width, 4 * part),
+        ]
         table = (config.vocabulary, width)
         self.units = [[table], *[block] * config.layers, [*norm, table]]
 
@@ -123,7 +132,9 @@ class TrainingStep:
         inner = functional.gelu(functional.linear(self._enter(hidden, scale2, shift2), up))
         return hidden + self._leave(functional.linear(inner, down))
 
-    def _enter(self, hidden: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
+    def _enter(
+        self, hidden: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor
+    ) -> torch.Tensor:
         normed = functional.layer_norm(hidden, scale.shape, scale, shift)
         return _SumGradient.apply(normed, self.tensor_group) if self.tensor_group[1] > 1 else normed
 

@@ -1,0 +1,40 @@
+"""Coverage, estimates and predicted steps."""
+
+from pathlib import Path
+
+from treering.config.models import Coverage
+from treering.core.files import read_json
+from treering.core.notes import write_findings
+from treering.estimators.estimator import Estimator
+from treering.graphs.compare import SPMD_VERSION
+from treering.pipeline.job import Job, logged
+from treering.traces.schemas import STEPS
+from treering.workloads.assess import PricedStep, RealStep, write_assessment
+from treering.workloads.files import graphs_to_price, read_plans
+from treering.workloads.findings import workload_findings
+from treering.workloads.schemas import FILLED
+
+snakemake: Job
+
+with logged(snakemake):
+    given, params, out_dir = snakemake.input, snakemake.params, Path(snakemake.output.report).parent
+    steps, unfilled, origin = [], None, "no estimator, so only the SPMD check ran"
+    if given.estimator:
+        folders = [Path(given.estimator[0]).parent, *given.filling[:1]]
+        estimators = [
+            Estimator.load(each, ranks_per_node=params.ranks_per_node) for each in folders
+        ]
+        rules, pairs = (
+            Coverage(**params.rules),
+            list(zip(graphs_to_price(given.graphs), read_plans(given.plans), strict=True)),
+        )
+        steps = [PricedStep(*pair, estimators[-1], rules) for pair in pairs]
+        unfilled = PricedStep(*pairs[0], estimators[0], rules) if given.filling else None
+        origin = f"predicted from tables {estimators[-1].origin}"
+    real = RealStep.of(params.trace, STEPS.read(given.real_steps[0])) if params.trace else None
+    write_assessment(out_dir, steps, unfilled, origin=origin, real=real)
+    spmd = read_json(given.verdict, version=SPMD_VERSION)
+    filled = FILLED.read(given.filling[1]) if given.filling else None
+    write_findings(
+        workload_findings(out_dir, spmd, filled, params.minimums), snakemake.output.findings
+    )

@@ -1,0 +1,12 @@
+"""Trace a built workload's training step."""
+
+from pathlib import Path
+
+from treering.bridge.export import export_workload
+from treering.config.models import Workload
+from treering.pipeline.job import Job, logged
+
+snakemake: Job
+
+with logged(snakemake):
+    export_workload(Workload(**snakemake.params.workload), Path(snakemake.output.graphs))

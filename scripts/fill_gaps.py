@@ -1,0 +1,27 @@
+"""Benchmark what the estimator misses of a workload."""
+
+from pathlib import Path
+
+from treering.config.models import Coverage
+from treering.core.files import write_json
+from treering.measure.launches import FILL_VERSION
+from treering.pipeline.job import Job, logged
+from treering.workloads.files import graphs_to_price
+from treering.workloads.fill import fill_gaps
+from treering.workloads.schemas import FILLED
+
+snakemake: Job
+
+with logged(snakemake):
+    params, output = snakemake.params, snakemake.output
+    filling = fill_gaps(
+        graphs_to_price(snakemake.input.graphs)[0],
+        Path(snakemake.input.estimator[0]).parent,
+        Path(output.estimator),
+        Path(params.raw),
+        rules=Coverage(**params.rules),
+        ranks_per_node=params.ranks_per_node,
+    )
+    FILLED.write(filling.table(), output.filled)
+    folders = [folder.relative_to(Path(params.raw).parent).as_posix() for folder in filling.folders]
+    write_json({"raw": folders}, output.receipts, version=FILL_VERSION)

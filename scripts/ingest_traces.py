@@ -1,0 +1,11 @@
+"""Stream a batch of traces into Parquet."""
+
+from pathlib import Path
+
+from treering.pipeline.job import Job, logged
+from treering.traces.dataset import ingest_batch
+
+snakemake: Job
+
+with logged(snakemake):
+    ingest_batch(snakemake.params.files, Path(snakemake.output.batch))

@@ -1,0 +1,15 @@
+"""Draw hop latencies."""
+
+from treering.figures.hops import draw_hops
+from treering.figures.style import save_drawings
+from treering.hops.schemas import PAIRS, SLOW_LINKS, SUMMARY
+from treering.pipeline.job import Job, logged
+
+snakemake: Job
+
+with logged(snakemake):
+    given = snakemake.input
+    drawings = draw_hops(
+        SUMMARY.read(given.summary), PAIRS.read(given.pairs), SLOW_LINKS.read(given.slow_links)
+    )
+    save_drawings(drawings, snakemake.output[0])

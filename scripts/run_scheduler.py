@@ -1,0 +1,29 @@
+"""PyTorch's analytical figures, and its overlap scheduler under both estimates."""
+
+from pathlib import Path
+
+from treering.core.files import read_json
+from treering.estimators.estimator import Estimator
+from treering.graphs.compare import SPMD_VERSION
+from treering.pipeline.job import Job, logged
+from treering.workloads.files import graphs_to_price, write_plans
+
+snakemake: Job
+
+with logged(snakemake):
+    given, params, plans = snakemake.input, snakemake.params, []
+    if given.estimator:
+        from treering.bridge.schedule import plan_graph  # Without an estimator, no torch is needed.
+
+        folder = given.filling[0] if given.filling else Path(given.estimator[0]).parent
+        estimator = Estimator.load(folder, ranks_per_node=params.ranks_per_node)
+        options = {
+            "reorder": read_json(given.verdict, version=SPMD_VERSION)["ok"],
+            "peak_tflops": params.peak_tflops,
+            "memory_GBs": params.memory_GBs,
+        }
+        plans = [
+            [plan_graph(graph, estimator, **options) for graph in step]
+            for step in graphs_to_price(given.graphs)
+        ]
+    write_plans(plans, snakemake.output.plans)

@@ -1,0 +1,11 @@
+"""NCCL's double binary tree for each number of nodes."""
+
+from treering.pipeline.job import Job, logged
+from treering.topology.double_tree import summarize_double_trees
+from treering.topology.schemas import DTREE_SUMMARY
+
+snakemake: Job
+
+with logged(snakemake):
+    summary = summarize_double_trees(range(1, snakemake.params.nodes + 1))
+    DTREE_SUMMARY.write(summary, snakemake.output.summary)

@@ -1,0 +1,19 @@
+"""Record what went in, what came out, and how."""
+
+from pathlib import Path
+
+from treering.core.files import write_json
+from treering.pipeline.job import Job, logged
+from treering.report.manifest import MANIFEST_VERSION, build_manifest
+
+snakemake: Job
+
+with logged(snakemake):
+    manifest = build_manifest(
+        Path(snakemake.output[0]).parent,
+        config=snakemake.params.config,
+        inputs=snakemake.input.given,
+        outputs=snakemake.input.outputs,
+        command=snakemake.resources.command,
+    )
+    write_json(manifest, snakemake.output[0], version=MANIFEST_VERSION)

@@ -1,0 +1,35 @@
+rule measure_sweep:
+    """One launch of a sweep, named by the hash of its settings."""
+    output:
+        directory(f"{RESULTS}/raw/sweeps/{{digest}}"),
+    log:
+        log_file("measure_sweep", "digest"),
+    priority: get_launch_priority
+    conda:
+        ENVIRONMENT
+    threads: get_launch_threads
+    resources:
+        **{key: get_launch_resource(key) for key in LAUNCH_RESOURCES},
+        bench=1,
+        # A resource and not a parameter, so that changing it repeats nothing.
+        timeout_s=lambda wildcards: str(project.placements[wildcards.digest].timeout_s),
+    params:
+        settings=lambda wildcards: project.settings_of(wildcards.digest),
+    # An edit of this command repeats every user's measurements.
+    shell:
+        "exec {sys.executable:q} -m treering.measure"
+        " {params.settings:q} {output:q} {log:q} {resources.timeout_s}"
+
+
+use rule measure_sweep as capture_trace with:
+    output:
+        directory(f"{RESULTS}/raw/traces/{{digest}}"),
+    log:
+        log_file("capture_trace", "digest"),
+
+
+use rule measure_sweep as measure_hops with:
+    output:
+        directory(f"{RESULTS}/raw/hops/{{digest}}"),
+    log:
+        log_file("measure_hops", "digest"),

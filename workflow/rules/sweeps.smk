@@ -1,0 +1,79 @@
+rule parse_sweep:
+    """Read a sweep's logs, measured or imported, into one table."""
+    input:
+        get_needs("sweeps"),
+    output:
+        **files(
+            "sweeps/{name}",
+            measurements="measurements.parquet",
+            runs="runs.csv",
+            problems="problems.csv",
+        ),
+    log:
+        log_file("parse_sweep", "name"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(20),
+    params:
+        logs=lambda wildcards: project.sweep_logs[wildcards.name],
+        strict=settings.strict,
+        code=code_digest("parse_sweep"),
+    script:
+        "../../scripts/parse_sweep.py"
+
+
+rule summarize_sweep:
+    """Statistics for each point and each curve."""
+    input:
+        measurements=rules.parse_sweep.output.measurements,
+    output:
+        **files(
+            "sweeps/{name}",
+            summary="summary.csv",
+            curves="curves.csv",
+            dips="dips.csv",
+        ),
+    log:
+        log_file("summarize_sweep", "name"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(100),
+    params:
+        code=code_digest("summarize_sweep"),
+    script:
+        "../../scripts/summarize_sweep.py"
+
+
+rule judge_sweep:
+    """Winners, outliers, the tuner config and the findings."""
+    input:
+        measurements=rules.parse_sweep.output.measurements,
+        runs=rules.parse_sweep.output.runs,
+        summary=rules.summarize_sweep.output.summary,
+        curves=rules.summarize_sweep.output.curves,
+        dips=rules.summarize_sweep.output.dips,
+    output:
+        **files(
+            "sweeps/{name}",
+            winners="winners.csv",
+            segments="winner_segments.csv",
+            tuner="nccl_tuner.conf",
+            outliers="outliers.csv",
+            suspects="suspect_hosts.csv",
+            findings="findings.csv",
+        ),
+    log:
+        log_file("judge_sweep", "name"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(100),
+    params:
+        tie_percent=get_setting("sweeps", "tie_percent"),
+        outlier_percent=get_setting("sweeps", "outlier_percent"),
+        skipped=lambda wildcards: project.skipped.get(wildcards.name, []),
+        code=code_digest("judge_sweep"),
+    script:
+        "../../scripts/judge_sweep.py"

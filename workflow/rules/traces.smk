@@ -1,0 +1,75 @@
+rule ingest_traces:
+    """Stream one large trace, or several small ones, into Parquet."""
+    input:
+        get_batch_input,
+    output:
+        batch=directory(f"{RESULTS}/work/traces/{{name}}/{{digest}}"),
+    log:
+        log_file("ingest_traces", "name", "digest"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(6),
+    params:
+        files=get_batch_files,
+        code=code_digest("ingest_traces"),
+    script:
+        "../../scripts/ingest_traces.py"
+
+
+rule gather_traces:
+    """Join a job's traces into datasets, and summarize its steps and ops."""
+    input:
+        get_batches,
+    output:
+        events=directory(f"{RESULTS}/traces/{{name}}/events"),
+        ops=directory(f"{RESULTS}/traces/{{name}}/ops"),
+        kernels=directory(f"{RESULTS}/traces/{{name}}/kernels"),
+        collectives=directory(f"{RESULTS}/traces/{{name}}/collectives"),
+        **files(
+            "traces/{name}",
+            traces="traces.csv",
+            steps="steps.csv",
+            top_ops="top_ops.csv",
+            problems="problems.csv",
+        ),
+    log:
+        log_file("gather_traces", "name"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(1, base=2000),
+    params:
+        origin=lambda wildcards: project.origin_of("traces", wildcards.name),
+        strict=settings.strict,
+        code=code_digest("gather_traces"),
+    script:
+        "../../scripts/gather_traces.py"
+
+
+rule match_ranks:
+    """Pair each collective across ranks, and tell transfer from waiting."""
+    input:
+        collectives=rules.gather_traces.output.collectives,
+        traces=rules.gather_traces.output.traces,
+        steps=rules.gather_traces.output.steps,
+    output:
+        **files(
+            "traces/{name}",
+            instances="instances.parquet",
+            arrivals="arrivals.parquet",
+            waits="waits.csv",
+            findings="findings.csv",
+            problems="unmatched.csv",
+        ),
+    log:
+        log_file("match_ranks", "name"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(200, base=2000),
+    params:
+        strict=settings.strict,
+        code=code_digest("match_ranks"),
+    script:
+        "../../scripts/match_ranks.py"

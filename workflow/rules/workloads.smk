@@ -1,0 +1,136 @@
+rule export_workload:
+    """Trace a built workload's training step, without a GPU."""
+    input:
+        get_needs("workloads"),
+    output:
+        graphs=directory(f"{RESULTS}/workloads/{{name}}/graphs"),
+    log:
+        log_file("export_workload", "name"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(0, base=4000),
+    params:
+        workload=get_export_settings,
+        code=code_digest("export_workload"),
+    script:
+        "../../scripts/export_workload.py"
+
+
+rule check_spmd:
+    """Compare the graphs of all ranks."""
+    input:
+        graphs=get_graphs,
+    output:
+        **files(
+            "workloads/{name}",
+            verdict="spmd.json",
+            text="spmd.txt",
+        ),
+    log:
+        log_file("check_spmd", "name"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(1),
+    params:
+        rank_sets=get_setting("workloads", "rank_sets"),
+        code=code_digest("check_spmd"),
+    script:
+        "../../scripts/check_spmd.py"
+
+
+rule fill_gaps:
+    """Benchmark what the estimator misses. The same gaps are measured only once."""
+    input:
+        graphs=get_graphs,
+        estimator=get_given_estimator,
+    output:
+        estimator=directory(f"{RESULTS}/workloads/{{name}}/estimator"),
+        **files(
+            "workloads/{name}",
+            filled="filled.csv",
+            receipts="fill.json",
+        ),
+    log:
+        log_file("fill_gaps", "name"),
+    threads: get_launch_threads
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(1, base=8000),
+        bench=1,
+    params:
+        rules=get_coverage_rules,
+        ranks_per_node=get_setting("workloads", "ranks_per_node"),
+        raw=str(project.raw),
+        code=code_digest("fill_gaps"),
+    script:
+        "../../scripts/fill_gaps.py"
+
+
+rule run_scheduler:
+    """PyTorch's analytical figures, and its overlap scheduler under both estimates."""
+    input:
+        graphs=get_graphs,
+        estimator=get_given_estimator,
+        filling=get_filling,
+        verdict=rules.check_spmd.output.verdict,
+    output:
+        **files(
+            "workloads/{name}",
+            plans="plans.json",
+        ),
+    log:
+        log_file("run_scheduler", "name"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(1, base=4000),
+    params:
+        ranks_per_node=get_setting("workloads", "ranks_per_node"),
+        peak_tflops=get_setting("workloads", "peak_tflops"),
+        memory_GBs=get_setting("workloads", "memory_GBs"),
+        code=code_digest("run_scheduler"),
+    script:
+        "../../scripts/run_scheduler.py"
+
+
+rule assess_workload:
+    """Coverage, estimates and predicted steps."""
+    input:
+        graphs=get_graphs,
+        estimator=get_given_estimator,
+        filling=get_filling,
+        verdict=rules.check_spmd.output.verdict,
+        plans=rules.run_scheduler.output.plans,
+        real_steps=get_real_steps,
+    output:
+        **files(
+            "workloads/{name}",
+            report="coverage.json",
+            readable="coverage.txt",
+            coverage="coverage.csv",
+            gaps="gaps.csv",
+            estimates="estimates.csv",
+            schedule="schedule.json",
+            schedules="schedules.csv",
+            scaling="scaling.csv",
+            timeline="timeline.parquet",
+            perfetto="timeline.json",
+            findings="findings.csv",
+        ),
+    log:
+        log_file("assess_workload", "name"),
+    conda:
+        ENVIRONMENT
+    resources:
+        mem_mb=memory_mb(1, base=2000),
+    params:
+        rules=get_coverage_rules,
+        ranks_per_node=get_setting("workloads", "ranks_per_node"),
+        trace=get_setting("workloads", "trace"),
+        minimums=lambda wildcards: get_minimums()[wildcards.name],
+        code=code_digest("assess_workload"),
+    script:
+        "../../scripts/assess_workload.py"

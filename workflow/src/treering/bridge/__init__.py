@@ -1,0 +1,1 @@
+"""Everything that touches torch.fx and torch.compile."""

@@ -1,0 +1,160 @@
+"""Every private name of PyTorch that treering uses. Tested on 2.13, and checked against 2.14.
+
+Imports are inside the functions, since Inductor takes seconds to load.
+"""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import fx
+
+functional_collectives: Any = torch.ops._c10d_functional
+Estimation = Callable[[fx.Node, int | None], float | None]
+
+
+def schema_of(target: object) -> Any:
+    """The schema of an operator overload, or None for any other callable."""
+    return target._schema if isinstance(target, torch._ops.OpOverload) else None
+
+
+def operator_name(target: object) -> str | None:
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order.{target.name()}"
+    is_operator = isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    return str(target) if is_operator else None
+
+
+def size_hint(value: Any) -> int | None:
+    """The example value of a size, without adding a guard. None if it depends on data."""
+    if isinstance(value, torch.SymInt):
+        return int(value.node.hint) if value.node.has_hint() else None
+    return int(value)
+
+
+def group_ranks(name: str) -> list[int] | None:
+    try:
+        return dist.get_process_group_ranks(dist.distributed_c10d._resolve_process_group(name))  # type: ignore[arg-type]
+    except (RuntimeError, ValueError, KeyError):
+        return None
+
+
+def script_object_value(value: Any) -> Any:
+    """The process group or the reduce op inside an argument of a `c10d::` op."""
+    name = value._type().name()
+    return (
+        dist.ProcessGroup.unbox(value)
+        if name == "ProcessGroup"
+        else value.op()
+        if name == "ReduceOp"
+        else name
+    )
+
+
+def default_store() -> dist.Store:
+    return dist.distributed_c10d._get_default_store()
+
+
+@contextmanager
+def fake_world(rank: int, world_size: int) -> Iterator[None]:
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    dist.init_process_group("fake", store=FakeStore(), rank=rank, world_size=world_size)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def fake_tensors() -> AbstractContextManager[Any]:
+    return torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
+
+
+def trace_graph(
+    function: Callable[..., Any], inputs: tuple[Any, ...], decompose: bool
+) -> fx.GraphModule:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    table = None
+    if decompose:
+        from torch._inductor.decomposition import select_decomp_table
+
+        table = select_decomp_table()
+    traced: fx.GraphModule = make_fx(function, table, "fake", _allow_non_fake_inputs=True)(*inputs)
+    return traced
+
+
+def recorded_collectives() -> list[dict[str, Any]]:
+    """The entries of the flight recorder, which this process wrote itself."""
+    entries: list[dict[str, Any]] = pickle.loads(torch._C._distributed_c10d._dump_fr_trace())[
+        "entries"
+    ]  # type: ignore[attr-defined]
+    return entries
+
+
+def log_artifact(name: str, text: Callable[[], str]) -> None:
+    """For TORCH_TRACE and tlparse. `text` is called only if that log is on."""
+    torch._logging.trace_structured(
+        "artifact", metadata_fn=lambda: {"name": name, "encoding": "string"}, payload_fn=text
+    )
+
+
+def assume_device(tflops: float, memory_GBs: float) -> None:
+    """The roofline asks Triton about a GPU even when a custom estimator answers for it."""
+    import torch.utils._runtime_estimation as roofline
+
+    roofline.get_gpu_dram_gbps = lambda *_, **__: memory_GBs  # type: ignore[attr-defined]
+    roofline.get_device_tflops = lambda *_, **__: tflops  # type: ignore[attr-defined]
+
+
+def analytical_ms(node: fx.Node, is_collective: bool) -> float:
+    from torch._inductor.fx_passes import overlap_scheduling
+
+    if is_collective:
+        return overlap_scheduling.estimate_collective_time(node)
+    return overlap_scheduling.estimate_roofline_runtime_ms(node)
+
+
+def run_scheduler(module: fx.GraphModule, estimation: Estimation | None) -> fx.GraphModule:
+    """Reorder only, so that every node of the result is a node of the input."""
+    from torch._inductor.fx_passes.overlap_scheduling import schedule_overlap_bucketing
+
+    return schedule_overlap_bucketing(
+        module,
+        custom_runtime_estimation=estimation,
+        compute_estimator="analytical",
+        pre_bucketing_fsdp_collectives=False,
+    )
+
+
+def scheduler_options() -> Any:
+    from torch._inductor import config
+
+    return config.aten_distributed_optimizations
+
+
+def set_graph_pass(name: str, action: Callable[[fx.GraphModule], object] | None) -> None:
+    """Have Inductor call `action` on each graph ahead of the overlap scheduler. None removes it."""
+    from torch._inductor import config
+    from torch._inductor.custom_graph_pass import CustomGraphPass
+
+    class Pass(CustomGraphPass):
+        treering_name = name
+
+        def __call__(self, graph: fx.Graph) -> None:
+            if action and graph.owning_module:
+                action(graph.owning_module)
+
+        def uuid(self) -> None:
+            """No key, so no cache: a rank that hit the cache would skip the pass alone."""
+
+    present: Any = config.post_grad_custom_post_pass
+    passes = (
+        list(present) if isinstance(present, list | tuple) else [present] * (present is not None)
+    )
+    passes = [each for each in passes if getattr(each, "treering_name", None) != name]
+    passes += [Pass()] * (action is not None)
+    config.post_grad_custom_post_pass = passes[0] if len(passes) == 1 else passes or None

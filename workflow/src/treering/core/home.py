@@ -1,0 +1,7 @@
+"""Where the Snakefile, its rules and its scripts are: inside a wheel, or above a checkout's source."""
+
+from pathlib import Path
+
+PACKAGE_DIR = Path(__file__).resolve().parents[1]
+_PACKAGED = PACKAGE_DIR / "_workflow"
+WORKFLOW_DIR = _PACKAGED if _PACKAGED.is_dir() else PACKAGE_DIR.parents[2]

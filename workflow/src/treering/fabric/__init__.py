@@ -1,0 +1,1 @@
+"""A discrete-event simulation of a chip's fabric. None of its results is a measurement."""

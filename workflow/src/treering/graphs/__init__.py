@@ -1,0 +1,1 @@
+"""Graphs as JSON, and the check that all ranks have the same one. Nothing here imports torch."""

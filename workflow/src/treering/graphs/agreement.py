@@ -1,0 +1,93 @@
+"""Whether the members of each group mean the same group, and reach its collectives in one order."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from treering.core.groups import format_group, parse_group
+from treering.core.phrases import numbered
+from treering.graphs.fingerprint import PEER, RankGraph
+
+Groups = Mapping[str, str | None]
+
+
+class Quarrel(NamedTuple):
+    ranks: list[int]
+    text: str
+
+
+def group_shape(ranks: str | None) -> str:
+    """The same for all groups of one mesh axis."""
+    members = parse_group(ranks) if ranks else []
+    return format_group(rank - members[0] for rank in members)
+
+
+def check_groups(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
+    """For ranks with one fingerprint: their n-th groups must fit together."""
+    used = {rank: list(groups.items()) for rank, groups in groups_of_rank.items()}
+    blame: Counter[int] = Counter()
+    first: str | None = None
+    for position in range(min(map(len, used.values()))):
+        claims: dict[str, list[int]] = defaultdict(list)
+        for rank, groups in used.items():
+            if ranks := groups[position][1]:
+                claims[ranks].append(rank)
+        for ranks, claimants in claims.items():
+            leader = claimants[0]
+            name, members = used[leader][position][0], parse_group(ranks)
+            for member in [rank for rank in members if rank in used]:
+                own_name, own_ranks = used[member][position]
+                # Two groups can have the same members. Then only their names tell them apart.
+                swapped = own_name != name and groups_of_rank[member].get(name) == ranks
+                if own_ranks not in (ranks, None) or swapped:
+                    blame.update({member: len(claimants), **dict.fromkeys(claimants, 1)})
+                    theirs = (
+                        f"another group of the same ranks ({own_name})"
+                        if swapped
+                        else f"ranks {own_ranks}"
+                    )
+                    first = (
+                        first
+                        or f"where rank {leader} uses the group of ranks {ranks}, rank {member} uses {theirs}"
+                    )
+            for outsider in [rank for rank in claimants if rank not in members]:
+                blame[outsider] += len(used)
+                first = (
+                    first or f"rank {outsider} uses the group of ranks {ranks}, which it is not in"
+                )
+    if first is None:
+        return None
+    return Quarrel(sorted(rank for rank in blame if blame[rank] == max(blame.values())), first)
+
+
+def check_order(graphs: Sequence[RankGraph]) -> Quarrel | None:
+    """For ranks whose graphs differ by design: play their collectives through, and see who is stuck."""
+    queues = {
+        graph.rank: deque(
+            (ranks, facts.node.target, facts.signature)
+            for facts in graph.facts
+            for ranks in map(graph.groups.get, facts.groups)
+            if ranks and not any(kind == PEER for kind, _ in facts.tolerated)
+        )
+        for graph in graphs
+    }
+    ready = deque(queues)
+    while ready:
+        if queue := queues[ready.popleft()]:
+            call = queue[0]
+            members = [rank for rank in parse_group(call[0]) if rank in queues]
+            if members and all(queues[rank] and queues[rank][0] == call for rank in members):
+                for rank in members:
+                    queues[rank].popleft()
+                ready += members
+    stuck: dict[tuple[str, str, str], list[int]] = defaultdict(list)
+    for rank, queue in queues.items():
+        if queue:
+            stuck[queue[0]].append(rank)
+    if not stuck:
+        return None
+    places = [
+        f"{numbered('rank', own)} in {call[1]} of ranks {call[0]}" for call, own in stuck.items()
+    ]
+    text = f"the job would hang with {'; '.join(places[:4])}, which the other members do not match"
+    return Quarrel(sorted(rank for own in stuck.values() for rank in own), text)

@@ -1,0 +1,1 @@
+"""The time of one message to a neighbour, simulated or measured."""

@@ -1,0 +1,42 @@
+"""The tables of the hop stage. docs/hops.md explains every column."""
+
+from treering.core.tables import FLOAT, INT, OPTIONAL_INT, TEXT, Kind, Table
+
+_PROVENANCE: dict[str, Kind] = {"backend": TEXT, "device": TEXT, "origin": TEXT}
+_PAIR: dict[str, Kind] = {
+    "hop": TEXT,
+    "source": INT,
+    "target": INT,
+    "source_host": TEXT,
+    "target_host": TEXT,
+    "path": TEXT,
+}
+
+TIMINGS = Table(
+    "hop_timings", version=1, **_PAIR, size_bytes=INT, low_ns=FLOAT, median_ns=FLOAT, high_ns=FLOAT
+)
+SUMMARY = Table(
+    "hop_summary",
+    version=1,
+    hop=TEXT,
+    label=TEXT,
+    size_bytes=INT,
+    path=TEXT,
+    total_ns=FLOAT,
+    stall_ns=FLOAT,
+    messages=INT,
+    **_PROVENANCE,
+)
+FITS = Table(
+    "hop_fits",
+    version=1,
+    hop=TEXT,
+    label=TEXT,
+    path=TEXT,
+    latency_ns=FLOAT,
+    bandwidth_GBs=FLOAT,
+    crossover_bytes=OPTIONAL_INT,
+    **_PROVENANCE,
+)
+PAIRS = Table("hop_pairs", version=1, **_PAIR, latency_ns=FLOAT, bandwidth_GBs=FLOAT)
+SLOW_LINKS = Table("slow_links", version=1, **_PAIR, sizes=TEXT, slowdown_percent=FLOAT)

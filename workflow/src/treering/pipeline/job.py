@@ -1,0 +1,51 @@
+"""What every script does around its work: keep a log, and fail without a traceback."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any, Protocol
+
+from treering.core.errors import TreeringError
+
+
+class Job(Protocol):
+    """The `snakemake` object that a script is given."""
+
+    rule: str
+    input: Any
+    output: Any
+    params: Any
+    resources: Any
+    wildcards: Any
+    log: Any
+
+
+@contextmanager
+def logged(job: Job) -> Iterator[None]:
+    """Everything goes to the job's log. Warnings, progress and errors reach the console too."""
+    logger = logging.getLogger("treering")
+    logger.setLevel(logging.INFO)
+    console = logging.StreamHandler()
+    console.addFilter(
+        lambda record: record.levelno >= logging.WARNING or hasattr(record, "progress")
+    )
+    subject = " ".join([job.rule, *job.wildcards])
+    try:
+        with (
+            Path(job.log[0]).open("w", encoding="utf-8", errors="backslashreplace") as log,
+            redirect_stdout(log),
+        ):
+            logger.handlers = [console, logging.StreamHandler(log)]
+            try:
+                yield
+            except (TreeringError, OSError) as error:
+                logger.error("Error in %s: %s", subject, error)
+                sys.exit(1)
+            except Exception:
+                logger.exception("Unexpected error in %s:", subject)
+                sys.exit(1)
+            logger.info("Finished %s.", subject)
+    except OSError as error:  # The disk is too full even for the log.
+        sys.exit(f"Error in {subject}: {error}")

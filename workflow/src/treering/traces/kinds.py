@@ -1,0 +1,31 @@
+"""Which collective one of PyTorch's many names stands for."""
+
+from functools import cache
+
+from treering.core.vocabulary import squash
+
+BARRIER = "barrier"
+WAIT = "wait"
+# Longer names first, since they contain the shorter ones.
+_KINDS = (
+    ("reducescatter", "reduce_scatter"),
+    ("allreduce", "all_reduce"),
+    ("allgather", "all_gather"),
+    ("alltoall", "all_to_all"),
+    ("broadcast", "broadcast"),
+    ("barrier", BARRIER),
+    ("wait", WAIT),
+    ("gather", "gather"),
+    ("scatter", "scatter"),
+    ("reduce", "reduce"),
+    ("send", "send_recv"),
+    ("recv", "send_recv"),
+)
+
+
+@cache
+def collective_kind(name: str) -> str | None:
+    word = squash(name.rpartition(":")[2])
+    if word == "allreducebarrier":
+        return BARRIER
+    return next((kind for part, kind in _KINDS if part in word), None)

@@ -1,0 +1,1 @@
+"""How well an estimator covers a graph, and what overlap would gain."""

@@ -1,0 +1,58 @@
+"""The files that the jobs of a workload hand to each other."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from treering.core.errors import StrPath
+from treering.core.files import read_json, write_json
+from treering.graphs.format import Graph, read_graph, read_lazily
+
+ORIGINAL, ANALYTICAL, TREERING = "original", "analytical", "treering"
+PLANS_VERSION = 1
+
+
+class Plan(NamedTuple):
+    """What PyTorch says of one graph."""
+
+    analytical_us: dict[str, float]
+    orders: dict[str, list[str]]
+
+
+def rank_file(folder: Path, rank: int) -> Path:
+    return folder / f"rank{rank}.json"
+
+
+def scaling_file(folder: Path, world_size: int) -> Path:
+    return folder / "scaling" / f"world{world_size}.json"
+
+
+def rank_files(sources: Iterable[StrPath]) -> list[Path]:
+    """Sources are dumped files, or the one folder of a built workload."""
+    paths = map(Path, sources)
+    return [
+        file
+        for path in paths
+        for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])
+    ]
+
+
+def graphs_to_price(sources: Sequence[StrPath]) -> list[list[Graph]]:
+    """The graphs of the lowest rank, and after them those of each further world size."""
+    places = []
+    for position, file in enumerate(rank_files(sources)):
+        graph = read_lazily(file)
+        places.append((position if graph.rank is None else graph.rank, graph.index, file))
+    own = [read_graph(file) for rank, _, file in sorted(places) if rank == min(places)[0]]
+    others = [read_graph(file) for file in Path(sources[0]).glob("scaling/*.json")]
+    return [own, *([graph] for graph in sorted(others, key=lambda graph: graph.world_size or 0))]
+
+
+def write_plans(plans: list[list[Plan]], path: StrPath) -> None:
+    document = {"plans": [[plan._asdict() for plan in step] for step in plans]}
+    write_json(document, path, version=PLANS_VERSION, indent=None)
+
+
+def read_plans(path: StrPath) -> list[list[Plan]]:
+    steps: list[list[dict[str, Any]]] = read_json(path, version=PLANS_VERSION)["plans"]
+    return [[Plan(**plan) for plan in step] for step in steps]

@@ -1,0 +1,79 @@
+"""What a workload's tables say, in plain sentences."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from treering.core.notes import Finding
+from treering.core.phrases import counted, duration, listed
+from treering.core.tables import rows_of
+from treering.workloads import schemas
+from treering.workloads.files import ANALYTICAL, ORIGINAL, TREERING
+
+_TRUSTED_M6 = (0.85, 1.15)
+
+
+def shortfalls(coverage: pd.DataFrame, minimums: Mapping[str, float]) -> list[str]:
+    return [
+        f"{name.upper()} is {row[f'{name}_percent']:.1f}%, under the minimum of {least:.1%}"
+        for row in rows_of(coverage.tail(1))
+        for name, least in minimums.items()
+        if row[f"{name}_percent"] < 100 * least - 1e-9
+    ]
+
+
+def workload_findings(
+    folder: Path,
+    spmd: Mapping[str, Any],
+    filled: pd.DataFrame | None,
+    minimums: Mapping[str, float],
+) -> Iterator[Finding]:
+    if spmd["ok"]:
+        yield Finding("note", spmd["headline"])
+    else:
+        yield Finding(
+            "warning",
+            f"{spmd['headline']} Reordering could hang the job, so it is not scheduled; spmd.txt has the diff.",
+        )
+    coverage = schemas.COVERAGE.read(folder / "coverage.csv")
+    if coverage.empty:
+        return
+    first, last = rows_of(coverage)[0], rows_of(coverage)[-1]
+    before = f", up from {first['m5_percent']:.0f}% before filling" if len(coverage) > 1 else ""
+    ratio = last["m6_ratio"]
+    yield Finding(
+        "note"
+        if last["m5_percent"] >= 80 and _TRUSTED_M6[0] <= (ratio or 1) <= _TRUSTED_M6[1]
+        else "warning",
+        f"Measurements cover {last['m5_percent']:.0f}% of its time (M5){before}, and "
+        f"{last['m3_percent']:.0f}% of its working ops (M3)."
+        + (
+            ""
+            if ratio is None
+            else f" They add up to {ratio:.2f} times a real step's kernels (M6)."
+        ),
+    )
+    yield from (Finding("warning", f"{text}.") for text in shortfalls(coverage, minimums))
+    gaps = schemas.GAPS.read(folder / "gaps.csv")
+    for gap in rows_of(gaps.nlargest(1, "at_stake_us")):
+        yield Finding(
+            "advice",
+            f"The largest gap is {gap['target']}, with {duration(gap['at_stake_us'])} at stake: {gap['mend']}.",
+        )
+    if filled is not None and len(failed := filled.not_run.dropna()):
+        yield Finding(
+            "warning",
+            f"Filling could not run {counted(len(failed), 'gap')}: {listed(failed.unique(), 2)}. filled.csv lists them.",
+        )
+    steps = {row["order"]: row for row in rows_of(schemas.SCHEDULES.read(folder / "schedules.csv"))}
+    if TREERING in steps and steps[ORIGINAL]["communication_us"]:
+        old, new = steps[ORIGINAL], steps[TREERING]
+        yield Finding(
+            "advice" if new["step_us"] < 0.98 * old["step_us"] else "note",
+            f"Predicted: scheduling with these estimates takes a step from {duration(old['step_us'])} to "
+            f"{duration(new['step_us'])}, and its exposed communication from "
+            f"{duration(old['exposed_communication_us'])} to {duration(new['exposed_communication_us'])}. "
+            f"With PyTorch's own estimates the step is {duration(steps[ANALYTICAL]['step_us'])}.",
+        )
