@@ -1,6 +1,7 @@
 import shlex
 import sys
 
+from treering.config.models import Build
 from treering.core.errors import TreeringError
 from treering.pipeline.code import code_digest
 from treering.pipeline.project import open_project
@@ -20,8 +21,10 @@ except TreeringError as error:
     stop(error)
 settings = project.config
 RESULTS = project.results
-# With --sdm conda, jobs run in the environment that started the workflow.
-ENVIRONMENT = sys.prefix
+
+
+container: settings.container
+
 
 if workflow.is_main_process:
     for name, reasons in project.skipped.items():
@@ -76,7 +79,7 @@ def get_setting(section, key):
 
 def memory_mb(per_input_mb, base=1000):
     """By the size of the input, and more on each retry."""
-    return lambda input, attempt: attempt * int(base + per_input_mb * input.size_mb)
+    return lambda wildcards, input, attempt: attempt * int(base + per_input_mb * input.size_mb)
 
 
 def get_launch_resource(key):
@@ -116,17 +119,24 @@ def get_estimator_sweeps(wildcards):
 
 def get_estimator_traces(wildcards):
     gathered, matched = rules.gather_traces.output, rules.match_ranks.output
-    patterns = [gathered.traces, gathered.ops, gathered.collectives, matched.instances, matched.arrivals]
+    patterns = [
+        gathered.traces,
+        gathered.ops,
+        gathered.collectives,
+        matched.instances,
+        matched.arrivals,
+    ]
     return expand(patterns, name=settings.estimators[wildcards.name].traces)
 
 
 def get_trace_placements(wildcards):
-    return {name: project.ranks_per_node(name) for name in settings.estimators[wildcards.name].traces}
+    return {
+        name: project.ranks_per_node(name) for name in settings.estimators[wildcards.name].traces
+    }
 
 
 def get_export_settings(wildcards):
-    keys = {"function", "model", "world_size", "scaling", "decompose", "device", "rank_sets"}
-    return settings.workloads[wildcards.name].model_dump(include=keys)
+    return settings.workloads[wildcards.name].model_dump(include=set(Build.model_fields))
 
 
 def get_graphs(wildcards):
@@ -148,7 +158,9 @@ def get_filling(wildcards):
 
 
 def get_real_steps(wildcards):
-    return expand(rules.gather_traces.output.steps, name=settings.workloads[wildcards.name].trace or [])
+    return expand(
+        rules.gather_traces.output.steps, name=settings.workloads[wildcards.name].trace or []
+    )
 
 
 def get_coverage_rules(wildcards):
@@ -164,15 +176,24 @@ def has_minimums():
 
 
 def get_hop_settings(wildcards):
-    return settings.hops[wildcards.name].model_dump(exclude_unset=True, exclude={"timeout_s", "exclusive"})
+    return settings.hops[wildcards.name].model_dump(
+        exclude_unset=True, exclude={"timeout_s", "exclusive"}
+    )
 
 
 def get_workload_outputs():
     entries = settings.workloads.items()
     return [
-        *expand(rules.export_workload.output, name=[name for name, each in entries if not each.graphs]),
+        *expand(
+            rules.export_workload.output, name=[name for name, each in entries if not each.graphs]
+        ),
         *expand(rules.fill_gaps.output, name=[name for name, each in entries if each.fill]),
-        *for_each("workloads", rules.check_spmd.output, rules.run_scheduler.output, rules.assess_workload.output),
+        *for_each(
+            "workloads",
+            rules.check_spmd.output,
+            rules.run_scheduler.output,
+            rules.assess_workload.output,
+        ),
     ]
 
 

@@ -16,8 +16,6 @@ rule build_estimator:
         ),
     log:
         log_file("build_estimator", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(20, base=2000),
     params:

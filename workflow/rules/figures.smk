@@ -7,8 +7,6 @@ rule plot_sweep:
         figure_folder("sweeps", "Sweeps"),
     log:
         log_file("plot_sweep", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(20),
     params:
@@ -28,8 +26,6 @@ rule plot_topology:
         figure_folder("topology", "Topology"),
     log:
         log_file("plot_topology", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(20),
     params:
@@ -41,12 +37,14 @@ rule plot_topology:
 rule plot_double_trees:
     """Both halves of the double binary tree."""
     output:
-        report(directory(f"{RESULTS}/figures/double_trees"), patterns=["{figure}.png"], category="Topology"),
+        report(
+            directory(f"{RESULTS}/figures/double_trees"),
+            patterns=["{figure}.png"],
+            category="Topology",
+        ),
     log:
         log_file("plot_double_trees"),
     localrule: True
-    conda:
-        ENVIRONMENT
     params:
         nodes=settings.dtree_nodes,
         code=code_digest("plot_double_trees"),
@@ -66,8 +64,6 @@ rule plot_traces:
         figure_folder("traces", "Traces"),
     log:
         log_file("plot_traces", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(20),
     params:
@@ -87,8 +83,6 @@ rule plot_estimator:
         figure_folder("estimators", "Estimators"),
     log:
         log_file("plot_estimator", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(20),
     params:
@@ -108,8 +102,6 @@ rule plot_workload:
         figure_folder("workloads", "Workloads"),
     log:
         log_file("plot_workload", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(20),
     params:
@@ -128,8 +120,6 @@ rule plot_hops:
         figure_folder("hops", "Hops"),
     log:
         log_file("plot_hops", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(20),
     params:

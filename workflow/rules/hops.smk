@@ -13,8 +13,6 @@ rule summarize_hops:
         ),
     log:
         log_file("summarize_hops", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(10),
     params:

@@ -5,8 +5,6 @@ rule measure_sweep:
     log:
         log_file("measure_sweep", "digest"),
     priority: get_launch_priority
-    conda:
-        ENVIRONMENT
     threads: get_launch_threads
     resources:
         **{key: get_launch_resource(key) for key in LAUNCH_RESOURCES},

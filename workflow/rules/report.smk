@@ -1,6 +1,11 @@
 STAGE_OUTPUTS = {
-    "sweeps": for_each("sweeps", rules.parse_sweep.output, rules.summarize_sweep.output, rules.judge_sweep.output),
-    "topology": [*for_each("topology", rules.parse_topology.output), *rules.summarize_double_trees.output],
+    "sweeps": for_each(
+        "sweeps", rules.parse_sweep.output, rules.summarize_sweep.output, rules.judge_sweep.output
+    ),
+    "topology": [
+        *for_each("topology", rules.parse_topology.output),
+        *rules.summarize_double_trees.output,
+    ],
     "traces": for_each("traces", rules.gather_traces.output, rules.match_ranks.output),
     "estimators": for_each("estimators", rules.build_estimator.output),
     "workloads": get_workload_outputs(),
@@ -20,12 +25,14 @@ STAGE_OUTPUTS = {
 rule write_report:
     """The problems of all sources, the page and the summary."""
     input:
-        problems=[
-*for_each("sweeps", rules.parse_sweep.output.problems),
-*for_each("topology", rules.parse_topology.output.problems),
-*for_each("traces", rules.gather_traces.output.problems, rules.match_ranks.output.problems),
-],
         **STAGE_OUTPUTS,
+        problems=[
+            *for_each("sweeps", rules.parse_sweep.output.problems),
+            *for_each("topology", rules.parse_topology.output.problems),
+            *for_each(
+                "traces", rules.gather_traces.output.problems, rules.match_ranks.output.problems
+            ),
+        ],
     output:
         page=report(f"{RESULTS}/report.html", category="Report"),
         summary=f"{RESULTS}/summary.md",
@@ -33,8 +40,6 @@ rule write_report:
     log:
         log_file("write_report"),
     localrule: True
-    conda:
-        ENVIRONMENT
     params:
         sources=project.sources,
         code=code_digest("write_report"),
@@ -45,15 +50,17 @@ rule write_report:
 rule write_manifest:
     """The config, commands, versions and a SHA-256 of every input and output."""
     input:
-        outputs=[*get_raw_folders(), *(path for own in STAGE_OUTPUTS.values() for path in own), *rules.write_report.output],
+        outputs=[
+            *get_raw_folders(),
+            *(path for own in STAGE_OUTPUTS.values() for path in own),
+            *rules.write_report.output,
+        ],
         given=lambda _: project.input_files,
     output:
         f"{RESULTS}/manifest.json",
     log:
         log_file("write_manifest"),
     localrule: True
-    conda:
-        ENVIRONMENT
     resources:
         # Not a parameter, or every other command line would repeat this job.
         command=lambda _: shlex.join(["snakemake", *sys.argv[1:]]),
@@ -74,8 +81,6 @@ rule check_minimums:
     log:
         log_file("check_minimums"),
     localrule: True
-    conda:
-        ENVIRONMENT
     params:
         minimums=get_minimums(),
         code=code_digest("check_minimums"),

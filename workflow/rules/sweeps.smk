@@ -11,8 +11,6 @@ rule parse_sweep:
         ),
     log:
         log_file("parse_sweep", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(20),
     params:
@@ -36,8 +34,6 @@ rule summarize_sweep:
         ),
     log:
         log_file("summarize_sweep", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(100),
     params:
@@ -66,8 +62,6 @@ rule judge_sweep:
         ),
     log:
         log_file("judge_sweep", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(100),
     params:

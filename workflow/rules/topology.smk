@@ -18,8 +18,6 @@ rule parse_topology:
         ),
     log:
         log_file("parse_topology", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(4),
     params:
@@ -41,8 +39,6 @@ rule summarize_double_trees:
     log:
         log_file("summarize_double_trees"),
     localrule: True
-    conda:
-        ENVIRONMENT
     params:
         nodes=settings.dtree_nodes,
         code=code_digest("summarize_double_trees"),

@@ -6,8 +6,6 @@ rule ingest_traces:
         batch=directory(f"{RESULTS}/work/traces/{{name}}/{{digest}}"),
     log:
         log_file("ingest_traces", "name", "digest"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(6),
     params:
@@ -22,10 +20,6 @@ rule gather_traces:
     input:
         get_batches,
     output:
-        events=directory(f"{RESULTS}/traces/{{name}}/events"),
-        ops=directory(f"{RESULTS}/traces/{{name}}/ops"),
-        kernels=directory(f"{RESULTS}/traces/{{name}}/kernels"),
-        collectives=directory(f"{RESULTS}/traces/{{name}}/collectives"),
         **files(
             "traces/{name}",
             traces="traces.csv",
@@ -33,10 +27,12 @@ rule gather_traces:
             top_ops="top_ops.csv",
             problems="problems.csv",
         ),
+        events=directory(f"{RESULTS}/traces/{{name}}/events"),
+        ops=directory(f"{RESULTS}/traces/{{name}}/ops"),
+        kernels=directory(f"{RESULTS}/traces/{{name}}/kernels"),
+        collectives=directory(f"{RESULTS}/traces/{{name}}/collectives"),
     log:
         log_file("gather_traces", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(1, base=2000),
     params:
@@ -64,8 +60,6 @@ rule match_ranks:
         ),
     log:
         log_file("match_ranks", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(200, base=2000),
     params:

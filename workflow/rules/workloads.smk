@@ -6,8 +6,6 @@ rule export_workload:
         graphs=directory(f"{RESULTS}/workloads/{{name}}/graphs"),
     log:
         log_file("export_workload", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(0, base=4000),
     params:
@@ -29,8 +27,6 @@ rule check_spmd:
         ),
     log:
         log_file("check_spmd", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(1),
     params:
@@ -46,17 +42,15 @@ rule fill_gaps:
         graphs=get_graphs,
         estimator=get_given_estimator,
     output:
-        estimator=directory(f"{RESULTS}/workloads/{{name}}/estimator"),
         **files(
             "workloads/{name}",
             filled="filled.csv",
             receipts="fill.json",
         ),
+        estimator=directory(f"{RESULTS}/workloads/{{name}}/estimator"),
     log:
         log_file("fill_gaps", "name"),
     threads: get_launch_threads
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(1, base=8000),
         bench=1,
@@ -83,8 +77,6 @@ rule run_scheduler:
         ),
     log:
         log_file("run_scheduler", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(1, base=4000),
     params:
@@ -122,8 +114,6 @@ rule assess_workload:
         ),
     log:
         log_file("assess_workload", "name"),
-    conda:
-        ENVIRONMENT
     resources:
         mem_mb=memory_mb(1, base=2000),
     params:

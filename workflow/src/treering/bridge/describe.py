@@ -160,5 +160,5 @@ def _collective(node: fx.Node, op: Operator) -> CollectiveCall | None:
     if op.collective == "send_recv":
         return CollectiveCall(op.collective, in_bytes, 2, None)
     return CollectiveCall(
-        op.collective, max(in_bytes, out_bytes), world_size, ranks and format_group(ranks) or None
+        op.collective, max(in_bytes, out_bytes), world_size, format_group(ranks) if ranks else None
     )

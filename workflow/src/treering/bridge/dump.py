@@ -149,9 +149,9 @@ class _Encoder:
             case torch.SymInt():
                 return private.size_hint(value)
             case torch.Tensor():
-                strides = value.stride() if value.layout == torch.strided else ()
+                steps = value.stride() if value.layout == torch.strided else ()
                 shape, strides = (
-                    [private.size_hint(n) for n in own] for own in (value.shape, strides)
+                    [private.size_hint(n) for n in own] for own in (value.shape, steps)
                 )
                 return {"shape": shape, "strides": strides, "dtype": dtype_name(value.dtype)}
             case list() | tuple():

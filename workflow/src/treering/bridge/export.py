@@ -13,7 +13,7 @@ import torch.distributed as dist
 from treering.bridge import private
 from treering.bridge.dump import to_graph
 from treering.bridge.transformer import TrainingStep, all_reduce
-from treering.config.models import Workload
+from treering.config.models import Build
 from treering.core.errors import TreeringError
 from treering.graphs.format import Graph, write_graph
 from treering.workloads.files import rank_file, scaling_file
@@ -21,7 +21,7 @@ from treering.workloads.files import rank_file, scaling_file
 _ALL_RANKS_UP_TO = 4
 
 
-def export_workload(workload: Workload, folder: Path) -> None:
+def export_workload(workload: Build, folder: Path) -> None:
     """In a large world, the first and the last rank stand for the others."""
     size = workload.world_size
     firsts = [ranks[0] for ranks in workload.rank_sets if ranks and ranks[0] < size]
@@ -31,7 +31,7 @@ def export_workload(workload: Workload, folder: Path) -> None:
         write_graph(export_graph(workload, 0, other), scaling_file(folder, other))
 
 
-def export_graph(workload: Workload, rank: int, world_size: int) -> Graph:
+def export_graph(workload: Build, rank: int, world_size: int) -> Graph:
     gpus = torch.cuda.device_count()
     if workload.device == "cuda" and not gpus:
         raise TreeringError(
@@ -47,7 +47,7 @@ def export_graph(workload: Workload, rank: int, world_size: int) -> Graph:
         step = TrainingStep(workload.model)
         with private.fake_tensors():
             inputs = step.example_inputs(device)
-        return to_graph(private.trace_graph(step.__call__, inputs, workload.decompose))
+        return to_graph(private.trace_graph(lambda weights, tokens: step(weights, tokens), inputs, workload.decompose))
 
 
 def _load(reference: str) -> Callable[[int, int], Any]:

@@ -89,10 +89,8 @@ def trace_graph(
 
 def recorded_collectives() -> list[dict[str, Any]]:
     """The entries of the flight recorder, which this process wrote itself."""
-    entries: list[dict[str, Any]] = pickle.loads(torch._C._distributed_c10d._dump_fr_trace())[
-        "entries"
-    ]  # type: ignore[attr-defined]
-    return entries
+    recorder: Any = torch._C._distributed_c10d
+    return list(pickle.loads(recorder._dump_fr_trace())["entries"])
 
 
 def log_artifact(name: str, text: Callable[[], str]) -> None:
@@ -106,8 +104,8 @@ def assume_device(tflops: float, memory_GBs: float) -> None:
     """The roofline asks Triton about a GPU even when a custom estimator answers for it."""
     import torch.utils._runtime_estimation as roofline
 
-    roofline.get_gpu_dram_gbps = lambda *_, **__: memory_GBs  # type: ignore[attr-defined]
-    roofline.get_device_tflops = lambda *_, **__: tflops  # type: ignore[attr-defined]
+    vars(roofline)["get_gpu_dram_gbps"] = lambda *_, **__: memory_GBs
+    vars(roofline)["get_device_tflops"] = lambda *_, **__: tflops
 
 
 def analytical_ms(node: fx.Node, is_collective: bool) -> float:

@@ -85,7 +85,11 @@ class TrainingStep:
             (width, 4 * part),
         ]
         table = (config.vocabulary, width)
-        self.units = [[table], *[block] * config.layers, [*norm, table]]
+        self.units: list[list[tuple[int, ...]]] = [
+            [table],
+            *[block] * config.layers,
+            [*norm, table],
+        ]
 
     def example_inputs(self, device: torch.device | str) -> tuple[list[torch.Tensor], torch.Tensor]:
         config, dtype = self.config, getattr(torch, self.config.dtype)
@@ -102,7 +106,7 @@ class TrainingStep:
         self, weights: list[torch.Tensor], tokens: torch.Tensor
     ) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """The loss and the updated weights."""
-        hidden = functional.embedding(tokens[:, :-1], *self._unpack(weights, 0))
+        hidden = functional.embedding(tokens[:, :-1], self._unpack(weights, 0)[0])
         for unit in range(1, len(weights) - 1):
             hidden = self._block(hidden, self._unpack(weights, unit))
         scale, shift, head = self._unpack(weights, len(weights) - 1)

@@ -96,25 +96,32 @@ def _check_function(reference: str) -> str:
     return reference
 
 
-class Workload(Section):
-    estimator: Name | None = None
-    """The estimator that prices it. Unset, only the SPMD check runs."""
-    graphs: Patterns | None = None
-    """Graphs from `dump_graph`, one for each rank."""
+class Build(Section):
+    """The keys of a workload that decide which graphs are traced."""
+
     function: Annotated[str, AfterValidator(_check_function)] | None = None
     """`module:function` that takes the rank and world size and returns a model and its inputs."""
     model: Annotated[Transformer, BeforeValidator(lambda value: value or {})] | None = None
     """The built-in transformer. It is the default when `graphs` and `function` are unset."""
     world_size: WorldSize = 2
     """Ranks of a built workload."""
-    ranks_per_node: Count | None = None
-    """Tells which groups span nodes. Unset, the estimator's own is used."""
     scaling: Annotated[list[WorldSize], ANY_NUMBER_OF] = []
     """Further world sizes at which to predict a built workload's step time."""
     decompose: bool = False
     """Apply Inductor's decompositions to a built workload, as `torch.compile` does."""
     device: Annotated[Literal["auto", "cpu", "cuda"], choice("auto", "cpu", "cuda")] = "auto"
     """Whose ops a built workload uses. `auto` is `cuda` where there are two or more GPUs."""
+    rank_sets: list[list[Annotated[int, Field(ge=0)]]] = []
+    """Sets of ranks whose graphs differ by design, such as pipeline stages."""
+
+
+class Workload(Build):
+    estimator: Name | None = None
+    """The estimator that prices it. Unset, only the SPMD check runs."""
+    graphs: Patterns | None = None
+    """Graphs from `dump_graph`, one for each rank."""
+    ranks_per_node: Count | None = None
+    """Tells which groups span nodes. Unset, the estimator's own is used."""
     peak_tflops: Positive = 312
     """For PyTorch's analytical figures on a machine without a GPU. The default is an A100's."""
     memory_GBs: Positive = 2039
@@ -123,8 +130,6 @@ class Workload(Section):
     """A trace of this very workload, for M6."""
     fill: bool = False
     """Benchmark on this machine what the estimator misses, and price with the result."""
-    rank_sets: list[list[Annotated[int, Field(ge=0)]]] = []
-    """Sets of ranks whose graphs differ by design, such as pipeline stages."""
     coverage: Coverage = Coverage()
     """How coverage is counted."""
 

@@ -97,6 +97,8 @@ class Config(Section):
     """Where everything is written."""
     strict: bool = False
     """Fail the run on any problem in an imported file."""
+    container: str = "treering.sif"
+    """An image of yours with treering installed. Only `--sdm apptainer` uses it."""
     dtree_nodes: Count = 16
     """`dtree_summary.csv` covers 1 to this many nodes, and the figure shows this many."""
     sweeps: dict[Name, Sweep] = {}

@@ -57,7 +57,7 @@ Channels = Annotated[
 class Sizes(Section):
     min: Size = 4
     """First size."""
-    max: Size = Field(default="16MiB", validate_default=True)  # type: ignore[assignment]
+    max: Size = Field(default="16MiB", validate_default=True)
     """No size is larger."""
     factor: Annotated[int, Field(ge=2)] = 4
     """Each size is this many times the last."""

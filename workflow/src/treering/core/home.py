@@ -3,5 +3,6 @@
 from pathlib import Path
 
 PACKAGE_DIR = Path(__file__).resolve().parents[1]
+DEFAULT_CONFIG = Path("config/config.yaml")
 _PACKAGED = PACKAGE_DIR / "_workflow"
 WORKFLOW_DIR = _PACKAGED if _PACKAGED.is_dir() else PACKAGE_DIR.parents[2]

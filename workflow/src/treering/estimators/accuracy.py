@@ -93,7 +93,7 @@ def summarize_accuracy(validation: pd.DataFrame) -> pd.DataFrame:
 
 def next_sizes(model: CollectiveModel) -> pd.DataFrame:
     """For each curve, the least certain size below, among and above the measured ones."""
-    rows = []
+    rows: list[Row] = []
     for curve in model.curves:
         if curve.group or curve.stride:
             continue

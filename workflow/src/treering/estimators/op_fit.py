@@ -31,7 +31,7 @@ class Tested(NamedTuple):
 
 def fit_ops(rows: Sequence[Mapping[str, Any]]) -> tuple[list[Fit], list[Tested]]:
     fits, tested = [], []
-    for (family, variant), samples in sorted(_by_variant(rows).items()):
+    for (family, _), samples in sorted(_by_variant(rows).items()):
         samples = _thinned(sorted(samples, key=lambda sample: sample.work), _MOST_SHAPES)
         # One size of a memory-bound op does not tell its latency from its bandwidth.
         if family == MEMORY_BOUND and len({sample.work for sample in samples}) < 3:
@@ -41,7 +41,8 @@ def fit_ops(rows: Sequence[Mapping[str, Any]]) -> tuple[list[Fit], list[Tested]]
         # Each fold's interval comes from the other folds, or it would be judged on itself.
         others = (_reach(misses[:index] + misses[index + 1 :]) for index in range(len(misses)))
         tested += [
-            Tested(s, f and replace(f, reach=next(others)).predict(s.work)) for s, f in folds
+            Tested(s, replace(f, reach=next(others)).predict(s.work) if f else None)
+            for s, f in folds
         ]
         fits.append(replace(_fit(samples), reach=_reach(misses)))
     return fits, tested

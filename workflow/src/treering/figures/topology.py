@@ -76,8 +76,10 @@ def _draw_vertices(
     axes: Axes, places: Mapping[int, Point], root: int | None, area: float = 250
 ) -> None:
     fills = [style.INK if vertex == root else "white" for vertex in places]
+    xs, ys = zip(*places.values(), strict=True)
     axes.scatter(
-        *zip(*places.values(), strict=True),
+        xs,
+        ys,
         s=area,
         c=fills,
         edgecolors=style.INK,

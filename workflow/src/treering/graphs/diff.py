@@ -109,7 +109,9 @@ def _align(
         ]
         for g in (left, right)
     ]
-    for tag, a0, a1, b0, b1 in difflib.SequenceMatcher(None, *ops, autojunk=False).get_opcodes():
+    for tag, a0, a1, b0, b1 in difflib.SequenceMatcher(
+        None, ops[0], ops[1], autojunk=False
+    ).get_opcodes():
         lefts, rights = range(head + a0, head + a1), range(head + b0, head + b1)
         if tag == "equal" or len(lefts) == len(rights):
             yield from zip(lefts, rights, strict=True)

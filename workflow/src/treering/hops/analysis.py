@@ -20,7 +20,7 @@ _FEWEST_PEERS = 2
 
 def summarize_timings(timings: pd.DataFrame, receipt: Mapping[str, Any]) -> pd.DataFrame:
     """For each class of hop, the median over its pairs."""
-    points = timings.groupby(["hop", "size_bytes", "path"], as_index=False).median_ns.median()
+    points = timings.groupby(["hop", "size_bytes", "path"], as_index=False)[["median_ns"]].median()
     points = points.sort_values(["hop", "size_bytes", "path"], ascending=[True, True, False])
     labels = {"backend": receipt["backend"], "device": receipt["device"], "origin": "measured"}
     columns = {
@@ -68,9 +68,8 @@ def _crossover(times: pd.DataFrame) -> int | None:
     if not len(changes):
         return None
     at = changes[-1]
-    return round(
-        sizes[at] + (sizes[at + 1] - sizes[at]) * values[at] / (values[at] - values[at + 1])
-    )
+    share = float(values[at] / (values[at] - values[at + 1]))
+    return round(float(sizes[at] + (sizes[at + 1] - sizes[at]) * share))
 
 
 def fit_pairs(timings: pd.DataFrame) -> pd.DataFrame:

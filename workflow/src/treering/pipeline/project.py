@@ -22,7 +22,7 @@ from treering.config.schema import Config
 from treering.config.sweeps import ImportedSweep, MeasuredSweep
 from treering.core.errors import StrPath, TreeringError
 from treering.core.files import short_digest
-from treering.core.home import WORKFLOW_DIR
+from treering.core.home import DEFAULT_CONFIG, WORKFLOW_DIR
 from treering.core.phrases import listed
 from treering.fabric.hops import hop_pairs
 from treering.measure import takes
@@ -30,7 +30,6 @@ from treering.measure.launches import DEBUG_FILE, PERF_FILE, Launch, SweepLaunch
 from treering.measure.machine import gpu_names
 from treering.measure.plan import lacks_gpus, plan_capture, plan_hops, plan_sweep
 
-DEFAULT_CONFIG = Path("config/config.yaml")
 _BATCH_BYTES = 8 << 20  # Traces smaller than this share a job.
 _BATCH_FILES = 64
 

@@ -1,4 +1,4 @@
-"""What a launch asks of a cluster, in the words of Snakemake's Slurm executor."""
+"""What a launch asks of a cluster: in plain words, and in those of the Slurm executor."""
 
 import math
 from typing import Any
@@ -10,6 +10,9 @@ _COMMANDS_PER_LAUNCH = 2  # The timed run and the debug run each have the deadli
 
 LAUNCH_RESOURCES = (
     "nodes",
+    "ranks_per_node",
+    "gpus_per_node",
+    "exclusive",
     "mpi",
     "tasks",
     "tasks_per_node",
@@ -25,12 +28,16 @@ def launch_resources(launch: Launch, placement: Placement) -> dict[str, Any]:
     per_node = launch.world_size // launch.nodes
     is_simulated = isinstance(launch, SweepLaunch) and launch.runner == "fabric"
     has_launcher = launch.launcher != LOCAL
-    extra = ["--exclusive"] * (placement.exclusive and not is_simulated)
+    exclusive = int(placement.exclusive and not is_simulated)
+    gpus = 0 if launch.backend == "gloo" or is_simulated else per_node
     # With `gres`, the executor would count `tasks` for each GPU.
-    extra += [f"--gpus-per-node={per_node}"] * (launch.backend != "gloo" and not is_simulated)
+    extra = ["--exclusive"] * exclusive + [f"--gpus-per-node={gpus}"] * bool(gpus)
     largest = max(getattr(launch, "sizes", [0])) if launch.backend == "gloo" or is_simulated else 0
     return {
         "nodes": launch.nodes,
+        "ranks_per_node": 1 if is_simulated else per_node,
+        "gpus_per_node": gpus,
+        "exclusive": exclusive,
         # A job that names `mpi` runs its command once, and leaves the ranks to our launcher.
         "mpi": launch.launcher.split()[0] if has_launcher else None,
         "tasks": launch.world_size

@@ -17,7 +17,7 @@ from treering.sweeps.read import read_runs, row_cells
 from treering.sweeps.runs import Row, Run
 from treering.sweeps.schemas import MEASUREMENTS, RUNS
 
-_ALGORITHM_IN_NAME = re.compile(r"(?<![a-z])(ring|tree|nvls)(?![a-z])", re.IGNORECASE)
+ALGORITHM_IN_NAME = re.compile(r"(?<![a-z])(ring|tree|nvls)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -78,7 +78,7 @@ def collect_measurements(logs: Iterable[SweepLog]) -> Collected:
             # Old builds repeat cycles as runs within one log, which is still one launch.
             launch = len(runs) - 1 - (number if log.origin != "imported" else 0)
             measurements += _rows(log, run, labels, number, launch)
-        if guessed_default and (word := _ALGORITHM_IN_NAME.search(PurePath(log.path).name)):
+        if guessed_default and (word := ALGORITHM_IN_NAME.search(PurePath(log.path).name)):
             cause = (
                 f"its name says {word[1]}, but the log does not say that an algorithm was forced, "
                 f"so it counts as the default; state `algorithm: {algorithms.get(word[1])}` or "

@@ -1,5 +1,6 @@
 """The figures that sum up a curve: base latency, peak bandwidth, half-way size and dips."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -57,7 +58,7 @@ def _half_bandwidth_bytes(sizes: np.ndarray, busbw: np.ndarray) -> int | None:
     if above == 0:
         return None
     around = slice(above - 1, above + 1)
-    return round(np.exp(np.interp(np.log(half), np.log(busbw[around]), np.log(sizes[around]))))
+    return round(math.exp(np.interp(np.log(half), np.log(busbw[around]), np.log(sizes[around]))))
 
 
 def _dips(points: pd.DataFrame) -> Iterator[dict[str, Any]]:

@@ -60,7 +60,7 @@ def _resampled_medians(ordered: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.asarray(np.median(rng.choice(ordered, (_RESAMPLES, count)), axis=1))
     # The middle of `count` uniform draws follows a beta law, so the rest need not be drawn.
     middle = rng.beta((count + 1) / 2, (count + 1) / 2, _RESAMPLES)
-    return ordered[(middle * count).astype(int)]
+    return np.take(ordered, (middle * count).astype(int))
 
 
 def ratio_intervals(

@@ -90,7 +90,9 @@ class OpenRow:
             raise ValueError(f"its root is {root}")
         first = self._half(cells[:4], layout)
         second = self._half(cells[width : width + 4], layout) if len(cells) > width else None
-        halves = (None, first) if layout.in_place_only and not second else (first, second)
+        out_of_place, in_place = (
+            (None, first) if layout.in_place_only and not second else (first, second)
+        )
         named = layout.names_channels and len(self.extras) >= 3 and self.extras[2].isdecimal()
         return Row(
             self.line,
@@ -99,7 +101,8 @@ class OpenRow:
             self.dtype,
             None if self.redop == "none" else self.redop,
             None if int(root) < 0 else int(root),
-            *halves,
+            out_of_place,
+            in_place,
             int(self.extras[2]) if named else None,
         )
 

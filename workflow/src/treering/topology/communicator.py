@@ -105,7 +105,7 @@ class Communicator:
             entries = {m.rank: m.trees[channel] for m in members if channel in m.trees}
             check, whole = check_tree(entries, self.size), len(entries) == self.size
             contradiction = check.contradiction or self._broadcast_contradiction(channel, entries)
-            row = {
+            row: dict[str, Any] = {
                 "communicator": self.number,
                 "channel": channel,
                 "root": check.root,

@@ -121,7 +121,7 @@ class CollectiveFinder:
             return
         is_call = linked.named(lambda name: name.startswith("c10d::")) & on_host
         for launch in np.flatnonzero(linked.named(lambda n: n.startswith("nccl:")) & on_host):
-            is_call[linked.ancestors(launch)] = False
+            is_call[linked.ancestors(int(launch))] = False
         rows = np.flatnonzero(is_range | is_call)
         marks = sorted(_valid_marks(group_marks))
         unpaired: deque[int] = deque(maxlen=_MOST_UNPAIRED_CALLS)

@@ -54,7 +54,7 @@ class Linked:
 
 
 def names_that(scan: Scan, test: Callable[[str], Any]) -> Flags:
-    return np.array([bool(test(name)) for name in scan.names], bool)[scan.kept["name"]]
+    return np.asarray(np.array([bool(test(name)) for name in scan.names], bool)[scan.kept["name"]])
 
 
 def to_ns(time_us: NDArray[np.float64]) -> Ints:

@@ -164,7 +164,9 @@ class _Matcher:
         if self.records[block[0, 0]]["time_kind"] != CPU_TIME:
             limit = np.maximum(_END_TOLERANCE_US, self.duration[block].min(axis=0))
             together &= self.varies[block[0]] | (np.ptp(end, axis=0) <= limit)
-        return np.where(self.synchronises[block[0]], together, gap <= _LARGEST_CLOCK_OFFSET_US)
+        return np.asarray(
+            np.where(self.synchronises[block[0]], together, gap <= _LARGEST_CLOCK_OFFSET_US)
+        )
 
     def _add_instances(self, pairing: _Pairing) -> None:
         for rows in pairing.rows.T:

@@ -198,4 +198,6 @@ def _fill_collectives(
         points = sweep_points({"for gaps": summarize(collect_measurements([log]).measurements)})
         filling.collectives.append(points)
         for size, gap in own.items():
-            filling.note([gap], time_us=points.time_us[(points.size_bytes - size).abs().idxmin()])
+            filling.note(
+                [gap], time_us=points.time_us.iloc[(points.size_bytes - size).abs().argmin()]
+            )
