@@ -30,7 +30,7 @@ with logged(snakemake):
         )
         steps = [PricedStep(*pair, estimators[-1], rules) for pair in pairs]
         unfilled = PricedStep(*pairs[0], estimators[0], rules) if given.filling else None
-        origin = f"predicted from tables {estimators[-1].origin}"
+        origin = f"predicted, from tables that are {estimators[-1].origin}"
     real = RealStep.of(params.trace, STEPS.read(given.real_steps[0])) if params.trace else None
     write_assessment(out_dir, steps, unfilled, origin=origin, real=real)
     spmd = read_json(given.verdict, version=SPMD_VERSION)

@@ -47,7 +47,11 @@ def export_graph(workload: Build, rank: int, world_size: int) -> Graph:
         step = TrainingStep(workload.model)
         with private.fake_tensors():
             inputs = step.example_inputs(device)
-        return to_graph(private.trace_graph(lambda weights, tokens: step(weights, tokens), inputs, workload.decompose))
+        return to_graph(
+            private.trace_graph(
+                lambda weights, tokens: step(weights, tokens), inputs, workload.decompose
+            )
+        )
 
 
 def _load(reference: str) -> Callable[[int, int], Any]:

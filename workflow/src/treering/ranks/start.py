@@ -174,6 +174,10 @@ def _connect(launch: Launch, scratch: Path, rank: int) -> Rank:
     places = exchange(store, "place", rank, size, [host, backend])
     if len({own for _, own in places}) > 1:
         raise MeasurementError("some nodes have GPUs and some have none; set `backend`")
+    if backend == "gloo" and sys.platform == "linux":
+        # A woken gloo thread otherwise takes the core from the thread whose lock it then spins on,
+        # and a call stalls for a whole time slice.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     device, name, options = torch.device("cpu"), cpu_name(), {}
     if backend == "nccl":
         local_rank = sum(other == host for other, _ in places[:rank])

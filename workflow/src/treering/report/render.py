@@ -80,10 +80,8 @@ def _embed(results: Path, sections: list[Section]) -> dict[str, str]:
 
 def markdown_text(text: object) -> str:
     """Users' text stays text: no tag, link, emphasis or mention comes of it."""
-    flat = " ".join(str(text).split())
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|^[#+-]", r"\\\g<0>", flat).replace(
-        "@", "&#64;&#8203;"
-    )
+    flat = re.sub(r"@(?=\w)", "@\u200b", " ".join(str(text).split()))
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|^[#+-]", r"\\\g<0>", flat)
 
 
 def _render(template: str, context: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """What the report shows of each stage, read from the results folder."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,7 +82,7 @@ def _text_table(results: Path, folder: Path, shown: Shown) -> TextTable:
     return TextTable(
         title=shown.title,
         file=(folder / shown.file).as_posix(),
-        headers=list(map(_header, columns)),
+        headers=[re.sub(r"^m\d\b|^pge", lambda m: m[0].upper(), _header(c)) for c in columns],
         rows=[[_cell(column, row[column]) for column in columns] for row in rows],
         is_number=[pd.api.types.is_numeric_dtype(frame[column]) for column in columns],
         hidden_rows=max(0, len(frame) - _MOST_ROWS),

@@ -30,7 +30,9 @@ def winner_findings(winners: pd.DataFrame) -> Iterator[Finding]:
                 advice.append(f"{winner} {span} (the next best takes {margin:.0f}% longer)")
         if advice:
             caveat = ""
-            if min(point["launches"] for point in points) < 2:
+            if shape["origin"] == "simulated":
+                caveat = " This is simulated."
+            elif min(point["launches"] for point in points) < 2:
                 caveat = (
                     " A candidate was launched only once, so drift between launches is unknown."
                 )

@@ -42,10 +42,27 @@ def group_members(members: list[Member]) -> list[Group]:
         device = (member.process, member.device, identity, member.pid is None and member.rank)
         keys[member] = (identity, seen[device])
         seen[device] += 1
+    _place_strays(keys)
     for pool in _partition(members, keys.__getitem__):
         groups += _settle(pool)
     first_mention = {member: index for index, member in enumerate(members)}
     return sorted(groups, key=lambda group: min(map(first_mention.__getitem__, group.members)))
+
+
+def _place_strays(keys: dict[Member, Hashable]) -> None:
+    """A rank that never logged its communicator's id joins the only one that lacks this rank."""
+    strays = [member for member in keys if not member.comm_id and not member.completed]
+    known = _partition((member for member in keys if member.comm_id), keys.__getitem__)
+    sizes = {member.world_size for member in strays}
+    gaps = [(pool[0], {m.rank for m in pool}) for pool in known if pool[0].world_size in sizes]
+    for member in strays:
+        homes = [
+            first
+            for first, ranks in gaps
+            if first.world_size == member.world_size and member.rank not in ranks
+        ]
+        if len(homes) == 1:
+            keys[member] = keys[homes[0]]
 
 
 def _partition(members: Iterable[Member], key: Callable[[Member], Hashable]) -> list[list[Member]]:
@@ -94,7 +111,8 @@ def _has_each_rank_once(members: list[Member]) -> bool:
 def _settle(pool: list[Member]) -> Iterator[Group]:
     first = pool[0]
     if _has_each_rank_once(pool):
-        yield _group(pool, BY_ID if first.comm_id else BY_SPLIT if first.color else BY_ORDER)
+        has_id = any(member.comm_id for member in pool)
+        yield _group(pool, BY_ID if has_id else BY_SPLIT if first.color else BY_ORDER)
         return
     # Equal-sized communicators coexist: one per node, say, or one per device index.
     rest: list[Member] = []

@@ -97,7 +97,7 @@ def _communicator_row(communicator: Communicator, log: DebugLog, origin: str) ->
         "channels": communicator.channel_count,
         "tree_channels": len(communicator.channel_rows),
         "trees_truncated": any(member.trees_cut for member in members),
-        "comm_id": members[0].comm_id,
+        "comm_id": next((member.comm_id for member in members if member.comm_id), None),
         "grouped_by": communicator.group.grouped_by,
         "library": "treering on gloo" if members[0].own_tag else ", ".join(log.versions) or "NCCL",
         "origin": origin,

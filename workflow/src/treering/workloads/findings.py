@@ -41,7 +41,11 @@ def workload_findings(
     if coverage.empty:
         return
     first, last = rows_of(coverage)[0], rows_of(coverage)[-1]
-    before = f", up from {first['m5_percent']:.0f}% before filling" if len(coverage) > 1 else ""
+    before = (
+        f", up from {first['m5_percent']:.0f}% before filling"
+        if first["m5_percent"] < last["m5_percent"] - 0.5
+        else ""
+    )
     ratio = last["m6_ratio"]
     yield Finding(
         "note"

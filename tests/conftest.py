@@ -1,0 +1,44 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Public logs and traces, which belong to their authors and are not part of this project."""
+    if not os.environ.get("TREERING_CORPUS"):
+        pytest.skip("TREERING_CORPUS is not set")
+    return Path(os.environ["TREERING_CORPUS"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def expected(corpus):
+    """For a folder of the corpus, each file's reference values."""
+    facts = json.loads((corpus / "expected.json").read_text())
+    return lambda folder: {
+        corpus / name: own for name, own in facts.items() if name.startswith(f"{folder}/")
+    }
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="input.log"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write

@@ -1,0 +1,70 @@
+import pytest
+from benchmarks import op_accuracy
+from support.estimators import contiguous, op_row, write_estimator
+
+from treering import Estimator
+from treering.estimators.calls import Tensor, op_call
+
+
+def mm(m, k, n, dtype="float32"):
+    return [contiguous(m, k, dtype=dtype), contiguous(k, n, dtype=dtype)]
+
+
+@pytest.fixture(scope="module")
+def price(tmp_path_factory):
+    rows = [op_row("aten::mm", mm(n, n, n), 5 + 2 * n**3 / 1e6) for n in (64, 128, 512, 1024)]
+    rows += [
+        op_row("aten::add", [contiguous(n)] * 2, 2 + 12 * n / 1e4)
+        for n in (10, 10**4, 10**5, 10**7)
+    ]
+    rows += [
+        op_row("mine::fused", [contiguous(8, 8)], 3),
+        op_row("aten::convolution", [contiguous(1, 3, 8, 8), contiguous(4, 3, 3, 3)], 40, [(1, 1)]),
+    ]
+    estimator = Estimator.load(write_estimator(tmp_path_factory.mktemp("ops"), ops=rows))
+    return lambda name, tensors, options=(), output_bytes=None: estimator.price(
+        op_call(name, tensors, list(options), output_bytes)
+    )
+
+
+def test_exact_then_without_strides_then_fitted_then_nothing(price):
+    assert (
+        price("mine::fused", [contiguous(8, 8)]).time_us,
+        price("mine::fused", [contiguous(8, 8)]).source,
+    ) == (3, "measured")
+    assert (
+        price("mine::fused", [Tensor((8, 8), (1, 8), "float32")]).source
+        == "measured, ignoring strides"
+    )
+    fitted = price("aten::mm", mm(256, 256, 256))
+    assert (fitted.basis, fitted.time_us) == (
+        "fitted",
+        pytest.approx(5 + 2 * 256**3 / 1e6, rel=0.05),
+    )
+    assert price("mine::fused", [contiguous(9, 9)]) is None
+    assert price("aten::mm", mm(64, 64, 64, "float64")) is None
+
+
+def test_an_unseen_memory_bound_op_is_priced_by_its_bytes(price):
+    assert price(
+        "aten::tanh", [contiguous(10**6)], output_bytes=4 * 10**6
+    ).time_us == pytest.approx(2 + 800, rel=0.05)
+    assert price("aten::sort", [contiguous(10**6)]) is None
+
+
+def test_another_stride_of_a_convolution_is_no_exact_match(price):
+    tensors = [contiguous(1, 3, 8, 8), contiguous(4, 3, 3, 3)]
+    assert (
+        price("aten::convolution", tensors, [(2, 2)]).basis,
+        price("aten::convolution", tensors, [(2, 2)]).time_us,
+    ) == ("fitted", pytest.approx(10))
+
+
+def test_views_cost_nothing(price):
+    assert price("aten::permute", [contiguous(10**9)]).time_us == 0
+
+
+def test_a_matmul_shape_left_out_of_the_public_traces_is_within_18_percent(corpus, tmp_path):
+    assert (
+        op_accuracy.errors_by_family(corpus, tmp_path).loc["matmul", "median_error_percent"] <= 18
+    )

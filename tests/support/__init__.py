@@ -1,0 +1,1 @@
+"""Made-up inputs and stand-ins for the tests."""
