@@ -40,10 +40,8 @@ def test_collectives_are_priced_by_their_larger_buffer_and_size_0_is_the_latency
         given, gather, wait, scatter, *_ = make_fx(step, tracing_mode="fake")(
             torch.ones(2**18, dtype=torch.half)
         ).graph.nodes
-        assert (
-            estimator(gather)
-            == estimator(scatter)
-            == pytest.approx((20 + 2**21 / 1e4) / 1e3, rel=0.1)
+        assert [estimator(gather), estimator(scatter)] == pytest.approx(
+            [(20 + 2**21 / 1e4) / 1e3] * 2, rel=0.05
         )
         assert [estimator(gather, 0), estimator(gather, 2**24)] == pytest.approx(
             [0.02, (20 + 2**24 / 1e4) / 1e3], rel=0.03
@@ -110,7 +108,9 @@ def compile_with_each(rank, folder):
     def step(x, w, v):
         for _ in range(4):
             x = x @ w
-        return x @ ops.wait_tensor(ops.all_reduce(v, "sum", name))
+        for late in (v, w):
+            x = x @ ops.wait_tensor(ops.all_reduce(late, "sum", name))
+        return x
 
     from torch._inductor.fx_passes import overlap_scheduling
 
@@ -130,7 +130,7 @@ def compile_with_each(rank, folder):
 
     def is_like_eager():
         torch.compiler.reset()
-        return torch.allclose(torch.compile(step)(*inputs), step(*inputs), atol=1e-3)
+        return torch.allclose(torch.compile(step)(*inputs), step(*inputs), rtol=1e-3, atol=1e-2)
 
     for table in ("quick", "slow"):
         treering.install(f"{folder}/{table}")
@@ -146,16 +146,16 @@ def compile_with_each(rank, folder):
 
 
 def test_a_compiled_model_equals_eager_and_another_table_moves_its_collective(tmp_path):
-    write_estimator(tmp_path / "quick", collective_rows(500), MATMUL)
+    write_estimator(tmp_path / "quick", collective_rows(100), MATMUL)
     write_estimator(tmp_path / "slow", collective_rows(3500), MATMUL)
     first, second = spawn(compile_with_each, 2, tmp_path, str(tmp_path))
     assert first == second
     assert (first["quick"][0], first["slow"][0], first["checked"]) == (True, True, True)
-    hidden = {
-        table: (order := first[table][1]).index("wait_tensor") - order.index("all_reduce") - 1
+    starts = {
+        table: [i for i, op in enumerate(first[table][1]) if op == "all_reduce"]
         for table in ("quick", "slow")
     }
-    assert hidden["quick"] != hidden["slow"], first
+    assert starts["quick"] < starts["slow"]  # Two quick ones hide behind the first matmul.
     assert "differ in their estimator tables" in first["mixed"]
     assert treering.compare_graphs((tmp_path / "graphs").iterdir()).headline.endswith(
         "ranks 0-1 agree."

@@ -94,11 +94,11 @@ def test_one_wild_repeat_moves_nothing():
 def test_the_group_comes_first_then_its_axis_then_its_size():
     groups = [
         collective_rows(t, group=group)
-        for t, group in ((100, "0..1"), (300, "2..3"), (900, "0..2/2"))
+        for t, group in ((100, "0..1"), (120, "2..3"), (900, "0..2/2"))
     ]
     model = fit(collective_rows(20), *groups)
     answers = [ask(model, 16, ranks=ranks) for ranks in ([0, 1], [4, 5], [1, 3], [0, 4])]
-    assert [a.time_us for a in answers] == pytest.approx([100, 173, 900, 20], rel=0.25)
+    assert [a.time_us for a in answers] == pytest.approx([100, 110, 900, 20], rel=0.15)
     assert [
         word in a.source
         for word, a in zip(

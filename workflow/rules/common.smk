@@ -4,6 +4,7 @@ import sys
 from treering.config.models import Build
 from treering.core.errors import TreeringError
 from treering.pipeline.code import code_digest
+from treering.pipeline.locks import claim_locks, release_dead_locks
 from treering.pipeline.project import open_project
 from treering.pipeline.resources import LAUNCH_RESOURCES, launch_resources
 from treering.pipeline.start import check_programs, restore_measurements
@@ -30,7 +31,11 @@ if workflow.is_main_process:
     for name, reasons in project.skipped.items():
         for reason in reasons:
             logger.warning(f"Sweep {name} skips a combination: {reason}.")
+    # Whatever a killed job left behind is not to be trusted.
+    workflow.dag_settings.force_incomplete = True
     if not workflow.dryrun:
+        if release_dead_locks():
+            logger.warning("The last run was killed. Resuming.")
         for folder in restore_measurements(project):
             logger.warning(f"Restored the last finished measurement in {folder}.")
 
@@ -44,6 +49,7 @@ onstart:
     starting = [job.wildcards.get("digest") for job in workflow.dag.needrun_jobs()]
     try:
         if IS_LOCAL:
+            claim_locks()
             check_programs(project, [each for each in starting if each in project.launches])
     except TreeringError as error:
         stop(error)

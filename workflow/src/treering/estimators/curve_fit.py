@@ -24,9 +24,9 @@ _GRID = np.arange(0.0, 40.1, 0.5)  # Sizes from 1 B to 1 TiB, as powers of two.
 _BINS_PER_DOUBLING = 4
 _FREEDOM = 9.0  # Of the Student law that lets the amount of bending adapt to the data.
 _NINETY_PERCENT = 1.7  # Standard deviations.
-_NEAR_SPREAD = np.array([0.1, 0.15, 0.3, 0.17, 0.3, 0.17])
+_NEAR_SPREAD = np.array([0.1, 0.12, 0.3, 0.15, 0.3, 0.15])
 _WIDE_SPREAD = np.array([0.5, 2.0, 1.0, 1.5, 1.0, 1.5])
-_WIDE_SHARE = 0.18
+_WIDE_SHARE = 0.15
 _FAR_SHIFT = np.array([1.5, -2.0, -0.7, 0.0, -1.5, -1.0])  # Slower to start, and with fewer steps.
 
 
@@ -60,7 +60,7 @@ _FAR = (
     _Process(weight=0.03, offset=1.5, rough=0.08, smooth=0.1, noise=0.015),
     _Process(weight=0.01, offset=1.5, rough=0.08, smooth=0.1, noise=0.2),
 )
-_PINNED = _Process(weight=1.0, offset=0.15, rough=0.1, smooth=0.1, noise=0.02)
+_PINNED = _Process(weight=1.0, offset=0.5, rough=0.1, smooth=0.1, noise=0.02)
 
 
 class _Candidates(NamedTuple):

@@ -15,6 +15,8 @@ from treering.estimators.op_work import MEMORY_BOUND, POINTWISE, Work, measure_w
 
 _MOST_SHAPES = 200  # For one fit, so that a lookup stays quick.
 _MOST_FOLDS = 60
+_PULL = 0.1
+_USUAL_SHARE = 0.3
 _UNTESTED_REACH = float(np.log(2.5))
 
 
@@ -79,24 +81,26 @@ def _leave_one_shape_out(samples: list[Sample]) -> Iterator[tuple[Sample, Fit | 
 
 def _fit(samples: list[Sample]) -> Fit:
     times = np.array([sample.time_us for sample in samples])
-    terms = np.array([(1.0, sample.work.flops, sample.work.size_bytes) for sample in samples])
-    if len({sample.work.flops + sample.work.size_bytes for sample in samples}) < 3:
-        terms[:, [0, 2]] = 0  # Too few shapes for more than a rate of FLOPs.
-        terms[:, 2] = [0 if sample.work.flops else sample.work.size_bytes for sample in samples]
-    scale = np.maximum((terms / times[:, None]).max(axis=0), 1e-300)
+    terms = np.array([sample.work.terms for sample in samples])
+    # Each rate is counted in units of the most that it can be: where its term alone fills a time.
+    most = (terms / times[:, None]).max(axis=0)
+    units = np.divide(1, most, out=np.zeros_like(most), where=most > 0)
+    # A few shapes cannot tell the terms apart. Then no rate should be zero, and none the most.
+    pull = _PULL * np.eye(len(units))
     predicted, weights = times, np.ones(len(times))
     for _ in range(4):  # Reweighted towards the least absolute error of the logarithms.
         row_weights = weights / np.sqrt(times * predicted)
-        rates = nnls(terms / scale * row_weights[:, None], times * row_weights)[0] / scale
+        matrix = np.vstack([terms * units * row_weights[:, None], pull])
+        rates = (
+            nnls(matrix, np.concatenate([times * row_weights, pull.diagonal() * _USUAL_SHARE]))[0]
+            * units
+        )
         predicted = np.maximum(terms @ rates, 1e-9)
         weights = (np.abs(np.log(times / predicted)) + 0.1) ** -0.5
-    base_us, us_per_flop, us_per_byte = (float(f"{rate:.6g}") for rate in rates)
     return Fit(
         family=samples[0].work.family,
         variant=samples[0].work.variant,
-        base_us=base_us,
-        us_per_flop=us_per_flop,
-        us_per_byte=us_per_byte,
+        rates=[float(f"{rate:.6g}") for rate in rates],
         positions=np.round([sample.work.position for sample in samples], 3).tolist(),
         misses=np.log(times / predicted).round(4).tolist(),
         reach=_UNTESTED_REACH,

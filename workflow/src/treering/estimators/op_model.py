@@ -29,15 +29,13 @@ class Fit:
 
     family: str
     variant: str
-    base_us: float
-    us_per_flop: float
-    us_per_byte: float
+    rates: list[float]  # Microseconds for each of a call's terms.
     positions: list[list[float]]
     misses: list[float]  # Logarithms of measured over roofline.
     reach: float  # Of the 90% interval, in logarithms.
 
     def roofline_us(self, work: Work) -> float:
-        return self.base_us + self.us_per_flop * work.flops + self.us_per_byte * work.size_bytes
+        return sum(rate * term for rate, term in zip(self.rates, work.terms, strict=True))
 
     def predict(self, work: Work) -> Estimate:
         distances = [math.dist(work.position, known) for known in self.positions]

@@ -12,6 +12,7 @@ ATTENTION = "attention"
 CONVOLUTION = "convolution"
 MEMORY_BOUND = "memory-bound"
 
+_TILE = 64
 _MATMULS = ("mm", "bmm", "addmm", "baddbmm", "_addmm_activation", "_scaled_mm", "_int_mm")
 _ATTENTION = re.compile(r"_scaled_dot_product_\w*attention\w*")
 # Neither bound by memory nor known here, or only wrappers of the ops above.
@@ -38,6 +39,12 @@ class Work(NamedTuple):
     flops: float
     size_bytes: float
     position: tuple[float, ...]  # Calls that lie close tend to be alike in efficiency.
+    overheads: tuple[float, ...] = ()  # Further amounts that can cost time.
+
+    @property
+    def terms(self) -> tuple[float, ...]:
+        """A time is a weighted sum of these."""
+        return 1.0, self.flops, self.size_bytes, *self.overheads
 
 
 def measure_work(call: OpCall) -> Work | None:
@@ -95,8 +102,16 @@ def _matmul(name: str, tensors: tuple[Tensor, ...]) -> Work:
         _is_transposed(left),
         _is_transposed(right),
     )
+    flops = 2.0 * count * rows * depth * columns
+    in_tiles = (
+        2.0 * count * depth * math.prod(-(-length // _TILE) * _TILE for length in (rows, columns))
+    )
+    # Rows that do not start on a 16-byte boundary rule out the fastest kernels.
+    misaligned = any(length * DTYPE_BYTES.get(left.dtype, 4) % 16 for length in (depth, columns))
+    # With few tiles, the time is that of one walk along the depth.
+    overheads = (in_tiles - flops, flops * misaligned, depth)
     return Work(
-        MATMUL, _precision(left), 2.0 * count * rows * depth * columns, size_bytes, position
+        MATMUL, _precision(left), flops, size_bytes, (*position, float(misaligned)), overheads
     )
 
 

@@ -14,6 +14,7 @@ _KNOTS = [step / 2 for step in range(81)]
 _DOUBT_PER_DOUBLING = 0.17  # The interval's reach, in logarithms, for each doubling of the ranks.
 _TREND_KEPT = 0.4  # Of a trend between two world sizes, when going beyond both.
 _UNMEASURED_NETWORK = math.log(20)  # How much slower a network can be than the links in a node.
+_OTHER_PLACEMENT = math.log(1.5)
 _POINT_TO_POINT = ("all_to_all", "all_to_allv", "send_recv")
 
 
@@ -53,7 +54,8 @@ def scale_curve(known: Sequence[Curve], prior: Prior, world_size: int, nodes: in
     if inside and world_size > nodes:
         floor = _from_nearest(inside, prior, world_size, None)  # No network beats the links inside.
         curve = replace(curve, log_times=list(map(max, curve.log_times, floor.log_times)))
-    return replace(curve, note=f"{curve.note}, assuming a network card for each GPU")
+    doubt = "nodes held another number of ranks, so a network card for each GPU is assumed"
+    return _widened(curve, doubt, below=_OTHER_PLACEMENT, above=_OTHER_PLACEMENT)
 
 
 def _widened(curve: Curve, doubt: str, *, below: float = 0, above: float = 0) -> Curve:

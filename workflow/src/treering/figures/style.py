@@ -63,7 +63,8 @@ def series_style(index: int) -> dict[str, Any]:
 
 def shortened(text: object, most: int = 40) -> str:
     text = " ".join(str(text).split())
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+    # The middle goes, since host names differ at their ends.
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
 
 
 def new_figure(

@@ -33,14 +33,15 @@ def check_groups(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
             if ranks := groups[position][1]:
                 claims[ranks].append(rank)
         for ranks, claimants in claims.items():
-            leader = claimants[0]
-            name, members = used[leader][position][0], parse_group(ranks)
+            names = [used[rank][position][0] for rank in claimants]
+            name, members = Counter(names).most_common(1)[0][0], parse_group(ranks)
+            leader = claimants[names.index(name)]
             for member in [rank for rank in members if rank in used]:
                 own_name, own_ranks = used[member][position]
                 # Two groups can have the same members. Then only their names tell them apart.
                 swapped = own_name != name and groups_of_rank[member].get(name) == ranks
                 if own_ranks not in (ranks, None) or swapped:
-                    blame.update({member: len(claimants), **dict.fromkeys(claimants, 1)})
+                    blame.update([member] * len(claimants) + claimants)
                     theirs = (
                         f"another group of the same ranks ({own_name})"
                         if swapped

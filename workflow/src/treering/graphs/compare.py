@@ -178,11 +178,15 @@ def _describe(variant: GraphVariant, has_rivals: bool) -> Iterator[str]:
 def _tolerated(graphs: list[RankGraph]) -> Iterator[str]:
     first = graphs[0]
     names: dict[str, dict[str, None]] = defaultdict(dict)
+    pieces = {each.node.name for each in first.facts if each.item is not None}
     for graph in graphs[1:]:
         for ours, theirs in zip(first.facts, graph.facts, strict=True):
             if ours is not theirs:
                 kinds = {kind for kind, _ in set(ours.tolerated) ^ set(theirs.tolerated)}
-                for kind in kinds | ({SHARD_INDEX} if ours.item != theirs.item else set()):
+                other_piece = ours.inputs != theirs.inputs and not pieces.isdisjoint(ours.inputs)
+                for kind in kinds | (
+                    {SHARD_INDEX} if other_piece or ours.item != theirs.item else set()
+                ):
                     names[kind][ours.node.name] = None
     if any(graph.groups != first.groups for graph in graphs):
         yield "ranks have their own groups, or their own names for them, which is tolerated."

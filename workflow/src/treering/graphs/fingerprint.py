@@ -109,13 +109,12 @@ def entries(facts: list[Facts], label_group: Callable[[str], str]) -> list[Entry
     found = []
     for each in facts:
         wiring = tuple(positions.get(name, -1) for name in each.inputs)
-        item = None if each.item is not None and picks_shard(facts, wiring) else each.item
+        item = each.item
+        if item is not None and wiring and _SPLITS.search(facts[wiring[0]].node.target):
+            # Whichever piece of a split a rank takes, it reads from that split.
+            item, positions[each.node.name] = None, wiring[0]
         found.append(Entry(each.signature, wiring, tuple(map(label_group, each.groups)), item))
     return found
-
-
-def picks_shard(facts: list[Facts], wiring: tuple[int, ...]) -> bool:
-    return bool(wiring) and bool(_SPLITS.search(facts[wiring[0]].node.target))
 
 
 def _digest(value: object) -> str:

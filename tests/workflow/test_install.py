@@ -1,0 +1,142 @@
+"""The package as users get it, and the README's commands."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from support import debug_logs, perf_logs, traces
+from support.workflow import ROOT
+
+BIN = Path(sys.executable).parent
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(
+        [*map(str, command)], cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    assert done.returncode == 0, done.stdout[-5000:]
+    return done.stdout
+
+
+def readme_commands(heading):
+    section = (ROOT / "README.md").read_text().partition(heading)[2]
+    return [
+        shlex.split(line, comments=True)
+        for line in re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].splitlines()
+    ]
+
+
+def test_the_default_run_does_every_stage_and_then_nothing(tmp_path):
+    """`make run` is this command, behind an installation."""
+    assert readme_commands("# treering") == [["make", "run"], ["make", "test"]]
+    command = [
+        BIN / "snakemake",
+        *run("make", "--dry-run", "--old-file=.venv/installed", "run", cwd=ROOT)
+        .partition("snakemake")[2]
+        .splitlines()[0]
+        .split(),
+        "-s",
+        ROOT / "Snakefile",
+    ]
+    assert "Measured with" in run(*command, cwd=tmp_path)
+    assert "Nothing to be done" in run(*command, cwd=tmp_path)
+    results = tmp_path / "results"
+    assert "all match" in run(BIN / "treering", "verify", cwd=tmp_path)
+    assert pd.read_csv(results / "sweeps/collectives/summary.csv").collective.nunique() == 5
+    assert set(pd.read_csv(results / "topology/ring_vs_tree/communicators.csv").status) == {"valid"}
+    assert set(pd.read_parquet(results / "traces/transformer/collectives").group_source) == {
+        "named"
+    }
+    assert pd.read_parquet(results / "traces/transformer/instances.parquet").complete.sum() >= 32
+    assert {
+        name: set(pd.read_csv(results / f"hops/{name}/summary.csv").origin)
+        for name in ("chip", "this_machine")
+    } == {"chip": {"simulated"}, "this_machine": {"measured"}}
+    coverage = json.loads((results / "workloads/transformer/coverage.json").read_text())
+    assert (
+        coverage["m5"]["m5_simulated_latency_coverage"] > 0.99,
+        coverage["m6"]["m6_ratio"] > 0,
+        "before_filling" in coverage,
+    ) == (True, True, True)
+    assert list(pd.read_csv(results / "workloads/transformer/schedules.csv").order) == [
+        "original",
+        "analytical",
+        "treering",
+    ]
+    launches = sorted(
+        json.loads((results / "manifest.json").read_text())["launches"].values(),
+        key=lambda launch: launch["started"],
+    )
+    assert all(a["finished"] <= b["started"] for a, b in zip(launches, launches[1:], strict=False))  # noqa: RUF007
+    for words in readme_commands("## Ask an estimator"):
+        assert "90%" in run(BIN / words[0], *words[1:], cwd=tmp_path)
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """A new one, outside the checkout and without torch."""
+    folder = tmp_path_factory.mktemp("environment")
+    run(sys.executable, "-m", "venv", folder)
+    return folder / "bin"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_folder_of_logs_is_two_commands_from_a_report(environment, tmp_path, write, source):
+    if source == "wheel":
+        run(
+            sys.executable,
+            "-m",
+            "hatchling",
+            "build",
+            "--target",
+            "wheel",
+            "--directory",
+            tmp_path / "dist",
+            cwd=ROOT,
+        )
+        (package,) = (tmp_path / "dist").iterdir()
+    else:
+        clone = shutil.copytree(
+            ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "results", "__pycache__")
+        )
+        for words in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "all"],
+        ):
+            run("git", *words, cwd=clone)
+        package = f"git+{clone.as_uri()}"
+    run(environment / "pip", "uninstall", "--yes", "treering")
+    run(
+        environment / "pip",
+        "install",
+        "--no-compile",
+        "--constraint",
+        ROOT / "workflow/envs/requirements.txt",
+        package,
+    )
+    for name, line in (("ring", (30, 40)), ("tree", (10, 20))):
+        write(
+            perf_logs.perf_log(perf_logs.line_points(*line, noise=0.01, cycles=5)),
+            f"my study/logs/{name}.log",
+        )
+    write(debug_logs.debug_log(), "my study/logs/job 42.out")
+    write("notes", "my study/logs/notes.txt")
+    for rank in (0, 1):
+        write(
+            traces.trace([*traces.matmul(0, 9, 5), *traces.collective(50, 9)], rank),
+            f"my study/traces/{rank}.json",
+        )
+    for words in readme_commands("## Your own files")[1:]:
+        run(environment / words[0], *words[1:], cwd=tmp_path / "my study")
+    summary = (tmp_path / "my study/results/summary.md").read_text()
+    assert [
+        words in summary
+        for words in ("use Tree from 1 KiB", "1 communicator is valid", "1 op shape")
+    ] == [True] * 3

@@ -1,0 +1,89 @@
+"""Both profiles on a real Slurm with two nodes, on loopback."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+
+import pandas as pd
+import pytest
+from support import fake_nccl_tests
+from support.workflow import ROOT, Workflow
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin") or os.geteuid() != 0,
+    reason="needs slurm-wlm, munge and root",
+)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    script = ROOT / "tests/support/slurm-local.sh"
+    with tempfile.TemporaryDirectory(prefix="slurm") as folder:
+        os.chmod(folder, 0o755)  # noqa: PTH101 (munge insists.)
+        subprocess.run([script, "start", folder], check=True)
+        try:
+            yield {
+                "SLURM_CONF": f"{folder}/slurm.conf",
+                "PATH": f"{folder}/bin:{os.environ['PATH']}",
+            }
+        finally:
+            subprocess.run([script, "stop", folder], check=True)
+
+
+def submit(cluster, folder, profile, sweep, *, fails=False, **env):
+    workflow = Workflow(
+        folder,
+        {
+            "sweeps": {
+                "s": {
+                    "replicates": 1,
+                    "sizes": {"max": "1K"},
+                    "cycles": 2,
+                    "timeout_s": 200,
+                    **sweep,
+                }
+            }
+        },
+    )
+    workflow.env |= cluster | env
+    options = [
+        "--profile",
+        str(ROOT / "workflow/profiles" / profile),
+        "--seconds-between-status-checks",
+        "1",
+        "--latency-wait",
+        "5",
+    ]
+    return workflow.results, workflow.run("results/sweeps/s/runs.csv", *options, fails=fails)
+
+
+@pytest.mark.parametrize(
+    ("profile", "ranks_per_node"), [("slurm", 2), ("slurm", 1), ("cluster-generic", 1)]
+)
+def test_a_torch_sweep_over_two_nodes(cluster, tmp_path, profile, ranks_per_node):
+    sweep = {
+        "launcher": "srun",
+        "world_sizes": 2 * ranks_per_node,
+        "ranks_per_node": ranks_per_node,
+        "algorithms": "Tree",
+    }
+    results, _ = submit(cluster, tmp_path, profile, sweep, GLOO_SOCKET_IFNAME="lo")
+    runs = pd.read_csv(results / "sweeps/s/runs.csv")
+    assert runs[["world_size", "nodes", "hosts", "rows", "used"]].to_numpy().tolist() == [
+        [2 * ranks_per_node, 2, "node1 node2", 10, True]
+    ]
+    (receipt,) = results.glob("raw/sweeps/*/launch.json")
+    assert json.loads(receipt.read_text())["commands"][0]["command"].startswith("srun --nodes=2")
+
+
+@pytest.mark.parametrize("profile", ["slurm", "cluster-generic"])
+def test_a_failing_job_fails_the_run_and_keeps_its_log(cluster, tmp_path, profile):
+    sweep = {
+        "runner": "nccl-tests",
+        "nccl_tests_dir": str(fake_nccl_tests.install(tmp_path / "build")),
+    }
+    results, _ = submit(cluster, tmp_path, profile, sweep, fails=True, FAKE_NCCL_TESTS="fail")
+    assert "unhandled system error" in next(results.glob("logs/measure_sweep/*")).read_text()
+    assert not list(results.glob("raw/sweeps/*"))
