@@ -21,6 +21,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/snakefmt Snakefile workflow/rules
+	$(BIN)/python -m treering.config.reference
 
 install: $(INSTALLED)
 
