@@ -5,8 +5,8 @@ from importlib import import_module
 
 import pytest
 import yaml
-from support.workflow import ROOT
 
+from support.workflow import ROOT
 from treering.config.load import validate
 from treering.config.reference import reference_files
 from treering.config.schema import Config
@@ -17,15 +17,25 @@ PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted((ROOT / "docs").
 
 def test_the_config_reference_is_current_and_explains_every_key():
     files = reference_files()
-    assert {name: (ROOT / "config" / name).read_text() for name in files} == files, "run `make format`"
+    assert {name: (ROOT / "config" / name).read_text() for name in files} == files, (
+        "run `make format`"
+    )
     schema = Config.model_json_schema()
     keys = {key for model in (schema, *schema["$defs"].values()) for key in model["properties"]}
-    assert keys <= set(re.findall(r"^\| `(\w+)` \| .+ \| (?!None).+ \|$", files["README.md"], re.MULTILINE))
+    assert keys <= set(
+        re.findall(r"^\| `(\w+)` \| .+ \| (?!None).+ \|$", files["README.md"], re.MULTILINE)
+    )
 
 
-@pytest.mark.parametrize("stage", ["sweeps", "topology", "traces", "estimators", "workloads", "hops"])
+@pytest.mark.parametrize(
+    "stage", ["sweeps", "topology", "traces", "estimators", "workloads", "hops"]
+)
 def test_each_stages_page_names_every_column(stage):
-    tables = [each for each in vars(import_module(f"treering.{stage}.schemas")).values() if isinstance(each, Table)]
+    tables = [
+        each
+        for each in vars(import_module(f"treering.{stage}.schemas")).values()
+        if isinstance(each, Table)
+    ]
     named = set(re.findall(r"`(\w+)`", (ROOT / f"docs/{stage}.md").read_text()))
     assert {column for table in tables for column in table.columns} - named == set()
 
@@ -37,6 +47,8 @@ def test_links_lead_somewhere_and_configs_are_valid(page):
         target = page.parent / file if file else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+        ]
     for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
         assert validate(Config, yaml.safe_load(block))

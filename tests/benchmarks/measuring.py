@@ -28,7 +28,8 @@ def cost(setup, statement, repeats=1):
 
 def show(name, found):
     print(
-        f"{name:<44} {found['cpu_s']:8.3f} s CPU {found['wall_s']:8.3f} s {found['peak_MB']:6.0f} MB",
+        f"{name:<44} {found['cpu_s']:8.3f} s CPU {found['wall_s']:8.3f} s "
+        f"{found['peak_MB']:6.0f} MB",
         flush=True,
     )
     return found

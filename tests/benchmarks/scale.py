@@ -1,6 +1,6 @@
 """Large made-up inputs: many logs, a huge job, many graphs, and the fabric's default sweep.
 
-python tests/benchmarks/scale.py [sweeps] [topology] [graphs] [fabric]
+PYTHONPATH=tests python tests/benchmarks/scale.py [sweeps] [topology] [graphs] [fabric]
 """
 
 import sys
@@ -11,10 +11,8 @@ from pathlib import Path
 import numpy as np
 from measuring import cost, show
 
-sys.path[0] = str(Path(__file__).parents[1])
 from support import debug_logs, perf_logs
 from support.workflow import Workflow
-
 from treering.graphs.format import GraphOf, Node, write_graph
 
 
@@ -33,12 +31,13 @@ def sweeps(folder):
         workflow.run("all")
         suspects = (workflow.results / "sweeps/pairs/suspect_hosts.csv").read_text().split()[1:]
         print(
-            f"2,000 logs, {2000 * 31 * cycles:,} rows: {time.perf_counter() - start:.1f} s, suspects {suspects}"
+            f"2,000 logs, {2000 * 31 * cycles:,} rows: {time.perf_counter() - start:.1f} s, "
+            f"suspects {suspects}"
         )
 
 
 def topology(folder):
-    """16,384 ranks and 16 channels, with ring and transport lines, inside 500 MB of other output."""
+    """16,384 ranks and 16 channels, with rings and transports, in 500 MB of other output."""
     trees = [debug_logs.wiring(2048, 8, channel % 2) for channel in range(16)]
     other = "step 1200 | loss 2.3456 | lr 3.0e-04 | grad norm 0.98 | 41234 tokens/s | 63.2 GiB\n"
     with (folder / "job.log").open("w") as file:
@@ -47,7 +46,10 @@ def topology(folder):
                 debug_logs.rank_lines(rank, trees, 8, details=True)
                 + other * (500_000_000 // 16384 // len(other) + 1)
             )
-    check = f"assert list(read_topology_log({str(folder / 'job.log')!r}).channels.status) == ['valid'] * 16"
+    check = (
+        f"assert list(read_topology_log({str(folder / 'job.log')!r}).channels.status) == "
+        "['valid'] * 16"
+    )
     show("read_topology_log", cost("from treering import read_topology_log", check))
 
 

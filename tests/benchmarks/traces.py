@@ -81,7 +81,8 @@ def time_lookups(tables):
                 min(timeit.repeat(lambda node=node: estimator(node), number=2000, repeat=3)) / 2000
             )
             print(
-                f"lookup of {node.target} ({estimator.estimate(node).basis}): {seconds * 1e6:.1f} µs"
+                f"lookup of {node.target} ({estimator.estimate(node).basis}): "
+                f"{seconds * 1e6:.1f} µs"
             )
 
 
@@ -93,7 +94,8 @@ if __name__ == "__main__":
         theirs = show("ProfileData.load, 310 MB", cost(PGE, f"ProfileData().load({trace!r})", 3))
         ours = show("ingest_trace, 310 MB", cost(setup, f"ingest_trace({trace!r}, {scratch!r})", 3))
         print(
-            f"{theirs['cpu_s'] / ours['cpu_s']:.1f}× faster in 1/{theirs['peak_MB'] / ours['peak_MB']:.1f} of the memory"
+            f"{theirs['cpu_s'] / ours['cpu_s']:.1f}× faster in "
+            f"1/{theirs['peak_MB'] / ours['peak_MB']:.1f} of the memory"
         )
         tables = build_tables(trace, Path(scratch))
         load = show(

@@ -1,16 +1,14 @@
 """Coverage after filling against a separate run, and the time to schedule a large model.
 
-python tests/benchmarks/workloads.py
+PYTHONPATH=tests python tests/benchmarks/workloads.py
 """
 
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import pandas as pd
 
-sys.path[0] = str(Path(__file__).parents[1])
 from support.workflow import Workflow
 
 MODEL = {"layers": 2, "width": 256, "sequence": 256, "batch": 8}
@@ -44,9 +42,8 @@ if __name__ == "__main__":
         workflow.run(
             *(f"results/workloads/{name}/coverage.json" for name in ("plain", "decomposed"))
         )
-        print(
-            f"A step takes {pd.read_csv(workflow.results / 'traces/separate/steps.csv').span_us.median() / 1e3:.0f} ms."
-        )
+        steps = pd.read_csv(workflow.results / "traces/separate/steps.csv")
+        print(f"A step takes {steps.span_us.median() / 1e3:.0f} ms.")
         for name in ("plain", "decomposed"):
             print(
                 f"\n{name}\n{(workflow.results / 'workloads' / name / 'coverage.txt').read_text()}"
@@ -55,5 +52,6 @@ if __name__ == "__main__":
         workflow.run("results/workloads/large/schedule.json")
         nodes = len(pd.read_csv(workflow.results / "workloads/large/estimates.csv"))
         print(
-            f"32 layers on 64 ranks, {nodes:,} nodes: exported, priced and scheduled in {time.perf_counter() - start:.0f} s"
+            f"32 layers on 64 ranks, {nodes:,} nodes: exported, "
+            f"priced and scheduled in {time.perf_counter() - start:.0f} s"
         )

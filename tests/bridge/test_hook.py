@@ -4,12 +4,12 @@ import pickle
 import pytest
 import torch
 import torch.distributed as dist
-from support.estimators import collective_rows, contiguous, op_row, write_estimator
-from support.ranks import spawn
-from support.spmd_cases import ops
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import treering
+from support.estimators import collective_rows, contiguous, op_row, write_estimator
+from support.ranks import spawn
+from support.spmd_cases import ops
 from treering.bridge import private
 from treering.core.tables import rows_of
 from treering.estimators.points import op_points

@@ -4,11 +4,11 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
-from support import spmd_cases
-from support.ranks import spawn
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from support import spmd_cases
+from support.ranks import spawn
 from treering import SpmdError, check_spmd
 
 

@@ -53,7 +53,8 @@ def project(write, monkeypatch, tmp_path):
         ("sweeps:\n  a: {}\n  a: {}", "study.yaml:3: sweeps.a: this key is already on line 2"),
         (
             "sweeps: {node: {}}\nestimators:\n  e: {sweeps: [nodes]}",
-            "study.yaml:3: estimators.e.sweeps: `sweeps` has no entry 'nodes'; did you mean 'node'?",
+            "study.yaml:3: estimators.e.sweeps: `sweeps` has no entry 'nodes'; "
+            "did you mean 'node'?",
         ),
         ("workloads:\n  w: {fill: true}", "needs an `estimator`"),
         ("workloads:\n  w: {function: 'no_such_module:build'}", "there is no module"),
@@ -76,7 +77,8 @@ def test_a_config_from_windows_in_any_letter_case_means_the_same(project):
         "sweeps:\n  a: {collectives: [all_reduce], algorithms: [Ring], sizes: {max: 1MiB}}"
     )
     typed = project(
-        "\ufeffsweeps:\r\n  a: {runner: Torch, collectives: AllReduce, algorithms: ring, sizes: {max: 1 mib}}\r\n"
+        "\ufeffsweeps:\r\n  a: {runner: Torch, collectives: AllReduce, algorithms: ring, "
+        "sizes: {max: 1 mib}}\r\n"
     )
     assert typed.launches == plain.launches
 
@@ -88,14 +90,17 @@ def test_any_section_replaces_all_default_entries(project):
 
 def test_a_file_that_two_entries_match_is_read_once_with_both_statements(project, write):
     write("", "logs/tree[1].log")
-    config = "sweeps:\n  a:\n    logs: [{path: logs, collective: allreduce}, {path: 'logs/tree[1].log', algorithm: tree}]"
+    config = (
+        "sweeps:\n  a:\n    logs: [{path: logs, collective: allreduce}, {path: "
+        "'logs/tree[1].log', algorithm: tree}]"
+    )
     assert project(config).sweep_logs["a"] == [
         {"path": "logs/tree[1].log", "collective": "all_reduce", "algorithm": "Tree"}
     ]
 
 
 def test_the_name_of_a_measurement_never_changes(project):
-    """Stored raw data is found by this hash. If this fails, users would measure everything again."""
+    """Stored raw data is found by this hash. A change would make users measure it again."""
     assert list(project("sweeps: {a: {replicates: 1}}\ntraces: {b: {}}").launches) == [
         "006820d9c290",
         "43614ec55052",

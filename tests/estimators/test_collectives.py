@@ -3,11 +3,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from benchmarks import collective_accuracy
 from hypothesis import given
 from hypothesis import strategies as st
-from support.estimators import collective_rows, write_estimator
 
+from benchmarks import collective_accuracy
+from support.estimators import collective_rows, write_estimator
 from treering import CollectiveModel, Estimator
 from treering.cli.main import main
 from treering.core.errors import TreeringError
@@ -89,6 +89,17 @@ def test_one_wild_repeat_moves_nothing():
     assert ask(fit(rows, rows, collective_rows(5000, sizes=[2**20]))).time_us == pytest.approx(
         20 + 2**20 / 1e4, rel=0.03
     )
+
+
+def test_stalled_sizes_lift_no_other_and_stay_inside_the_interval():
+    rows = collective_rows()
+    for row in rows[3:6]:
+        row["time_us"] = 50_000
+    model = fit(rows)
+    sound, stalled = (ask(model, row["size_bytes"]) for row in (rows[7], rows[4]))
+    assert sound.time_us == pytest.approx(rows[7]["time_us"], rel=0.03)
+    assert stalled.time_us < 25 < 50_000 < stalled.high_us
+    assert stalled.source == "interpolated at 2 ranks on 1 node (3 sizes left out as stalled)"
 
 
 def test_the_group_comes_first_then_its_axis_then_its_size():

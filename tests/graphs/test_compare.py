@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from support import spmd_cases
 
+from support import spmd_cases
 from treering import InputError, compare_graphs, dump_graph
 from treering.bridge.private import fake_world
 from treering.graphs.format import GraphOf, Node, write_graph

@@ -55,6 +55,10 @@ def test_a_planted_slow_link_is_found_and_framed(slow_pair):
 
 
 def test_nvidia_smis_matrix_tells_nvlink_from_pcie():
-    matrix = "\t\x1b[4mGPU0\tGPU1\tGPU2\tNIC0\tCPU Affinity\x1b[0m\nGPU0\t X \tNV12\tSYS\tPIX\t0-7\nGPU1\tNV12\t X \tPHB\tSYS\t0-7\nGPU2\tSYS\tPHB\t X \tSYS\t8-15\nNIC0\tPIX\tSYS\tSYS\t X \n  X    = Self\n"
+    matrix = (
+        "\t\x1b[4mGPU0\tGPU1\tGPU2\tNIC0\tCPU Affinity\x1b[0m\nGPU0\t X \tNV12\tSYS\tPIX\t0-7\n"
+        "GPU1\tNV12\t X \tPHB\tSYS\t0-7\nGPU2\tSYS\tPHB\t X \tSYS\t8-15\n"
+        "NIC0\tPIX\tSYS\tSYS\t X \n  X    = Self\n"
+    )
     links = gpu_links(matrix)
     assert (len(links), links[0, 1], links[0, 2], links[2, 1]) == (6, "nvlink", "pcie", "pcie")

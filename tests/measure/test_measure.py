@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from support import fake_nccl_tests
 
+from support import fake_nccl_tests
 from treering import read_perf_log, read_topology_log
 from treering.config.hops import Hops
 from treering.config.sweeps import MeasuredSweep
@@ -144,7 +144,8 @@ def test_a_collective_that_computes_wrong_values_fails(run, hook_ranks):
 def test_a_slow_link_planted_between_real_ranks_is_found(run, hook_ranks):
     hook_ranks(
         "import time, torch.distributed as dist\nsend = dist.send\n"
-        "dist.send = lambda data, peer: (time.sleep(0.03 * ((dist.get_rank(), peer) == (1, 3))), send(data, peer))\n"
+        "dist.send = lambda data, peer: (time.sleep(0.03 * ((dist.get_rank(), peer) == (1, "
+        "3))), send(data, peer))\n"
     )
     folder, _ = run(
         plan_hops(
@@ -234,7 +235,10 @@ def test_a_faulty_launch_fails_and_the_last_good_one_comes_back(
 
 @pytest.mark.parametrize(("ending", "status"), [("time.sleep(600)", None), ("pass", 0)])
 def test_no_process_outlives_a_launch_not_even_a_daemon(tmp_path, ending, status):
-    code = f"import subprocess, time; print(subprocess.Popen(['sleep', '600'], start_new_session=True).pid, flush=True); {ending}"
+    code = (
+        "import subprocess, time; print(subprocess.Popen(['sleep', '600'], "
+        f"start_new_session=True).pid, flush=True); {ending}"
+    )
     with (tmp_path / "out").open("wb") as output:
         assert (
             run_with_deadline(

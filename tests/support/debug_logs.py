@@ -4,7 +4,7 @@ from treering.topology.double_tree import build_trees
 
 
 def wiring(nodes, per_node, half):
-    """Rank to (parent, children): a chain in each node, and a half of the double tree between them."""
+    """Rank to (parent, children): a chain in each node, and half a double tree between them."""
     tree = {}
     for node, links in enumerate(build_trees(nodes)[half]):
         for local in range(per_node):
@@ -26,7 +26,10 @@ def entry(channel, rank, parent, children, grammar="2.8"):
 
 
 def prefix(rank, per_node, host="node{}"):
-    return f"{host.format(rank // per_node)}:{1000 + rank}:{2000 + rank} [{rank % per_node}] NCCL INFO "
+    return (
+        f"{host.format(rank // per_node)}:{1000 + rank}:{2000 + rank} [{rank % per_node}] "
+        "NCCL INFO "
+    )
 
 
 def rank_lines(
@@ -41,11 +44,13 @@ def rank_lines(
     for channel in range(len(trees)) if details else []:
         lines.append(f"Ring {channel:02} : {(rank - 1) % size} -> {rank} -> {after}")
         lines.append(
-            f"Channel {channel:02}/0 : {rank}[{rank % per_node}] -> {after}[{after % per_node}] {via}"
+            f"Channel {channel:02}/0 : "
+            f"{rank}[{rank % per_node}] -> {after}[{after % per_node}] {via}"
         )
     identity = f" commId {comm_id}" if comm_id else ""
     lines.append(
-        f"comm 0x{rank + 16:x} rank {rank} nranks {size} cudaDev {rank % per_node} busId {rank % per_node + 1}000{identity} - Init COMPLETE"
+        f"comm 0x{rank + 16:x} rank {rank} nranks {size} cudaDev {rank % per_node} busId "
+        f"{rank % per_node + 1}000{identity} - Init COMPLETE"
     )
     return "".join(f"{start}{line}\n" for line in lines)
 

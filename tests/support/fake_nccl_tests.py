@@ -22,7 +22,10 @@ def install(folder):
     folder.mkdir(parents=True, exist_ok=True)
     for name in ("all_reduce", "all_gather", "broadcast"):
         program = folder / f"{name}_perf"
-        code = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r}); from support.fake_nccl_tests import main; main({name!r})"
+        code = (
+            f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r}); "
+            f"from support.fake_nccl_tests import main; main({name!r})"
+        )
         program.write_text(f"#!{sys.executable}\n{code}\n")
         program.chmod(program.stat().st_mode | stat.S_IXUSR)
     return folder
@@ -70,7 +73,8 @@ def write_debug_log(collective, ranks, algorithm, sizes):
     text = debug_logs.debug_log(1, ranks, channels, comm_id=hex(os.getpid()), details=True)
     text += f"{start}{channels} coll channels, 0 nvls channels\n"
     text += "".join(
-        f"{start}{name}: {size} Bytes -> Algo {algorithm.upper()} proto {protocol} channel{{Lo..Hi}}={{0..1}}\n"
+        f"{start}{name}: {size} Bytes -> Algo {algorithm.upper()} proto {protocol} "
+        f"channel{{Lo..Hi}}={{0..1}}\n"
         for size in sizes
     )
     Path(

@@ -18,7 +18,10 @@ FOOTER = "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 1.0\n#\n"
 
 def opening(hosts=("node-a", "node-b"), name="all_reduce", device="NVIDIA H100"):
     text = f"# Collective test starting: {name}_perf\n" if name else ""
-    text += "# nThread 1 nGpus 1 minBytes 8 maxBytes 64 step: 2(factor) warmup iters: 5 iters: 20 agg iters: 1 validation: 1 graph: 0\n"
+    text += (
+        "# nThread 1 nGpus 1 minBytes 8 maxBytes 64 step: 2(factor) warmup iters: 5 iters: "
+        "20 agg iters: 1 validation: 1 graph: 0\n"
+    )
     text += "#\n# Using devices\n"
     return text + "".join(
         f"#  Rank {r:2} Group  0 Pid {100 + r:6} on {h} device  0 [0x18] {device}\n"

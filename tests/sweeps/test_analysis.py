@@ -3,8 +3,8 @@ from itertools import combinations, count
 import numpy as np
 import pandas as pd
 import pytest
-from support.perf_logs import SIZES, line_points, perf_log
 
+from support.perf_logs import SIZES, line_points, perf_log
 from treering.cli.main import main
 from treering.sweeps.collect import SweepLog, collect_measurements
 from treering.sweeps.curves import describe_curves

@@ -4,8 +4,8 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.perf_logs import FOOTER, HEADER, opening, perf_log, row
 
+from support.perf_logs import FOOTER, HEADER, opening, perf_log, row
 from treering import InputError, read_perf_log
 from treering.core.errors import InputWarning
 from treering.core.vocabulary import collectives
@@ -104,10 +104,12 @@ def test_a_log_cut_anywhere_never_passes_for_whole(tmp_path_factory, length):
 
 def test_the_first_release_printed_milliseconds(write):
     log = (
-        "nThread 1 nGpus 2 minBytes 1 maxBytes 1 step: 2(factor) warmup iters: 5 iters: 20 validation: 1\n"
+        "nThread 1 nGpus 2 minBytes 1 maxBytes 1 step: 2(factor) warmup iters: 5 iters: "
+        "20 validation: 1\n"
         "#   Rank  0 on  a device  0 [0x05] K80\n#   Rank  1 on  a device  1 [0x06] K80\n"
         "#      bytes        N    type    root     time  algbw  busbw      res\n"
-        "     4000000  1000000   float       0    2.000   2.00   2.00    0e+00\n Out of bounds values : 0 OK\n"
+        "     4000000  1000000   float       0    2.000   2.00   2.00    0e+00\n"
+        " Out of bounds values : 0 OK\n"
     )
     table = read_perf_log(write(log))
     assert (table.collective[0], table.time_us[0], table.in_place_time_us.isna()[0]) == (
@@ -119,7 +121,10 @@ def test_the_first_release_printed_milliseconds(write):
 
 def test_per_iteration_columns_are_not_taken_for_the_second_half(write):
     header = HEADER.replace("#wrong", "#wrong i_min i_max i_p99 i_cv%")
-    line = "1000000 250000 float sum -1 100.0 10.00 10.00 0 98 103 102 1.5 50.0 20.00 20.00 N/A 49 51 51 0.5\n"
+    line = (
+        "1000000 250000 float sum -1 100.0 10.00 10.00 0 98 103 102 1.5 50.0 20.00 20.00 N/A 49 "
+        "51 51 0.5\n"
+    )
     table = read_perf_log(write(opening() + header + line + FOOTER))
     assert (table.time_us[0], table.in_place_time_us[0], table.in_place_wrong.isna()[0]) == (
         100,
@@ -129,7 +134,10 @@ def test_per_iteration_columns_are_not_taken_for_the_second_half(write):
 
 
 def test_rccl_tests_with_one_half_and_named_channels(write):
-    header = "#        in-place\n#  size count type redop root time algbw busbw #wrong algo proto nchannels\n"
+    header = (
+        "#        in-place\n"
+        "#  size count type redop root time algbw busbw #wrong algo proto nchannels\n"
+    )
     log = (
         "rccl-tests: Version develop:abc\n"
         + opening()

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from support.debug_logs import debug_log, prefix, rank_lines, wiring
 
+from support.debug_logs import debug_log, prefix, rank_lines, wiring
 from treering import InputError, double_binary_tree, read_topology_log
 from treering.core.tables import rows_of
 from treering.figures.topology import draw_topology
@@ -206,7 +206,8 @@ def test_equal_communicators_are_told_apart_by_id_or_by_links_or_not_at_all(writ
 def test_nccls_node_count_wins_over_host_names(write):
     """With NCCL_HOSTID, the ranks of one host are nodes of their own."""
     counts = "".join(
-        f"{prefix(r, 1, 'a')}comm 0x{r + 16:x} rank {r} nRanks 4 nNodes 4 localRanks 1 localRank 0 MNNVL 0\n"
+        f"{prefix(r, 1, 'a')}comm 0x{r + 16:x} rank {r} nRanks 4 nNodes 4 localRanks 1 "
+        "localRank 0 MNNVL 0\n"
         for r in range(4)
     )
     topology = read_topology_log(write(counts + debug_log(4, 1, host="a")))

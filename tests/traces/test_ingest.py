@@ -8,8 +8,8 @@ import pytest
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
-from support.traces import collective, comm_args, event, launched, matmul, shapes, trace
 
+from support.traces import collective, comm_args, event, launched, matmul, shapes, trace
 from treering import InputError, ingest_trace
 from treering.core.errors import InputWarning
 from treering.core.tables import rows_of

@@ -1,6 +1,6 @@
 import pytest
-from support.traces import collective, event, launched, matmul, trace
 
+from support.traces import collective, event, launched, matmul, trace
 from treering.core.tables import rows_of
 from treering.traces.dataset import gather_batches, ingest_batch
 from treering.traces.findings import wait_findings

@@ -9,9 +9,9 @@ from html.parser import HTMLParser
 
 import pandas as pd
 import pytest
+
 from support import debug_logs, perf_logs, traces
 from support.workflow import ROOT, Workflow
-
 from treering import Estimator
 from treering.cli.main import main
 from treering.graphs.format import GraphOf, Node, write_graph
@@ -66,7 +66,7 @@ def test_real_cluster_files_give_their_tables_and_no_default_leaks_in(corpus, tm
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
-    """Markup and formulas in names, spaces and accents in paths, and some files that are no good."""
+    """Markup and formulas in names, spaces and accents in paths, and some bad files."""
     folder = tmp_path_factory.mktemp("runs") / "mes données"
     (folder / "été {2026}").mkdir(parents=True)
     mm = [
@@ -136,7 +136,15 @@ def test_names_stay_text_in_spreadsheets_markdown_and_shells(awkward):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_opens_alone_in_a_browser_and_shows_markup_as_text(awkward, tmp_path):
     page = shutil.copy(awkward[0].results / "report.html", tmp_path)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync".split()  # noqa: SIM905
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ]
     flags += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
     dom = subprocess.run(
         ["chromium", *flags, "--dump-dom", f"file://{page}"],
@@ -200,7 +208,10 @@ def test_strict_an_empty_source_and_a_bad_config_fail_without_a_traceback(
 
 def test_the_workflow_can_be_a_module_of_another(tmp_path, write):
     write(perf_logs.perf_log([(64, 9)]), "good.log")
-    module = f"module treering:\n    snakefile: {str(ROOT / 'Snakefile')!r}\n    config: {{'sweeps': {{'a': {{'logs': 'good.log'}}}}}}\n"
+    module = (
+        f"module treering:\n    snakefile: {str(ROOT / 'Snakefile')!r}\n    config: "
+        f"{{'sweeps': {{'a': {{'logs': 'good.log'}}}}}}\n"
+    )
     write(f"{module}\nuse rule * from treering as treering_*\n", "Snakefile")
     Workflow(tmp_path, root=tmp_path).run("treering_all")
     assert list(pd.read_csv(tmp_path / "results/sweeps/a/summary.csv").median_time_us) == [9]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+
 from support import debug_logs, perf_logs, traces
 from support.workflow import ROOT
 

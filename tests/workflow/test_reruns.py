@@ -10,6 +10,7 @@ import time
 
 import psutil
 import pytest
+
 from support import fake_nccl_tests, perf_logs
 from support.workflow import ROOT, Workflow
 

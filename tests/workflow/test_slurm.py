@@ -8,6 +8,7 @@ import tempfile
 
 import pandas as pd
 import pytest
+
 from support import fake_nccl_tests
 from support.workflow import ROOT, Workflow
 

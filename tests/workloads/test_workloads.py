@@ -1,8 +1,8 @@
 from collections import Counter
 
 import pytest
-from support.estimators import collective_rows, contiguous, op_row, write_estimator
 
+from support.estimators import collective_rows, contiguous, op_row, write_estimator
 from treering import Estimator
 from treering.bridge.export import export_graph
 from treering.bridge.schedule import plan_graph
@@ -119,7 +119,10 @@ def test_the_built_in_transformer_has_the_collectives_of_its_parallelism(model, 
 
 
 def test_a_users_model_is_traced_backward_and_its_gradients_are_reduced(write):
-    code = "import torch\n\ndef build(rank, world_size):\n    return torch.nn.Linear(2**15, 2**20), (torch.ones(2, 2**15),)\n"
+    code = (
+        "import torch\n\ndef build(rank, world_size):\n    return torch.nn.Linear(2**15, 2**20), "
+        "(torch.ones(2, 2**15),)\n"
+    )
     graph = export_graph(Build(function=f"{write(code, 'model.py')}:build"), 0, 8)
     assert sorted(node.collective.size_bytes for node in graph.nodes if node.collective) == [
         4 * 2**20,

@@ -15,9 +15,15 @@ def stop(error):
     sys.exit(f"Error: {error}")
 
 
-IS_LOCAL = workflow.is_main_process and workflow.local_exec
+def runs_jobs_here():
+    """Only once the Snakefile has been read does Snakemake know its executor."""
+    return workflow.is_main_process and workflow.local_exec
+
+
+# Until then, the sign of a cluster is that its executor cannot do without `--jobs`.
+SEEMS_LOCAL = workflow.is_main_process and workflow.resource_settings.nodes is None
 try:
-    project = open_project(config, workflow.configfiles, measures_here=IS_LOCAL)
+    project = open_project(config, workflow.configfiles, measures_here=SEEMS_LOCAL)
 except TreeringError as error:
     stop(error)
 settings = project.config
@@ -31,9 +37,7 @@ if workflow.is_main_process:
     for name, reasons in project.skipped.items():
         for reason in reasons:
             logger.warning(f"Sweep {name} skips a combination: {reason}.")
-    # Whatever a killed job left behind is not to be trusted.
-    workflow.dag_settings.force_incomplete = True
-    if not workflow.dryrun:
+    if not workflow.output_settings.dryrun:
         if release_dead_locks():
             logger.warning("The last run was killed. Resuming.")
         for folder in restore_measurements(project):
@@ -48,7 +52,7 @@ wildcard_constraints:
 onstart:
     starting = [job.wildcards.get("digest") for job in workflow.dag.needrun_jobs()]
     try:
-        if IS_LOCAL:
+        if runs_jobs_here():
             claim_locks()
             check_programs(project, [each for each in starting if each in project.launches])
     except TreeringError as error:
@@ -98,7 +102,7 @@ def get_launch_resource(key):
 
 def get_launch_threads(wildcards):
     """Locally every core, which keeps all other jobs away from a measurement."""
-    return workflow.cores if IS_LOCAL else 1
+    return workflow.cores if runs_jobs_here() else 1
 
 
 def get_launch_priority(wildcards):

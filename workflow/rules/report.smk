@@ -65,7 +65,7 @@ rule write_manifest:
         # Not a parameter, or every other command line would repeat this job.
         command=lambda _: shlex.join(["snakemake", *sys.argv[1:]]),
     params:
-        config=settings.model_dump(mode="json"),
+        config=lambda _: settings.model_dump(mode="json"),
         code=code_digest("write_manifest"),
     script:
         "../../scripts/write_manifest.py"

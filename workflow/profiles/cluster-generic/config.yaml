@@ -3,6 +3,7 @@
 executor: cluster-generic
 jobs: 50
 latency-wait: 60
+rerun-incomplete: true
 seconds-between-status-checks: 5
 cluster-generic-submit-cmd: >-
   sbatch --parsable --job-name={rule} --output=/dev/null

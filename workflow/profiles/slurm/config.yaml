@@ -2,6 +2,7 @@
 executor: slurm
 jobs: 50
 latency-wait: 60
+rerun-incomplete: true
 slurm-no-account: true
 slurm-status-command: squeue # sacct hangs where there is no accounting.
 slurm-init-seconds-before-status-checks: 5

@@ -1,4 +1,4 @@
-"""The SPMD check between running ranks. It goes through the store, so it works under fake tensors."""
+"""The SPMD check between running ranks. It uses the store, so it works under fake tensors."""
 
 import json
 import logging

@@ -15,7 +15,7 @@ from treering.workloads.files import ANALYTICAL, ORIGINAL, TREERING, Plan
 def plan_graph(
     graph: Graph, estimator: Estimator, *, reorder: bool, peak_tflops: float, memory_GBs: float
 ) -> Plan:
-    """PyTorch's analytical figure for each node, and its order of the nodes under both estimates."""
+    """PyTorch's analytical figure for each node, and the nodes' order under both estimates."""
     if not torch.cuda.is_available():
         private.assume_device(peak_tflops, memory_GBs)
     stored = {node.name: node for node in graph.nodes}

@@ -4,6 +4,8 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+import pandas as pd
+
 from treering.core.phrases import counted, duration, listed
 from treering.core.sizes import format_size
 from treering.core.tables import groups_of, rows_of
@@ -14,6 +16,11 @@ from treering.sweeps.labels import describe_curve, describe_origin
 from treering.sweeps.schemas import CHANGES, MATCHED_ON, REGRESSION, UNCERTAIN, UNCHANGED
 
 
+def _origins(side: pd.DataFrame) -> str:
+    kinds = groups_of(side, ["origin", "backend", "device"])
+    return listed(describe_origin(kind) for kind, _ in kinds)
+
+
 def main(arguments: Namespace) -> int:
     (old, old_problems), (new, new_problems) = (
         load_side(side, arguments.collective) for side in (arguments.old, arguments.new)
@@ -21,14 +28,12 @@ def main(arguments: Namespace) -> int:
     for problem in (*old_problems, *new_problems):
         print(problem, file=sys.stderr)
     changes, unmatched = compare_sweeps(old, new, threshold_percent=arguments.threshold)
-    origins = [
-        f"{name}: {listed(describe_origin(row) for row, _ in groups_of(side, ['origin', 'backend', 'device']))}"
-        for name, side in (("OLD", old), ("NEW", new))
-    ]
+    origins = [f"{name}: {_origins(side)}" for name, side in (("OLD", old), ("NEW", new))]
     print("\n".join(origins))
     for curve, own in groups_of(changes, MATCHED_ON):
         print(
-            f"\n{describe_curve(curve)}\n{'size':>10} {'old':>10} {'new':>10} {'change':>9}  99% interval"
+            f"\n{describe_curve(curve)}\n"
+            f"{'size':>10} {'old':>10} {'new':>10} {'change':>9}  99% interval"
         )
         for row in rows_of(own):
             low, high = row["change_low_percent"], row["change_high_percent"]
@@ -36,7 +41,8 @@ def main(arguments: Namespace) -> int:
             times = f"{duration(row['old_time_us']):>10} {duration(row['new_time_us']):>10}"
             verdict = "" if row["verdict"] == UNCHANGED else row["verdict"]
             print(
-                f"{format_size(row['size_bytes']):>10} {times} {row['change_percent']:>+8.1f}%  {interval:<20} {verdict}".rstrip()
+                f"{format_size(row['size_bytes']):>10} {times} "
+                f"{row['change_percent']:>+8.1f}%  {interval:<20} {verdict}".rstrip()
             )
     stem = Path(arguments.out)
     CHANGES.write(changes, stem.with_name(f"{stem.name}.csv"))

@@ -24,7 +24,8 @@ def main(arguments: Namespace) -> int:
     if estimate is None:
         known = listed(sorted({curve.collective for curve in estimator.collectives.curves}))
         print(
-            f"No estimate: {arguments.collective} was not measured. It knows {known or 'no collective'}.",
+            f"No estimate: {arguments.collective} was not measured. "
+            f"It knows {known or 'no collective'}.",
             file=sys.stderr,
         )
         return 1
@@ -32,7 +33,8 @@ def main(arguments: Namespace) -> int:
         print(json.dumps({**asdict(estimate), "origin": estimator.origin}))
     else:
         print(
-            f"{duration(estimate.time_us)} (90%: {duration(estimate.low_us)} to {duration(estimate.high_us)})"
+            f"{duration(estimate.time_us)} (90%: "
+            f"{duration(estimate.low_us)} to {duration(estimate.high_us)})"
         )
         print(f"{estimate.source}\ntables: {estimator.origin}")
     return 0

@@ -14,6 +14,7 @@ def main(arguments: Namespace) -> int:
     if absent:
         print(f"Not checked, since they are not on this machine: {listed(absent, 3)}.")
     print(
-        f"Checked {counted(checked, 'file')}: {counted(len(faults), 'fault') if faults else 'all match'}."
+        f"Checked {counted(checked, 'file')}: "
+        f"{counted(len(faults), 'fault') if faults else 'all match'}."
     )
     return int(bool(faults))

@@ -41,7 +41,7 @@ class Placement(Section):
     backend: Annotated[Literal["auto", "nccl", "gloo"], choice("auto", "nccl", "gloo")] = "auto"
     """For `torch`: `nccl`, `gloo`, or `auto`, which is NCCL where there are two or more GPUs."""
     launcher: Annotated[str, BeforeValidator(_check_launcher)] = LOCAL
-    """`local`, `srun`, `mpirun`, or a command with `{world_size}`, `{nodes}`, `{ranks_per_node}`."""
+    """`local`, `srun`, `mpirun` or a command with `{world_size}`, `{nodes}`, `{ranks_per_node}`."""
     ranks_per_node: Count | None = None
     """Ranks on one node, a GPU each. Unset, all ranks share one node."""
     timeout_s: Positive = 900

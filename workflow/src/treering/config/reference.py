@@ -34,7 +34,11 @@ else the demo in this folder. `examples/` holds three configs to start from.
 _PLACED = "It also takes the [placement keys](#placement-keys)."
 _TABLES: list[tuple[str, type[BaseModel], str]] = [
     ("Top level", Config, ""),
-    ("`sweeps.NAME`, measured", MeasuredSweep, f"Every combination of the lists is measured. {_PLACED}"),
+    (
+        "`sweeps.NAME`, measured",
+        MeasuredSweep,
+        f"Every combination of the lists is measured. {_PLACED}",
+    ),
     ("`sweeps.NAME.sizes`", Sizes, ""),
     ("`sweeps.NAME`, imported", ImportedSweep, ""),
     ("`sweeps.NAME.logs[]`", LogEntry, "An entry may state what its logs do not."),
@@ -46,11 +50,19 @@ _TABLES: list[tuple[str, type[BaseModel], str]] = [
     ("`workloads.NAME.coverage`", Coverage, "These add to the defaults in docs/workloads.md."),
     ("`workloads.NAME.coverage.minimums`", Minimums, "Fractions from 0 to 1."),
     ("`model`, of a capture or a workload", Transformer, ""),
-    ("`hops.NAME`", Hops, "With `runner: torch`, it also takes the [placement keys](#placement-keys)."),
+    (
+        "`hops.NAME`",
+        Hops,
+        "With `runner: torch`, it also takes the [placement keys](#placement-keys).",
+    ),
     ("`hops.NAME.pairs.NAME`", Pair, ""),
     ("`hops.NAME.background[]`", Flow, ""),
     ("Placement keys", Placement, "Where the ranks of a measurement run. See docs/clusters.md."),
-    ("A fabric's topology YAML", FabricSpec, "The file that `fabric` names. It need only hold what differs."),
+    (
+        "A fabric's topology YAML",
+        FabricSpec,
+        "The file that `fabric` names. It need only hold what differs.",
+    ),
 ]
 
 
@@ -69,7 +81,11 @@ def _lines() -> Iterator[str]:
         yield f"## {title}\n"
         yield from [f"{remark}\n"] if remark else []
         yield "| Key | Default | Meaning |\n| --- | --- | --- |"
-        inherited = Placement.model_fields if issubclass(model, Placement) and model is not Placement else {}
+        inherited = (
+            Placement.model_fields
+            if issubclass(model, Placement) and model is not Placement
+            else {}
+        )
         for key, field in model.model_fields.items():
             if key not in inherited:
                 yield f"| `{key}` | {_default(field)} | {field.description} |"

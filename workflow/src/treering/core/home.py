@@ -1,4 +1,4 @@
-"""Where the Snakefile, its rules and its scripts are: inside a wheel, or above a checkout's source."""
+"""Where the Snakefile, rules and scripts are: inside a wheel, or above a checkout's source."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""One spelling for each collective, algorithm, protocol and dtype, and the others that we accept."""
+"""One spelling for each collective, algorithm, protocol and dtype, and the others accepted."""
 
 import difflib
 import re

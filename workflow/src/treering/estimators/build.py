@@ -16,6 +16,7 @@ from treering.core.tables import rows_of
 from treering.estimators import schemas
 from treering.estimators.accuracy import cross_validate, next_sizes, summarize_accuracy
 from treering.estimators.collective_model import CollectiveModel
+from treering.estimators.curve_fit import STALLED
 from treering.estimators.op_fit import fit_ops
 
 _UNNAMED_DEVICES = ("unknown", "CPU", "AMD Radeon Graphics")
@@ -50,7 +51,10 @@ def build_estimator(
     schemas.VALIDATION.write(validation, out_dir / "validation.parquet")
     schemas.ACCURACY.write(accuracy, out_dir / "accuracy.csv")
     schemas.NEXT_SIZES.write(wanted, out_dir / "next_sizes.csv")
-    write_findings(_findings(collectives, ops, validation, wanted), out_dir / "findings.csv")
+    write_findings(
+        [*_findings(collectives, ops, validation, wanted), *_stall_findings(model)],
+        out_dir / "findings.csv",
+    )
     local = collectives.world_size[(collectives.nodes == 1).fillna(False)]
     description = {
         "devices": sorted(set(sources.device)),
@@ -82,6 +86,16 @@ def _refuse_mixture(sources: pd.DataFrame, collectives: pd.DataFrame, ops: pd.Da
         )
 
 
+def _stall_findings(model: CollectiveModel) -> Iterator[Finding]:
+    places = [f"{curve.collective} {curve.note}" for curve in model.curves if STALLED in curve.note]
+    if places:
+        yield Finding(
+            "warning",
+            f"Some sizes took over three times as long as larger ones: {listed(places, 3)}. "
+            "Only the intervals reach up to those times. Measure them again.",
+        )
+
+
 def _findings(
     collectives: pd.DataFrame, ops: pd.DataFrame, validation: pd.DataFrame, wanted: pd.DataFrame
 ) -> Iterator[Finding]:
@@ -106,11 +120,14 @@ def _findings(
     if bounds.any():
         yield Finding(
             "warning",
-            f"Its times for {listed(bounds.index[bounds])} include waiting for other ranks, so they "
-            "are upper bounds. Add a sweep, or the traces of all ranks.",
+            f"Its times for {listed(bounds.index[bounds])} include waiting for other ranks, "
+            "so they are upper bounds. Add a sweep, or the traces of all ranks.",
         )
     if forced := sorted(set(collectives.algorithm.dropna()) - {"default"}):
-        text = f"Where no unforced run was measured, it takes the best of {listed(forced)} at each size."
+        text = (
+            "Where no unforced run was measured, "
+            f"it takes the best of {listed(forced)} at each size."
+        )
         yield Finding("note", text)
     if len(wanted):
         sizes = listed(

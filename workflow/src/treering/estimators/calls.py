@@ -69,7 +69,8 @@ def _without_idle_strides(tensor: Tensor) -> Tensor:
 FREE_OPS = frozenset(
     f"aten::{name}"
     for names in (
-        "alias as_strided detach diagonal expand narrow permute select slice split split_with_sizes",
+        "alias as_strided detach diagonal expand narrow permute select slice split "
+        "split_with_sizes",
         "squeeze t transpose unbind unfold unsqueeze view view_as_complex view_as_real",
         "_reshape_alias _unsafe_view unsafe_split unsafe_split_with_sizes lift_fresh",
         "empty empty_like empty_permuted empty_strided new_empty new_empty_strided",

@@ -19,7 +19,7 @@ from treering.estimators.prior import Prior
 _REQUIRED = ("collective", "world_size", "nodes", "size_bytes", "time_us")
 _OPTIONAL = ("group", "samples", "scatter_percent", "includes_waiting")
 _WAITING_REACH = float(np.log(10))  # A time that includes waiting can be many times the transfer.
-_UNKNOWN_SCATTER = 0.1  # Of a collective that a trace shows once or twice.
+_UNKNOWN_SCATTER = 0.05  # Of a collective that a trace shows once or twice.
 
 Row = dict[str, Any]
 
@@ -98,7 +98,7 @@ def fit_rows(rows: list[Row], prior: Prior, place: Place, base: Curve | None = N
     if not any(row.get("includes_waiting") for row in rows):
         return curve
     below = [round(reach + _WAITING_REACH, 4) for reach in curve.below]
-    return replace(curve, below=below, note="(times include waiting)")
+    return replace(curve, below=below, note=f"(times include waiting) {curve.note}".strip())
 
 
 def _standard_error(row: Row) -> float:

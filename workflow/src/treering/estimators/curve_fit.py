@@ -14,14 +14,18 @@ from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 from scipy.special import ndtri
 
+from treering.core.phrases import counted
 from treering.core.vocabulary import bus_factor
 from treering.estimators.curve import Curve
 from treering.estimators.prior import KNEE, LATENCY, Prior
 
 Floats = NDArray[np.float64]
 
+STALLED = "left out as stalled"
+
 _GRID = np.arange(0.0, 40.1, 0.5)  # Sizes from 1 B to 1 TiB, as powers of two.
 _BINS_PER_DOUBLING = 4
+_STALL_FACTOR = 3.0
 _FREEDOM = 9.0  # Of the Student law that lets the amount of bending adapt to the data.
 _NINETY_PERCENT = 1.7  # Standard deviations.
 _NEAR_SPREAD = np.array([0.1, 0.12, 0.3, 0.15, 0.3, 0.15])
@@ -60,7 +64,10 @@ _FAR = (
     _Process(weight=0.03, offset=1.5, rough=0.08, smooth=0.1, noise=0.015),
     _Process(weight=0.01, offset=1.5, rough=0.08, smooth=0.1, noise=0.2),
 )
-_PINNED = _Process(weight=1.0, offset=0.5, rough=0.1, smooth=0.1, noise=0.02)
+_PINNED = (
+    _Process(weight=0.9, offset=0.5, rough=0.1, smooth=0.1, noise=0.02),
+    _Process(weight=0.1, offset=1.0, rough=0.1, smooth=0.7, noise=0.02),
+)
 
 
 class _Candidates(NamedTuple):
@@ -111,10 +118,20 @@ def _candidates(
     ]
 
 
+def _bins(log2_sizes: Floats) -> Floats:
+    return np.asarray(np.rint(log2_sizes * _BINS_PER_DOUBLING))
+
+
+def _stalls(log_times: Floats) -> NDArray[np.bool_]:
+    """Sizes that took far longer than two larger ones. They would lift the curve after them."""
+    beaten = log_times[:, None] - log_times[None] > np.log(_STALL_FACTOR)
+    return np.asarray(np.triu(beaten).sum(axis=1) >= 2)
+
+
 def _binned(points: Points) -> tuple[Floats, Floats, Floats]:
     """Repeats and near-equal sizes become their median, with an error from their scatter."""
     x, y = np.log2(points.sizes.astype(float)), np.log(points.times_us)
-    bins = np.rint(x * _BINS_PER_DOUBLING)
+    bins = _bins(x)
     rows = []
     for own in (bins == each for each in np.unique(bins)):
         count, middle = own.sum(), np.median(y[own])
@@ -158,11 +175,15 @@ def fit_curve(
     base: Curve | None = None,
 ) -> Curve:
     """With a `base`, that curve is the only candidate: a sweep lends its shape to a trace."""
-    x, y, errors = _binned(points)
-    knots = np.union1d(_GRID[np.abs(_GRID[:, None] - x).min(axis=1) > 0.05], x)
+    all_x, all_y, errors = _binned(points)
+    knots = np.union1d(_GRID[np.abs(_GRID[:, None] - all_x).min(axis=1) > 0.05], all_x)
+    stalled = _stalls(all_y)
+    x, y, errors = all_x[~stalled], all_y[~stalled], errors[~stalled]
     if base:
         known = np.array([base.at(knot) for knot in knots])
-        bent = _bend(_PINNED, (y - np.interp(x, knots, known[:, 0]))[None], x, errors, knots)
+        misfit = (y - np.interp(x, knots, known[:, 0]))[None]
+        bents = [_bend(process, misfit, x, errors, knots) for process in _PINNED]
+        bent = max(bents, key=lambda each: each.log_weights[0])
         centre = known[:, 0] + (bent.corrections @ bent.reach)[0]
         distance = np.abs(knots[:, None] - x).min(axis=1)
         inherited = np.minimum(distance, 1) * known[:, 2] / _NINETY_PERCENT
@@ -175,6 +196,9 @@ def fit_curve(
     rising = isotonic_regression(centre, weights=1 / (variance + 1e-6)).x
     # Where the data fall with size, the interval still has to hold them.
     reach = _NINETY_PERCENT * np.sqrt(np.maximum(variance, 0) + (rising - centre) ** 2)
+    excess = np.where(stalled, all_y - np.interp(all_x, knots, rising), 0)
+    above = reach + np.interp(knots, all_x, np.maximum(excess, 0))
+    sizes = points.sizes[np.isin(_bins(np.log2(points.sizes.astype(float))), _bins(x))]
     return Curve(
         collective=collective,
         world_size=world_size,
@@ -182,9 +206,10 @@ def fit_curve(
         log2_sizes=knots.round(6).tolist(),
         log_times=rising.round(6).tolist(),
         below=reach.round(4).tolist(),
-        above=reach.round(4).tolist(),
-        measured_sizes=np.unique(points.sizes).tolist(),
+        above=above.round(4).tolist(),
+        measured_sizes=np.unique(sizes).tolist(),
         shape=np.round(shape, 4).tolist(),
+        note=f"({counted(int(stalled.sum()), 'size')} {STALLED})" if stalled.any() else "",
     )
 
 

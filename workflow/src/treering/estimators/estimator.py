@@ -54,7 +54,7 @@ class Estimator:
             raise InputError(path, f"is damaged: {error!r}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Inductor keys its cache on this, so a changed table recompiles and a used one does not."""
+        """Inductor keys its cache on this, so only a changed table recompiles."""
         return type(self), (self._description, self._op_rows, self.ranks_per_node)
 
     def __repr__(self) -> str:

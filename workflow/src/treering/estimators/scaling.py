@@ -130,7 +130,7 @@ def _transfer(source: Curve, prior: Prior, world_size: int, nodes: int | None) -
 
 
 def _network_gain(source: Curve, world_size: int, nodes: int | None) -> tuple[float, float]:
-    """Logarithms of the gain in bus bandwidth: from traffic that stays inside, and from more cards."""
+    """The log gain in bus bandwidth: from traffic that stays inside, and more cards."""
     if nodes is None or source.nodes is None:
         return 0.0, 0.0
     if source.collective not in _POINT_TO_POINT:

@@ -76,7 +76,7 @@ class Chip:
         return b"".join(pieces)
 
     def run(self, kernels: Mapping[Hashable, Process]) -> dict[Hashable, float]:
-        """When each kernel ended, in ns. Raises FabricError, with who waits for whom, on a deadlock."""
+        """When each kernel ended, in ns. A deadlock raises FabricError, with who waits for whom."""
         ends: dict[Hashable, float] = {}
 
         def timed(name: Hashable, kernel: Process) -> Process:

@@ -26,7 +26,10 @@ class Address(NamedTuple):
 def router_of(spec: FabricSpec, address: Address) -> Router:
     limits = (spec.packages, spec.cube_columns * spec.cube_rows, spec.pe_columns * spec.pe_rows)
     if not all(0 <= value < limit for value, limit in zip(address, limits, strict=True)):
-        has = f"{counted(limits[0], 'package')} of {counted(limits[1], 'cube')} with {counted(limits[2], 'PE')}"
+        has = (
+            f"{counted(limits[0], 'package')} of {counted(limits[1], 'cube')} with "
+            f"{counted(limits[2], 'PE')}"
+        )
         raise FabricError(f"there is no {address}: the fabric has {has}")
     cube_row, cube_column = divmod(address.cube, spec.cube_columns)
     row, column = divmod(address.pe, spec.pe_columns)

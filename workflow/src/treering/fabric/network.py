@@ -60,7 +60,7 @@ class Network:
         return b"".join(arrived)
 
     def _forward(self, packet: bytes, path: list[Link], arrived: list[bytes]) -> Process:
-        """The head moves on as soon as it has a link. The tail follows at the slowest link's pace."""
+        """The head moves on once it has a link. The tail follows at the slowest link's pace."""
         env = self.env
         tail = env.now
         for link in path:

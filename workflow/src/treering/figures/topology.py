@@ -290,5 +290,8 @@ def draw_double_trees(parents: Sequence[Sequence[int]], depths: Sequence[Sequenc
         ]
         _draw_node_tree(panel, rows)
         panel.set_title(f"tree {half}", loc="left")
-    caption = f"{title}. Each tree carries half of the data, and a leaf of one is an inner node of the other."
+    caption = (
+        f"{title}. Each tree carries half of the data, "
+        "and a leaf of one is an inner node of the other."
+    )
     return Drawing("double_binary_trees", caption, figure)

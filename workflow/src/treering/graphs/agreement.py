@@ -49,7 +49,8 @@ def check_groups(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
                     )
                     first = (
                         first
-                        or f"where rank {leader} uses the group of ranks {ranks}, rank {member} uses {theirs}"
+                        or f"where rank {leader} uses the group of ranks {ranks}, "
+                        f"rank {member} uses {theirs}"
                     )
             for outsider in [rank for rank in claimants if rank not in members]:
                 blame[outsider] += len(used)
@@ -62,7 +63,7 @@ def check_groups(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
 
 
 def check_order(graphs: Sequence[RankGraph]) -> Quarrel | None:
-    """For ranks whose graphs differ by design: play their collectives through, and see who is stuck."""
+    """For ranks whose graphs differ by design: play their collectives, and see who is stuck."""
     queues = {
         graph.rank: deque(
             (ranks, facts.node.target, facts.signature)

@@ -159,7 +159,10 @@ def _describe(variant: GraphVariant, has_rivals: bool) -> Iterator[str]:
     if (difference := variant.difference) is None:
         return
     source = f", from {difference.source}" if difference.source else ""
-    yield f"    The first of {counted(difference.changes, 'difference')} is at node {difference.first_node}{source}:"
+    yield (
+        f"    The first of {counted(difference.changes, 'difference')} is at node "
+        f"{difference.first_node}{source}:"
+    )
     yield from (f"      {line}" for line in difference.lines)
     for side, ops in (
         ("in the reference", difference.only_in_reference),
@@ -168,11 +171,17 @@ def _describe(variant: GraphVariant, has_rivals: bool) -> Iterator[str]:
         if ops:
             yield f"    Only {side}: {listed(f'{op} ×{count}' for op, count in ops.items())}."
     if difference.only_sizes_differ:
-        yield "    The ops are the same and their sizes are not, as with uneven shards. Pad the tensors so that they divide evenly."
+        yield (
+            "    The ops are the same and their sizes are not, as with uneven shards. "
+            "Pad the tensors so that they divide evenly."
+        )
     if difference.affects_collectives:
         yield "    Collectives are affected, so the job can hang or compute wrong values."
     else:
-        yield "    No collective differs, but the scheduler may order them differently on these ranks."
+        yield (
+            "    No collective differs, "
+            "but the scheduler may order them differently on these ranks."
+        )
 
 
 def _tolerated(graphs: list[RankGraph]) -> Iterator[str]:
@@ -191,6 +200,9 @@ def _tolerated(graphs: list[RankGraph]) -> Iterator[str]:
     if any(graph.groups != first.groups for graph in graphs):
         yield "ranks have their own groups, or their own names for them, which is tolerated."
     if None in first.groups.values():
-        yield "some groups did not exist where the graphs were dumped, so their members are unchecked."
+        yield (
+            "some groups did not exist where the graphs were dumped, "
+            "so their members are unchecked."
+        )
     for kind, nodes in sorted(names.items()):
         yield f"ranks differ in {kind} (at {listed(nodes, 3)}), which is tolerated."

@@ -108,7 +108,8 @@ def hop_findings(
         yield Finding(
             "warning",
             f"The link from rank {link['source']} ({link['source_host']}) to rank {link['target']} "
-            f"({link['target_host']}) takes {link['slowdown_percent']:.0f}% longer than its class for "
+            f"({link['target_host']}) takes {link['slowdown_percent']:.0f}% longer than its "
+            "class for "
             f"{link['sizes']} messages by {link['path']}.",
         )
     for hop, own in fits.groupby("hop", sort=False):

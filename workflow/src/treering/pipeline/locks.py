@@ -1,7 +1,9 @@
 """Let a run resume after `kill -9`, which leaves Snakemake's locks behind."""
 
+import base64
 import json
 import platform
+import shutil
 from pathlib import Path
 
 import psutil
@@ -9,6 +11,7 @@ import psutil
 from treering.core.files import write_text
 
 _LOCKS = Path(".snakemake/locks")
+_STARTED = Path(".snakemake/incomplete")
 _OWNERS = Path(".snakemake/treering/owners")
 
 
@@ -31,7 +34,7 @@ def claim_locks() -> None:
 
 
 def release_dead_locks() -> bool:
-    """Remove the locks of runs on this host that no longer exist. Returns whether there were any."""
+    """Clear up after the runs on this host that no longer exist. Says whether there were any."""
     released = False
     for file in _OWNERS.glob("*.json"):
         owner = json.loads(file.read_text())
@@ -39,10 +42,29 @@ def release_dead_locks() -> bool:
             continue
         for name, time in owner["locks"].items():
             if (lock := _LOCKS / name).exists() and lock.stat().st_mtime_ns == time:
+                if name.endswith(".output.lock"):
+                    _discard_unfinished(set(lock.read_text().splitlines()))
                 lock.unlink()
                 released = True
         file.unlink()
     return released
+
+
+def _discard_unfinished(outputs: set[str]) -> None:
+    """Snakemake marks each output of a running job with a file, named by its path in Base64."""
+    for marker in filter(Path.is_file, list(_STARTED.rglob("*"))):
+        encoded = "".join(part.lstrip("@") for part in marker.relative_to(_STARTED).parts)
+        try:
+            name = base64.urlsafe_b64decode(encoded).decode()
+        except ValueError:  # A marker that was itself half written.
+            continue
+        if name in outputs:
+            output = Path(name)
+            if output.is_dir() and not output.is_symlink():
+                shutil.rmtree(output)
+            else:
+                output.unlink(missing_ok=True)
+            marker.unlink()
 
 
 def _is_alive(pid: int, started: float) -> bool:

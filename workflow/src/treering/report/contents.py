@@ -78,7 +78,8 @@ STAGES = {
                 "Points",
                 "summary.csv",
                 sweeps.SUMMARY,
-                f"{_CURVE} size_bytes samples median_time_us p95_time_us cycle_cv_percent median_busbw_GBs",
+                f"{_CURVE} size_bytes samples median_time_us p95_time_us cycle_cv_percent "
+                "median_busbw_GBs",
             ),
             Shown(
                 "Runs",

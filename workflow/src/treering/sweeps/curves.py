@@ -11,6 +11,7 @@ from treering.core.tables import groups_of
 from treering.sweeps.schemas import CURVE, CURVES, DIPS
 
 _FLAT = 1.25  # Times within this factor of the smallest are on the latency floor.
+_LARGEST_FLOOR_BYTES = 1 << 20  # Beyond it, a flat stretch is a change of protocol.
 _STILL_RISING = 1.1  # Gain in bandwidth over the last doubling.
 _DIP_PERCENT = 10.0
 
@@ -46,7 +47,9 @@ def _base_latency_us(sizes: np.ndarray, times: np.ndarray) -> float | None:
     """None if the sweep starts where bytes already cost time."""
     small = sizes <= max(4 * sizes[0], 1024)
     on_floor = sizes[0] <= 1024 or (
-        sizes[small][-1] >= 2 * sizes[0] and times[small][-1] <= _FLAT * times[0]
+        sizes[0] <= _LARGEST_FLOOR_BYTES
+        and sizes[small][-1] >= 2 * sizes[0]
+        and times[small][-1] <= _FLAT * times[0]
     )
     return float(np.median(times[small])) if on_floor else None
 

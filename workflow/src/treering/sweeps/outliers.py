@@ -47,7 +47,7 @@ def find_outliers(
 
 
 def _slow_launches(times: pd.DataFrame, outlier_percent: float) -> dict[int, tuple[str, float]]:
-    """A bad link shows at large sizes and a bad host often only at small ones, so both are tried."""
+    """A bad link shows at large sizes and a bad host often only at small ones, so try both."""
     logs = pd.DataFrame(np.log(times.loc[:, times.count() >= MIN_RUNS]))
     third = max(1, logs.shape[1] // 3)
     bands = {"large": logs.iloc[:, -third:]}

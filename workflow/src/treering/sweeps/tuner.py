@@ -78,7 +78,10 @@ def _shape_lines(
         return
     for verdict in judge_sizes({**forced, **others}, tie_percent):
         if verdict["evidence"] == ABOVE_NOISE and verdict["winner"] in others:
-            yield f"# Take care: at {verdict['size_bytes']} bytes a candidate that no row can select was faster."
+            yield (
+                f"# Take care: at {verdict['size_bytes']} bytes a candidate that no row can "
+                "select was faster."
+            )
     sizes = [verdict["size_bytes"] for verdict in verdicts]
     ends = [*(math.isqrt(low * high) for low, high in pairwise(sizes)), _LARGEST_BYTES]
     start = 0

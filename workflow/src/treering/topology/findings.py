@@ -120,7 +120,7 @@ def _transports(links: pd.DataFrame, names: _Names) -> Iterator[Finding]:
     elif len(sockets):
         text = f"All traffic between nodes goes over TCP sockets, from {names.of_links(sockets)}."
         yield Finding("warning", f"{text} If they have InfiniBand or RoCE, NCCL is not using it.")
-    # NCCL often turns it off for sending alone, so a rank lacks it only if none of its links has it.
+    # NCCL often turns it off for sending alone, so a rank lacks it only if no link has it.
     direct = fast.gpu_direct.astype(bool)
     keys = [fast.communicator.fillna(-1), fast.logged_by_host, fast.logged_by_rank]
     host_has, rank_has = (
@@ -147,7 +147,10 @@ def _transports(links: pd.DataFrame, names: _Names) -> Iterator[Finding]:
             "peers use P2P.",
         )
     elif len(shared):
-        text = f"GPUs within a node talk through shared host memory, never P2P: {names.of_links(shared)}."
+        text = (
+            "GPUs within a node talk through shared host memory, never P2P: "
+            f"{names.of_links(shared)}."
+        )
         yield Finding("note", text)
 
 
@@ -170,7 +173,8 @@ def _warnings(log: DebugLog, names: _Names) -> Iterator[Finding]:
     for warning in seen[:_MOST_OF_A_KIND]:
         yield Finding(
             "warning",
-            f"NCCL warned {counted(warning.count, 'time')} on {names.of_processes(warning.processes)}"
+            f"NCCL warned {counted(warning.count, 'time')} on "
+            f"{names.of_processes(warning.processes)}"
             f': "{warning.message}" (first at {warning.file}:{warning.line}).',
         )
     if len(seen) > _MOST_OF_A_KIND:

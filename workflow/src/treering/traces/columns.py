@@ -1,19 +1,22 @@
 """Write tables straight from arrays, without pandas and without a string per row."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from treering.core.tables import TEXT, Table
 
 ROW_GROUP = 1 << 18
 Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+_NUMPY_TYPES = {pa.int32(): "i4", pa.int64(): "i8", pa.float64(): "f8", pa.bool_(): "?"}
 
 
 class Coded(NamedTuple):
@@ -29,7 +32,7 @@ class Optional(NamedTuple):
     values: Ints
 
 
-Column = NDArray[Any] | Coded | Optional | str | int | None
+Column = NDArray[Any] | list[Any] | Coded | Optional | str | int | None
 
 
 class ColumnWriter:
@@ -38,10 +41,11 @@ class ColumnWriter:
 
     def write(self, columns: Mapping[str, Column]) -> None:
         """A plain value stands for a column that has it in every row."""
-        rows = len(next(c for c in columns.values() if isinstance(c, np.ndarray)))
+        rows = len(next(c for c in columns.values() if isinstance(c, np.ndarray | list)))
         schema = self._writer.schema
         arrays = [_array(columns[field.name], field.type, rows) for field in schema]
-        self._writer.write_table(pa.table(arrays, schema=schema), row_group_size=ROW_GROUP)
+        table = pa.Table.from_arrays(arrays, schema=schema)
+        self._writer.write_table(table, row_group_size=ROW_GROUP)
 
 
 @contextmanager
@@ -64,7 +68,9 @@ def open_columns(table: Table, path: Path) -> Iterator[ColumnWriter]:
 
 def _array(column: Column, kind: pa.DataType, rows: int) -> pa.Array:
     if pa.types.is_dictionary(kind):
-        if not isinstance(column, Coded):
+        if isinstance(column, list):
+            column = Coded(np.arange(rows), column)
+        elif not isinstance(column, Coded):
             column = Coded(np.zeros(rows, np.int32), [None if column is None else str(column)])
         # Parquet takes nulls among the indices, and repeats in the dictionary would waste space.
         distinct: dict[str, int] = {}
@@ -72,10 +78,32 @@ def _array(column: Column, kind: pa.DataType, rows: int) -> pa.Array:
             [-1 if v is None else distinct.setdefault(v, len(distinct)) for v in column.values],
             np.int32,
         )[column.codes]
-        indices = pa.array(recoded, mask=recoded < 0 if None in column.values else None)
-        return pa.DictionaryArray.from_arrays(indices, pa.array(list(distinct), pa.string()))
+        indices = _numbers(recoded, pa.int32(), recoded >= 0)
+        return pa.DictionaryArray.from_arrays(indices, _strings(distinct))
     if isinstance(column, Optional):
-        return pa.array(column.values, kind, mask=column.values < 0)
+        return _numbers(column.values, kind, column.values >= 0)
     if isinstance(column, np.ndarray):
-        return pa.array(column, kind)
-    return pa.repeat(pa.scalar(column, kind), rows)
+        return _numbers(column, kind)
+    if isinstance(column, list):
+        present = np.array([value is not None for value in column], bool)
+        return _numbers([value or 0 for value in column], kind, present)
+    return pa.nulls(rows, kind) if column is None else _numbers(np.full(rows, column), kind)
+
+
+def _numbers(values: ArrayLike, kind: pa.DataType, present: Flags | None = None) -> pa.Array:
+    """From buffers, since `pa.array` imports pandas, which takes longer than most traces do."""
+    array = np.ascontiguousarray(values, _NUMPY_TYPES[kind])
+    data = _bits(array) if kind == pa.bool_() else pa.py_buffer(array)
+    validity = None if present is None or present.all() else _bits(present)
+    return pa.Array.from_buffers(kind, len(array), [validity, data])
+
+
+def _bits(flags: NDArray[Any]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _strings(texts: Iterable[str]) -> pa.Array:
+    encoded = [text.encode(errors="replace") for text in texts]
+    ends = np.array([0, *accumulate(map(len, encoded))], np.int32)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)

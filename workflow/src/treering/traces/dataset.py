@@ -81,7 +81,7 @@ def gather_batches(batch_dirs: Sequence[Path], out_dir: Path, *, origin: str) ->
 
 
 def top_ops(ops_dir: Path) -> pd.DataFrame:
-    """Compute ops by their own time, over all ranks. Read file by file, so that ranks cost no memory."""
+    """Compute ops by their own time, over all ranks. Read file by file, to save memory."""
     keys = ["name", "time_kind"]
     totals = [
         OPS.read_arrow(path, [*keys, "own_time_us", "communication_us"])

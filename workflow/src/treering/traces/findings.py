@@ -17,7 +17,7 @@ _MENDS = {
         "ran in graph replays, which hide their ops; profile once without CUDA graphs "
         '(no mode="reduce-overhead", or enforce_eager in a server)'
     ),
-    "no_op_us": "was launched outside any recorded op; include ProfilerActivity.CPU",
+    "no_op_us": "was launched outside any op; {no_op_mend}",
     "no_launch_us": (
         "was launched before recording began; call torch.cuda.synchronize() before the first "
         "active step of the schedule"
@@ -44,9 +44,15 @@ def trace_findings(
         yield Finding(
             "note", f"{traces.linked_us.sum() / total:.0%} of kernel time found an op with shapes."
         )
+        no_op_mend = (
+            "register such kernels with torch.library.custom_op"
+            if traces.ops.sum()
+            else "include ProfilerActivity.CPU"
+        )
         for column, mend in _MENDS.items():
             if (share := traces[column].sum() / total) >= _WORTH_A_WORD:
-                yield Finding("advice", f"{share:.0%} of kernel time {mend}.")
+                text = mend.format(no_op_mend=no_op_mend)
+                yield Finding("advice", f"{share:.0%} of kernel time {text}.")
     elif traces.ops.sum() and not traces.ops_with_shapes.sum():
         yield Finding("advice", "No op has shapes; profile with record_shapes=True.")
     transfers = collectives[collectives.collective != "barrier"]
@@ -67,7 +73,7 @@ def wait_findings(
     if ranks < world_size and traces.collectives.sum():
         yield Finding(
             "note",
-            f"Only {ranks} of {world_size} ranks have a trace, so collective times include waiting "
+            f"The traces cover {ranks} of {world_size} ranks, so collective times include waiting "
             "for the others and are upper bounds.",
         )
     if instances.empty or not (total := waits.wait_us.sum()):

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from treering.core.errors import InputError, InputWarning, Problem, StrPath
 from treering.core.files import atomic_path, short_digest, write_json
@@ -17,9 +15,9 @@ from treering.core.phrases import counted
 from treering.traces import link, schemas
 from treering.traces.capture_keys import DEVICE_KEY, GROUPS_KEY
 from treering.traces.collectives import CollectiveFinder
-from treering.traces.columns import Coded, Column, Ints, Optional, open_columns
+from treering.traces.columns import Coded, Column, Flags, Ints, Optional, open_columns
 from treering.traces.inputs import Inputs, as_text, decode_inputs
-from treering.traces.link import Flags, Linked, link_events, sum_upwards
+from treering.traces.link import Linked, link_events, sum_upwards
 from treering.traces.process_groups import ProcessGroups
 from treering.traces.scan import KERNEL, LAUNCH, OP, Scan, scan_events
 from treering.traces.stream import CHUNK_BYTES, EventStream
@@ -64,9 +62,10 @@ def _write_linked_tables(scan: Scan, stream: EventStream, paths: dict[str, Path]
     base_time_ns = int(base) if str(base).isdecimal() and int(base) < 2**62 else 0
     found = CollectiveFinder(linked, inputs, groups, base_time_ns).find(stream.metadata(GROUPS_KEY))
     identity: dict[str, Any] = {"trace": str(stream.path), "rank": groups.rank}
-    collectives = [{**columns, **identity} for _, columns in found]
-    table = pa.Table.from_pylist(collectives, schema=schemas.COLLECTIVES.schema)
-    pq.write_table(table, paths["collectives"], compression="zstd")
+    collectives = [columns for _, columns in found]
+    with open_columns(schemas.COLLECTIVES, paths["collectives"]) as writer:
+        names = schemas.COLLECTIVES.columns
+        writer.write({name: [row.get(name) for row in collectives] for name in names} | identity)
 
     is_communication = np.zeros(len(scan.kept), bool)
     is_communication[[row for row, _ in found]] = True
@@ -162,13 +161,13 @@ def _kernel_columns(
 ) -> dict[str, Column]:
     kept, tracks = linked.scan.kept[work], linked.scan.tracks
     return {
-        "event": np.ascontiguousarray(kept["event"]),
+        "event": kept["event"],
         "category": Coded(kept["track"], [track.category for track in tracks]),
         "name": Coded(kept["name"], linked.scan.names),
         "device": Coded(kept["track"], [track.pid for track in tracks]),
         "stream": Coded(kept["track"], [track.tid for track in tracks]),
-        "start_us": np.ascontiguousarray(kept["start_us"]),
-        "duration_us": np.ascontiguousarray(kept["duration_us"]),
+        "start_us": kept["start_us"],
+        "duration_us": kept["duration_us"],
         "step": Optional(linked.step[work]),
         "is_communication": is_communication[work],
         "launch_event": _event_of(linked, linked.launch[work]),

@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from treering.traces.columns import Ints
+from treering.traces.columns import Flags, Ints
 from treering.traces.scan import ANNOTATION, COPY, KERNEL, LAUNCH, NO_CORRELATION, OP, Scan
 
 LINKS = ("linked", "no_shapes", "graph_replay", "no_op", "no_launch")
 LINKED, NO_SHAPES, GRAPH_REPLAY, NO_OP, NO_LAUNCH = range(len(LINKS))
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})$")
-
-Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, slots=True)

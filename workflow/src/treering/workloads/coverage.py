@@ -1,4 +1,4 @@
-"""The coverage metrics M1 to M6. They come from Ascend's msmodeling; docs/workloads.md defines them."""
+"""The coverage metrics M1 to M6, after Ascend's msmodeling. docs/workloads.md defines them."""
 
 import math
 from collections import defaultdict

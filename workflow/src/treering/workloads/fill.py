@@ -70,7 +70,10 @@ def fill_gaps(
     on_cpu = estimator.time_kind == "cpu" or estimator.backends == ["gloo"]
     device = machine.cpu_name() if on_cpu else next(iter(machine.gpu_names() or []), None)
     if device is None or not all(same_device(device, other) for other in estimator.devices):
-        reason = f"the estimator is for {listed(estimator.devices)}, and this machine has {device or 'no GPU'}"
+        reason = (
+            f"the estimator is for {listed(estimator.devices)}, "
+            f"and this machine has {device or 'no GPU'}"
+        )
         filling.note((gap for gap, _ in gaps.values()), not_run=reason)
     else:
         place = {"nodes": 1, "launcher": LOCAL, "backend": "gloo" if on_cpu else "nccl"}

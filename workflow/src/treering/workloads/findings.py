@@ -35,7 +35,8 @@ def workload_findings(
     else:
         yield Finding(
             "warning",
-            f"{spmd['headline']} Reordering could hang the job, so it is not scheduled; spmd.txt has the diff.",
+            f"{spmd['headline']} Reordering could hang the job, so it is not scheduled; "
+            "spmd.txt has the diff.",
         )
     coverage = schemas.COVERAGE.read(folder / "coverage.csv")
     if coverage.empty:
@@ -64,20 +65,24 @@ def workload_findings(
     for gap in rows_of(gaps.nlargest(1, "at_stake_us")):
         yield Finding(
             "advice",
-            f"The largest gap is {gap['target']}, with {duration(gap['at_stake_us'])} at stake: {gap['mend']}.",
+            f"The largest gap is {gap['target']}, "
+            f"with {duration(gap['at_stake_us'])} at stake: {gap['mend']}.",
         )
     if filled is not None and len(failed := filled.not_run.dropna()):
         yield Finding(
             "warning",
-            f"Filling could not run {counted(len(failed), 'gap')}: {listed(failed.unique(), 2)}. filled.csv lists them.",
+            f"Filling could not run {counted(len(failed), 'gap')}: "
+            f"{listed(failed.unique(), 2)}. filled.csv lists them.",
         )
     steps = {row["order"]: row for row in rows_of(schemas.SCHEDULES.read(folder / "schedules.csv"))}
     if TREERING in steps and steps[ORIGINAL]["communication_us"]:
         old, new = steps[ORIGINAL], steps[TREERING]
         yield Finding(
             "advice" if new["step_us"] < 0.98 * old["step_us"] else "note",
-            f"Predicted: scheduling with these estimates takes a step from {duration(old['step_us'])} to "
+            "Predicted: scheduling with these estimates takes a step from "
+            f"{duration(old['step_us'])} to "
             f"{duration(new['step_us'])}, and its exposed communication from "
-            f"{duration(old['exposed_communication_us'])} to {duration(new['exposed_communication_us'])}. "
+            f"{duration(old['exposed_communication_us'])} to "
+            f"{duration(new['exposed_communication_us'])}. "
             f"With PyTorch's own estimates the step is {duration(steps[ANALYTICAL]['step_us'])}.",
         )

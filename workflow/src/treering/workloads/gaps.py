@@ -12,8 +12,10 @@ from treering.workloads.schemas import GAPS
 
 _MENDS = {
     "fitted": "priced by a fit from other shapes; set `fill: true`, or add a trace of this model",
-    "shape_mismatch": "measured only at other shapes; set `fill: true`, or add a trace of this model",
-    "unmapped": "never measured; set `fill: true`, add a trace that runs it, or declare it under `coverage`",
+    "shape_mismatch": "measured only at other shapes; set `fill: true`, "
+    "or add a trace of this model",
+    "unmapped": "never measured; set `fill: true`, add a trace that runs it, "
+    "or declare it under `coverage`",
     "invalid_args": "not an operator with known sizes; declare it under `coverage.accepted_misses`",
     "no_sub_kernels": "list its parts under `coverage.composites`",
     "partial": "some of its parts were never measured; set `fill: true`",
@@ -53,13 +55,15 @@ def describe_coverage(coverage: pd.DataFrame, gaps: pd.DataFrame) -> str:
         rates = "  ".join(f"M{n} {row[f'm{n}_percent']:.1f}%" for n in range(1, 6))
         ratio = "" if row["m6_ratio"] is None else f"  M6 {row['m6_ratio']:.2f}"
         lines.append(
-            f"{row['tables']}: {rates}{ratio}  (fits price another {row['fitted_time_percent']:.1f}% of the time)"
+            f"{row['tables']}: {rates}{ratio}  (fits price another "
+            f"{row['fitted_time_percent']:.1f}% of the time)"
         )
     for reason, own in gaps.groupby("reason", sort=False):
         lines += ["", f"{reason}: {duration(own.at_stake_us.sum())} at stake"]
         for mend, alike in own.groupby("mend", sort=False):
             lines += [
-                f"  {duration(gap['at_stake_us']):>9}  {gap['target']} ({counted(gap['calls'], 'call')}, {counted(gap['shapes'], 'shape')})"
+                f"  {duration(gap['at_stake_us']):>9}  {gap['target']} "
+                f"({counted(gap['calls'], 'call')}, {counted(gap['shapes'], 'shape')})"
                 for gap in rows_of(alike)
             ]
             lines.append(f"  To mend: {mend}.")
