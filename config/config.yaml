@@ -39,6 +39,7 @@ workloads:
     world_size: 2
     scaling: [4, 16]
     trace: transformer
+    decompose: true # As Inductor does, which leaves gaps for `fill` to measure.
     fill: true
 
 hops:

@@ -1,16 +1,14 @@
 """What treering's SPMD check and PyTorch's say of each case, on four spawned gloo ranks.
 
-python tests/benchmarks/spmd_table.py
+PYTHONPATH=tests python tests/benchmarks/spmd_table.py
 """
 
 import contextlib
 import io
 import logging
-import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import spmd_cases
 from support.ranks import spawn
 

@@ -72,6 +72,12 @@ def test_a_bad_config_names_its_line_its_key_and_the_mend(project, text, message
     assert message in str(error.value)
 
 
+def test_a_file_name_that_snakemake_cannot_track_is_refused(project, write):
+    write("", "logs/nccl_{rank}.log")
+    with pytest.raises(TreeringError, match=r"nccl_\{rank\}.log cannot be an input"):
+        project("sweeps:\n  a: {logs: logs}")
+
+
 def test_a_config_from_windows_in_any_letter_case_means_the_same(project):
     plain = project(
         "sweeps:\n  a: {collectives: [all_reduce], algorithms: [Ring], sizes: {max: 1MiB}}"

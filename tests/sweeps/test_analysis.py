@@ -6,6 +6,7 @@ import pytest
 
 from support.perf_logs import SIZES, line_points, perf_log
 from treering.cli.main import main
+from treering.figures.sweeps import draw_sweep
 from treering.sweeps.collect import SweepLog, collect_measurements
 from treering.sweeps.curves import describe_curves
 from treering.sweeps.findings import winner_findings
@@ -189,3 +190,12 @@ def test_compare_refuses_sweeps_with_nothing_in_common(write, capsys):
     )
     assert main(["compare", str(old), str(new)]) == 2
     assert "no point in common" in capsys.readouterr().err
+
+
+def test_the_winner_map_shows_every_size_from_bytes_to_gigabytes(sweep):
+    sizes = [4**power for power in range(1, 16)]
+    runs = [(line_points(9, 9, sizes=sizes), {"algorithm": "Ring"})]
+    table = sweep(*runs, (line_points(5, 5, sizes=sizes), {"algorithm": "Tree"}))
+    *_, winner_map = draw_sweep(summarize(table), find_winners(table, tie_percent=5))
+    low, high = winner_map.figure.axes[0].get_xlim()
+    assert low < sizes[0] < sizes[-1] < high

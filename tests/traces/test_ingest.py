@@ -37,7 +37,7 @@ def read(write, tmp_path):
         )
         if table:
             return rows_of(pd.read_parquet(tmp_path / f"out/{table}.parquet"))
-        return json.loads((tmp_path / "out/trace.json").read_text()), problems
+        return json.loads((tmp_path / "out/ingested.json").read_text()), problems
 
     return read
 
@@ -47,7 +47,7 @@ def test_every_public_trace_gives_its_facts(expected, tmp_path):
     assert len(files) == 23
     for path, facts in files.items():
         ingest_trace(path, tmp_path)
-        info = json.loads((tmp_path / "trace.json").read_text())
+        info = json.loads((tmp_path / "ingested.json").read_text())
         kernels = pd.read_parquet(tmp_path / "events.parquet").query("category == 'kernel'")
         nccl = pd.read_parquet(tmp_path / "collectives.parquet").query("backend == 'nccl'")
         assert [info[key] for key in ("rank", "world_size", "total_events")] == [
@@ -268,7 +268,7 @@ def test_a_file_cut_anywhere_yields_its_whole_events(tmp_path_factory, length):
     with pytest.warns(InputWarning) as caught:
         ingest_trace(folder / "cut.json", folder / "cut")
     assert "truncated" in str(caught[0].message)
-    info = json.loads((folder / "cut/trace.json").read_text())
+    info = json.loads((folder / "cut/ingested.json").read_text())
     assert (info["truncated"], info["total_events"]) == (
         True,
         TEXT[:length].partition("traceEvents")[2].count("\n    }"),
@@ -308,3 +308,11 @@ def test_an_interrupted_job_leaves_no_parquet(write, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         ingest_trace(write(TEXT), tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_trace_survives_being_ingested_into_its_own_folder(write, tmp_path):
+    ingest_trace(path := write(TEXT, "trace.json"), tmp_path)
+    assert path.read_text() == TEXT
+    with pytest.raises(InputError, match="would be overwritten"):
+        ingest_trace(path := write(TEXT, "ingested.json"), tmp_path)
+    assert path.read_text() == TEXT

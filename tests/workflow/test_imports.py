@@ -68,7 +68,7 @@ def test_real_cluster_files_give_their_tables_and_no_default_leaks_in(corpus, tm
 def awkward(tmp_path_factory):
     """Markup and formulas in names, spaces and accents in paths, and some bad files."""
     folder = tmp_path_factory.mktemp("runs") / "mes données"
-    (folder / "été {2026}").mkdir(parents=True)
+    (folder / "été (2026)").mkdir(parents=True)
     mm = [
         traces.event("cpu_op", f"{MARKUP}$x^2$", 0, 9),
         *traces.launched("k", 1, 20, 5),
@@ -86,7 +86,7 @@ def awkward(tmp_path_factory):
         },
     }
     for name, text in files.items():
-        (folder / "été {2026}" / name).write_bytes(gzip.compress(text.encode()))
+        (folder / "été (2026)" / name).write_bytes(gzip.compress(text.encode()))
     for rank, target in enumerate(["aten.sin.default", MARKUP]):
         nodes = [
             Node("x", "placeholder", "x"),
@@ -95,9 +95,9 @@ def awkward(tmp_path_factory):
         write_graph(GraphOf(rank=rank, nodes=nodes), folder / f"graphs/{rank}.json")
     config = (
         "\ufeffresults_dir: résultats finaux\r\n"
-        "sweeps: {Été: {logs: ['été {2026}/*.log']}}\r\n"
-        "topologies: {job: {logs: 'été {2026}/nccl.txt'}}\r\n"
-        "traces: {job: {files: 'été {2026}/rank*'}}\r\n"
+        "sweeps: {Été: {logs: ['été (2026)/*.log']}}\r\n"
+        "topologies: {job: {logs: 'été (2026)/nccl.txt'}}\r\n"
+        "traces: {job: {files: 'été (2026)/rank*'}}\r\n"
         "estimators: {e: {traces: job}}\r\n"
         "workloads: {w: {graphs: graphs, estimator: e, coverage: {minimums: {m1: 0.5}}}}\r\n"
     )

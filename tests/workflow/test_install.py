@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -74,7 +75,7 @@ def test_the_default_run_does_every_stage_and_then_nothing(tmp_path):
         json.loads((results / "manifest.json").read_text())["launches"].values(),
         key=lambda launch: launch["started"],
     )
-    assert all(a["finished"] <= b["started"] for a, b in zip(launches, launches[1:], strict=False))  # noqa: RUF007
+    assert all(a["finished"] <= b["started"] for a, b in pairwise(launches))
     for words in readme_commands("## Ask an estimator"):
         assert "90%" in run(BIN / words[0], *words[1:], cwd=tmp_path)
 

@@ -82,7 +82,7 @@ rule check_minimums:
         log_file("check_minimums"),
     localrule: True
     params:
-        minimums=get_minimums(),
+        minimums=lambda _: get_minimums(),
         code=code_digest("check_minimums"),
     script:
         "../../scripts/check_minimums.py"

@@ -25,6 +25,7 @@ from treering.sweeps.identify import identify_collective, possible_collectives
 from treering.sweeps.read import read_runs
 
 Key = TypeVar("Key")
+_LOG_SUFFIX = re.compile(r"(\.(log|txt|out|gz|zst))+$")
 _HEADER = (
     "# Written by `treering init`. Check what it guessed, then run `treering run --cores 8`.\n"
 )
@@ -58,8 +59,8 @@ def _files(paths: Sequence[str]) -> list[str]:
             found |= dict.fromkeys(
                 expand_pattern(f"{glob.escape(path)}/**" if Path(path).is_dir() else path, ())
             )
-        except ConfigError:
-            raise InputError(path, "matches no file") from None
+        except ConfigError as error:
+            raise TreeringError(str(error)) from None
     # An earlier run's results are no input.
     ours = [
         f"{folder}{os.sep}"
@@ -96,13 +97,13 @@ def draft_config(files: Sequence[Recognised]) -> dict[str, Any]:
         if measurements.device.nunique() == 1:
             add("estimators", name, {"sweeps": [name]})
     debug_logs = [file for file in files if file.is_debug_log]
-    for (folder, stem), own in _grouped(
+    for (folder, _), own in _grouped(
         ((Path(f.path).parent, "" if f.is_one_process else Path(f.path).name), f.path)
         for f in debug_logs
     ).items():
         add(
             "topologies",
-            re.sub(r"(\.(log|txt|out|gz|zst))+$", "", stem) or folder.resolve().name,
+            folder.resolve().name if len(own) > 1 else _LOG_SUFFIX.sub("", Path(own[0]).name),
             {"logs": own},
         )
     for folder, own in _grouped((Path(f.path).parent, f.path) for f in files if f.is_trace).items():

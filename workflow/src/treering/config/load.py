@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -119,12 +120,18 @@ def load_config(
     return validate(Config, {**read_yaml(default_file), **given}, [default_file, *files])
 
 
+_WILDCARD = re.compile(r"\{\s*[.\w]+\s*(,.*)?\}")
+
+
 def expand_pattern(pattern: str, key: Key) -> list[str]:
     """The files that a path, a folder or a glob stands for, in order."""
     spelt = str(Path(pattern).expanduser())
     # A name such as `run[1].log` is taken as it is before it is taken as a pattern.
     for candidate in (glob.escape(spelt), spelt, spelt.replace("\\", "/")):
         if found := sorted(set(_files(candidate))):
+            if braced := next(filter(_WILDCARD.search, found), None):
+                cause = "Snakemake takes a word in { } for a wildcard, so rename it or link to it"
+                raise ConfigError((key, f"{braced} cannot be an input: {cause}"))
             return found
     where = "" if Path(spelt).is_absolute() else f"; relative paths start at {Path.cwd()}"
     raise ConfigError((key, f"{pattern!r} matches no file{where}"))

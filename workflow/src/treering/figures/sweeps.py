@@ -1,6 +1,7 @@
 """Latency and bandwidth against size, the winner map, and the change between two sweeps."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import pandas as pd
@@ -101,7 +102,7 @@ def _winner_map(family: Mapping[str, Any], winners: pd.DataFrame, names: list[st
     colours[TIE] = style.LIGHT_GREY
     for height, (_, own) in enumerate(places):
         points, sizes = rows_of(own), list(own.size_bytes)
-        middles = [(low * high) ** 0.5 for low, high in zip(sizes, sizes[1:], strict=False)]  # noqa: RUF007
+        middles = [(low * high) ** 0.5 for low, high in pairwise(sizes)]
         first = sizes[0] ** 2 / middles[0] if middles else sizes[0] / 1.4
         edges = [first, *middles, sizes[-1] ** 2 / (middles or [first])[-1]]
         for index, point in enumerate(points):
@@ -115,6 +116,9 @@ def _winner_map(family: Mapping[str, Any], winners: pd.DataFrame, names: list[st
                 hatch="////" if is_doubtful else None,
             )
     axes.set_yticks(range(len(places)), [_place_name(place) for place, _ in places])
+    # Left to itself, the axis would cut off bars that are tiny beside the largest.
+    axes.use_sticky_edges = False
+    axes.margins(x=0.01)
     size_axis(axes)
     axes.grid(False)
     shown = [name for name in colours if (winners.winner == name).any()]

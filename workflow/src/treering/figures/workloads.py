@@ -78,7 +78,9 @@ def _timeline(timeline: pd.DataFrame, origin: str) -> Drawing:
     for panel, (order, own) in zip(axes.flat, orders, strict=True):
         for height, (stream, colour) in enumerate(_STREAMS.items()):
             spans = own[own.stream == stream][["start_us", "duration_us"]].to_numpy()
-            edges = {"edgecolor": "white", "linewidth": 0.4 if len(spans) < 100 else 0}
+            # Edges tell collectives apart, but would hide the shortest ops.
+            has_edges = stream == "communication" and len(spans) < 100
+            edges = {"edgecolor": "white", "linewidth": 0.4 * has_edges}
             panel.broken_barh(
                 spans,
                 (-height - 0.4, 0.8),

@@ -72,11 +72,12 @@ def _statuses(communicators: list[Communicator]) -> Iterator[Finding]:
     if valid := [each for each, _ in by_status[VALID]]:
         sizes = Counter((each.size, each.node_count) for each in valid).most_common()
         kinds = listed(
-            f"{count} of {counted(size, 'rank')} on {counted(nodes, 'node')}"
+            f"{count} with {counted(size, 'rank')} on {counted(nodes, 'node')}"
             for (size, nodes), count in sorted(sizes, reverse=True)
         )
-        verb = "is" if len(valid) == 1 else "are"
-        yield Finding("note", f"{counted(len(valid), 'communicator')} {verb} valid: {kinds}.")
+        subject = f"{counted(len(valid), 'communicator')} {'is' if len(valid) == 1 else 'are'}"
+        details = f": {kinds}" if len(sizes) > 1 else f", {kinds.partition(' ')[2]}"
+        yield Finding("note", f"{subject} valid{details}.")
     for each in valid:
         odd = [row["channel"] for row in each.channel_rows if row.get("double_tree") == "neither"]
         if odd:

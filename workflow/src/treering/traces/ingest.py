@@ -23,15 +23,15 @@ from treering.traces.scan import KERNEL, LAUNCH, OP, Scan, scan_events
 from treering.traces.stream import CHUNK_BYTES, EventStream
 
 TABLES = ("events", "ops", "kernels", "collectives")
-INFO_FILE = "trace.json"
+INFO_FILE = "ingested.json"
 
 
 def ingest_trace(path: StrPath, out_dir: StrPath) -> None:
     """Write a PyTorch profiler trace (plain, gzip or zstd) as Parquet tables in `out_dir`.
 
-    They are events.parquet, ops.parquet, kernels.parquet and collectives.parquet, and trace.json
-    describes the trace. Damage is mended or skipped, listed in trace.json and reported as an
-    InputWarning. A file that is no trace raises InputError.
+    They are events.parquet, ops.parquet, kernels.parquet and collectives.parquet. ingested.json
+    describes the trace. Damage is mended or skipped, listed there and reported as an InputWarning.
+    A file that is no trace raises InputError.
     """
     for problem in ingest(path, out_dir):
         warnings.warn(str(problem), InputWarning, stacklevel=2)
@@ -39,8 +39,10 @@ def ingest_trace(path: StrPath, out_dir: StrPath) -> None:
 
 def ingest(path: StrPath, out_dir: StrPath, *, chunk_bytes: int = CHUNK_BYTES) -> list[Problem]:
     trace, stream = str(path), EventStream(path, chunk_bytes)
+    if Path(path).resolve() == Path(out_dir, INFO_FILE).resolve():
+        raise InputError(path, "would be overwritten by its own description; name another folder")
     with ExitStack() as stack:
-        # Everything gets its name only when all is written, trace.json last.
+        # Everything gets its name only when all is written, ingested.json last.
         info_path = stack.enter_context(atomic_path(Path(out_dir, INFO_FILE)))
         paths = {n: stack.enter_context(atomic_path(Path(out_dir, f"{n}.parquet"))) for n in TABLES}
         with open_columns(schemas.EVENTS, paths["events"]) as writer:
