@@ -33,6 +33,10 @@ def project(write, monkeypatch, tmp_path):
             "sweeps:\n  a: {cycles: 0}",
             "sweeps.a.cycles: should be greater than or equal to 1, but is 0",
         ),
+        (
+            "sweeps:\n  a:\n    cycles:",
+            "study.yaml:3: sweeps.a.cycles: should be a valid integer, but is empty",
+        ),
         ("sweeps:\n  a: {cycles: yes}", "expected a number, got true"),
         ("sweeps:\n  a: {sizes: {min: 1M, max: 1K}}", "sizes.max: 1024 is below min"),
         (

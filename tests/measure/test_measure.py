@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 from dataclasses import replace
 
@@ -68,6 +69,15 @@ def test_the_second_replicate_reverses_the_first():
         == [(2, "Ring"), (2, "Tree"), (4, "Ring"), (4, "Tree")]
     )
     assert len({launch.digest for launch in launches}) == 12
+
+
+def test_a_launcher_template_places_the_ranks(run, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torchrun = f"{shlex.quote(sys.executable)} -m torch.distributed.run --no-python"
+    launcher = f"{torchrun} --master-addr 127.0.0.1 --nproc-per-node {{world_size}}"
+    folder, _ = run(plan(launcher=launcher, **QUICK).launches[0])
+    table = read_perf_log(folder / "perf.log")
+    assert (set(table.world_size), set(table.wrong), table.run_complete.all()) == ({2}, {0}, True)
 
 
 def test_impossible_combinations_are_skipped_with_a_reason():

@@ -1,3 +1,4 @@
+import posixpath
 import shlex
 import sys
 
@@ -65,7 +66,8 @@ def files(folder, **names):
 
 
 def log_file(rule_name, *wildcards):
-    return "/".join([RESULTS, "logs", rule_name, *(f"{{{w}}}" for w in wildcards)]) + ".log"
+    parts = (f"{{{wildcard}}}" for wildcard in wildcards)
+    return posixpath.join(RESULTS, "logs", rule_name, *parts) + ".log"
 
 
 def for_each(stage, *outputs):

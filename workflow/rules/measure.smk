@@ -9,13 +9,14 @@ rule measure_sweep:
     resources:
         **{key: get_launch_resource(key) for key in LAUNCH_RESOURCES},
         bench=1,
-        # A resource and not a parameter, so that changing it repeats nothing.
+        # Resources and not parameters, so that changing them repeats nothing.
+        python=lambda _: sys.executable,
         timeout_s=lambda wildcards: str(project.placements[wildcards.digest].timeout_s),
     params:
         settings=lambda wildcards: project.settings_of(wildcards.digest),
     # An edit of this command repeats every user's measurements.
     shell:
-        "exec {sys.executable:q} -m treering.measure"
+        "exec {resources.python:q} -m treering.measure"
         " {params.settings:q} {output:q} {log:q} {resources.timeout_s}"
 
 

@@ -18,6 +18,8 @@ from treering.core.streams import read_text
 Key = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
+_WILDCARD = re.compile(r"\{\s*[.\w]+\s*(,.*)?\}")
+
 
 class ConfigError(TreeringError):
     """Raised where the config's files are not at hand; `locate` adds their lines."""
@@ -108,7 +110,8 @@ def _fault(error: ErrorDetails) -> tuple[Key, str]:
     if error["type"] == "value_error":
         return key, error["msg"].removeprefix("Value error, ")
     wanted = "should hold keys and values" if error["type"] in ("model_type", "dict_type") else None
-    return key, f"{wanted or error['msg'].removeprefix('Input ')}, but is {error['input']!r}"
+    found = "empty" if error["input"] is None else repr(error["input"])
+    return key, f"{wanted or error['msg'].removeprefix('Input ')}, but is {found}"
 
 
 def load_config(
@@ -118,9 +121,6 @@ def load_config(
     if any(section in given for section in SECTIONS):
         return validate(Config, given, files)
     return validate(Config, {**read_yaml(default_file), **given}, [default_file, *files])
-
-
-_WILDCARD = re.compile(r"\{\s*[.\w]+\s*(,.*)?\}")
 
 
 def expand_pattern(pattern: str, key: Key) -> list[str]:

@@ -109,8 +109,7 @@ def hop_findings(
             "warning",
             f"The link from rank {link['source']} ({link['source_host']}) to rank {link['target']} "
             f"({link['target_host']}) takes {link['slowdown_percent']:.0f}% longer than its "
-            "class for "
-            f"{link['sizes']} messages by {link['path']}.",
+            f"class for {link['sizes']} messages by {link['path']}.",
         )
     for hop, own in fits.groupby("hop", sort=False):
         paths, points = rows_of(own), summary[summary.hop == hop]

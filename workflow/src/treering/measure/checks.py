@@ -57,7 +57,6 @@ def _check_sizes(launch: SweepLaunch, runs: list[Run], printed: list[int]) -> No
 def confirm_settings(launch: SweepLaunch, debug_log: Path) -> dict[str, Any]:
     """What NCCL's own log says was used. Raises MeasurementError if that is something else."""
     log = parse_debug_logs([debug_log])
-    # Only the timed collective counts: torch also all-reduces its timings.
     choices = [
         choice for _, choice in log.choices if choice.collective in (launch.collective, None)
     ]

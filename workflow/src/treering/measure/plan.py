@@ -98,15 +98,13 @@ def _combinations(
         sweep.algorithms,
     ):
         tunable = collective in _ALGORITHMS
+        if simulated and algorithm == DEFAULT:
+            algorithm = "Ring"
         yield SweepLaunch(
             **place,
             runner=sweep.runner,
             collective=collective,
-            algorithm="Ring"
-            if simulated and algorithm == DEFAULT
-            else algorithm
-            if tunable
-            else DEFAULT,
+            algorithm=algorithm if tunable else DEFAULT,
             protocol=protocol if tunable else DEFAULT,
             channels=channels if tunable else None,
             dtype=dtype,

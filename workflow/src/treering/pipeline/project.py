@@ -65,18 +65,18 @@ class Project:
         self.launches: dict[str, Launch] = {}  # By digest, in the order in which they run.
         self.placements: dict[str, Placement] = {}
         self.input_files: list[str] = []
-        self.needs: dict[
-            tuple[str, str], list[str]
-        ] = {}  # Files and raw folders, by stage and name.
+        # Files and raw folders, by stage and name.
+        self.needs: dict[tuple[str, str], list[str]] = {}
         self.sweep_logs: dict[str, list[dict[str, Any]]] = {}
         self.skipped: dict[str, list[str]] = {}
         self.topology_logs: dict[str, list[str]] = {}
         self.trace_batches: dict[str, dict[str, list[str]]] = {}
         self.fabrics: dict[str, dict[str, Any]] = {}
         for name, sweep in config.sweeps.items():
-            self._add_imported(name, sweep) if isinstance(
-                sweep, ImportedSweep
-            ) else self._add_measured(name, sweep)
+            if isinstance(sweep, ImportedSweep):
+                self._add_imported(name, sweep)
+            else:
+                self._add_measured(name, sweep)
         for name, source in config.topologies.items():
             self.topology_logs[name] = self.needs["topology", name] = self._import(
                 source.logs, ("topologies", name, "logs")
@@ -114,10 +114,8 @@ class Project:
     def _add_imported(self, name: str, sweep: ImportedSweep) -> None:
         logs: dict[Path, dict[str, Any]] = {}
         for index, entry in enumerate(sweep.logs):
-            key, stated = (
-                ("sweeps", name, "logs", index),
-                entry.model_dump(exclude_none=True, exclude={"path"}),
-            )
+            key = ("sweeps", name, "logs", index)
+            stated = entry.model_dump(exclude_none=True, exclude={"path"})
             for file in expand_pattern(entry.path, key):
                 # A broad pattern and a narrow one may both match a file. It is read once.
                 known = logs.setdefault(Path(file).resolve(), {"path": file})

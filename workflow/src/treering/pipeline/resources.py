@@ -28,6 +28,7 @@ def launch_resources(launch: Launch, placement: Placement) -> dict[str, Any]:
     per_node = launch.world_size // launch.nodes
     is_simulated = isinstance(launch, SweepLaunch) and launch.runner == "fabric"
     has_launcher = launch.launcher != LOCAL
+    tasks_per_node = per_node if has_launcher else 1
     exclusive = int(placement.exclusive and not is_simulated)
     gpus = 0 if launch.backend == "gloo" or is_simulated else per_node
     # With `gres`, the executor would count `tasks` for each GPU.
@@ -40,12 +41,9 @@ def launch_resources(launch: Launch, placement: Placement) -> dict[str, Any]:
         "exclusive": exclusive,
         # A job that names `mpi` runs its command once, and leaves the ranks to our launcher.
         "mpi": launch.launcher.split()[0] if has_launcher else None,
-        "tasks": launch.world_size
-        if has_launcher and per_node == 1
-        else None
-        if has_launcher
-        else 1,
-        "tasks_per_node": per_node if has_launcher and per_node > 1 else None,
+        # The executor refuses one task per node, so that case is spelt as a total.
+        "tasks": None if tasks_per_node > 1 else launch.nodes,
+        "tasks_per_node": tasks_per_node if tasks_per_node > 1 else None,
         "cpus_per_task": 1 if is_simulated else 2 if has_launcher else per_node + 1,
         "mem_mb": (1 if is_simulated else per_node) * (2000 + 6 * largest // 10**6),
         "runtime": math.ceil(_COMMANDS_PER_LAUNCH * placement.timeout_s / 60) + 2,

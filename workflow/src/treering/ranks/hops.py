@@ -24,7 +24,6 @@ _COLUMNS = "hop source target source_host target_host path size_bytes low_ns med
 
 
 def run_hops(launch: HopsLaunch, rank: Rank) -> None:
-    control = dist.group.WORLD if rank.backend == "gloo" else dist.new_group(backend="gloo")
     classes = _classify(rank)
     firsts = {hop: pair for pair, hop in reversed(classes.items())}
     rows: list[list[Any]] = []
@@ -37,7 +36,7 @@ def run_hops(launch: HopsLaunch, rank: Rank) -> None:
                 if rank.rank == pair[0] and times_ns:
                     quartiles = statistics.quantiles(times_ns * 2, method="inclusive")
                     rows.append([classes[pair], *pair, *hosts, path, size_bytes, *quartiles])
-        dist.barrier(control)  # The other ranks sit still meanwhile.
+        dist.barrier(rank.control)  # The other ranks sit still meanwhile.
     everyone = exchange(rank.store, "rows", rank.rank, rank.world_size, rows)
     if not any(everyone):
         raise MeasurementError(

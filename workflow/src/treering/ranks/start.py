@@ -42,6 +42,7 @@ class Rank:
     scratch: Path
     peers: list[RankInfo]
     store: dist.Store
+    control: Any  # A gloo group for bookkeeping, for which NCCL_ALGO may leave NCCL no algorithm.
 
     @property
     def info(self) -> RankInfo:
@@ -106,7 +107,8 @@ def _run_rank(
                 "library_version": rank.library,
             }
             write_text(json.dumps(facts), scratch / "facts.json")
-        dist.barrier()
+        rank.synchronize()
+        dist.barrier(rank.control)
         dist.destroy_process_group()
     except Exception as error:
         if not isinstance(error, MeasurementError):
@@ -195,4 +197,5 @@ def _connect(launch: Launch, scratch: Path, rank: int) -> Rank:
         scratch=scratch,
         peers=peers,
         store=store,
+        control=dist.group.WORLD if backend == "gloo" else dist.new_group(backend="gloo"),
     )

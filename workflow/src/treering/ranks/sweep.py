@@ -31,18 +31,11 @@ def run_sweep(launch: SweepLaunch, rank: Rank) -> None:
     cores = {"cores": core_count()} if rank.backend == "gloo" and launch.launcher == "local" else {}
     say(table_text.header(launch, rank.peers, backend=rank.backend, library=rank.library, **cores))
     like = torch.empty(0, dtype=getattr(torch, launch.dtype), device=rank.device)
-    # NCCL_ALGO may leave no algorithm for the bookkeeping, so that goes over gloo.
-    control = dist.group.WORLD if rank.backend == "gloo" else dist.new_group(backend="gloo")
     failed_checks = 0
     for size_bytes in buffer_sizes(launch) * launch.cycles:
         elements = size_bytes // DTYPE_BYTES[launch.dtype]
         halves = [
-            _time(
-                Case(launch.collective, own_algorithm, elements, like, in_place),
-                launch,
-                rank,
-                control,
-            )
+            _time(Case(launch.collective, own_algorithm, elements, like, in_place), launch, rank)
             for in_place in (False, True)
         ]
         failed_checks += sum(half.wrong > 0 for half in halves)
@@ -50,13 +43,13 @@ def run_sweep(launch: SweepLaunch, rank: Rank) -> None:
     say(table_text.footer(failed_checks))
 
 
-def _time(case: Case, launch: SweepLaunch, rank: Rank, control: dist.ProcessGroup | None) -> Timing:
+def _time(case: Case, launch: SweepLaunch, rank: Rank) -> Timing:
     case.call()
     wrong = case.wrong_elements()
     for _ in range(launch.warmup):
         case.call()
     rank.synchronize()
-    dist.barrier(control)
+    dist.barrier(rank.control)
     start = time.perf_counter()
     for _ in range(launch.iterations):
         case.call()
@@ -64,7 +57,7 @@ def _time(case: Case, launch: SweepLaunch, rank: Rank, control: dist.ProcessGrou
     own = [(time.perf_counter() - start) / launch.iterations * 1e6, wrong]
     everyone = torch.zeros(rank.world_size, 2, dtype=torch.float64)
     everyone[rank.rank] = torch.tensor(own, dtype=torch.float64)
-    dist.all_reduce(everyone, group=control)
+    dist.all_reduce(everyone, group=rank.control)
     return Timing(float(everyone[:, 0].max()), int(everyone[:, 1].sum()))
 
 
