@@ -157,6 +157,28 @@ def test_waiting_gives_way_to_a_sweep_and_is_named_without_one():
     assert "include waiting" in ask(fit(waited), 16).source
 
 
+def test_a_group_wider_than_any_measured_node_says_so():
+    model = fit(collective_rows(world_size=8))
+    near, wide = (ask(model, world_size=8, ranks=range(0, 8 * n, n)) for n in (1, 8))
+    assert ("span nodes" in near.source, "span nodes" in wide.source) == (False, True)
+    assert wide.high_us > 10 * near.high_us
+
+
+@pytest.mark.parametrize("doubt", [{"nodes": None}, {"includes_waiting": True}])
+def test_a_doubtful_curve_does_not_bend_the_scaling_of_a_sound_one(doubt):
+    sound, doubtful = collective_rows(world_size=8), collective_rows(900, 1, world_size=16, **doubt)
+    assert ask(fit(sound, doubtful), nodes=1) == ask(fit(sound), nodes=1)
+
+
+def test_a_table_may_hold_text_labels_and_pytorchs_names():
+    rows = pd.DataFrame(collective_rows(collective="allreduce_coalesced", group="dp"))
+    model = CollectiveModel.fit(rows.astype({"size_bytes": str, "time_us": str}))
+    expected = ask(fit(collective_rows()))
+    assert [ask(model, nodes=nodes) for nodes in (np.nan, pd.NA, np.int64(1))] == [expected] * 3
+    with pytest.raises(ValueError, match="2 ranks on 3 nodes"):
+        fit(collective_rows(nodes=3))
+
+
 def test_each_answer_has_its_basis():
     model = fit(collective_rows())
     bases = [

@@ -4,6 +4,9 @@ from benchmarks import op_accuracy
 from support.estimators import contiguous, op_row, write_estimator
 from treering import Estimator
 from treering.estimators.calls import Tensor, op_call
+from treering.estimators.op_work import measure_work
+
+CONVOLVED = [contiguous(1, 3, 8, 8), contiguous(4, 3, 3, 3)]
 
 
 def mm(m, k, n, dtype="float32"):
@@ -19,7 +22,7 @@ def price(tmp_path_factory):
     ]
     rows += [
         op_row("mine::fused", [contiguous(8, 8)], 3),
-        op_row("aten::convolution", [contiguous(1, 3, 8, 8), contiguous(4, 3, 3, 3)], 40, [(1, 1)]),
+        op_row("aten::convolution", CONVOLVED, 40, [(1, 1), (0, 0), (1, 1)]),
     ]
     estimator = Estimator.load(write_estimator(tmp_path_factory.mktemp("ops"), ops=rows))
     return lambda name, tensors, options=(), output_bytes=None: estimator.price(
@@ -53,10 +56,18 @@ def test_an_unseen_memory_bound_op_is_priced_by_its_bytes(price):
 
 
 def test_another_stride_of_a_convolution_is_no_exact_match(price):
-    tensors = [contiguous(1, 3, 8, 8), contiguous(4, 3, 3, 3)]
-    answer = price("aten::convolution", tensors, [(2, 2)])
+    answer = price("aten::convolution", CONVOLVED, [(2, 2), (0, 0), (1, 1)])
     assert answer.basis == "fitted"
     assert answer.time_us < 40  # What the stride of 1, with four times the work, was measured at.
+
+
+@pytest.mark.parametrize(
+    ("padding", "transposed", "pixels"), [(0, 0, 3 * 3), (1, 0, 4 * 4), (1, 1, 8 * 8)]
+)
+def test_a_convolution_works_on_the_pixels_that_its_filter_visits(padding, transposed, pixels):
+    options = [(2, 2), (padding,), (1, 1)]
+    call = op_call("aten::convolution", CONVOLVED, options, scalars=[(6, transposed)])
+    assert measure_work(call).flops == 2 * pixels * 4 * 3 * 3 * 3
 
 
 def test_views_cost_nothing(price):

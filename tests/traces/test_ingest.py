@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import zstandard
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support.traces import collective, comm_args, event, launched, matmul, shapes, trace
@@ -213,6 +213,51 @@ def test_a_coalesced_kernel_takes_the_calls_before_it(read):
     assert (row["collective"], row["size_bytes"], row["coalesced"]) == ("send_recv", 120, 3)
 
 
+def test_a_call_captured_into_a_graph_does_not_size_a_later_kernel(read):
+    events = [
+        event("cpu_op", "record_param_comms", 0, 5, **comm_args()),
+        event("cuda_driver", "cuLaunchKernelEx", 1, 1, correlation=10**9),
+        *launched("ncclDevKernel_AllGather", 11, 30, 5),
+    ]
+    assert [row["size_bytes"] for row in read(events, "collectives")] == [None]
+
+
+@pytest.mark.parametrize("peer", [{"Dst Rank": 6}, {"Rank": 1}, {"Dst Rank": 6, "Rank": 1}])
+def test_the_peer_of_a_send_is_a_rank_of_the_world(read, peer):
+    events = collective(10, 5, name="send", ranks=(2, 6, 10), **peer)
+    assert read(trace(events, rank=2, world_size=12), "collectives")[0]["peer"] == 6
+
+
+def test_the_range_of_a_scatter_holds_one_part(read):
+    events = annotated("scatter_", [], "scatter", [10])
+    assert read(events, "collectives")[0]["size_bytes"] == 80
+
+
+def test_gloo_names_its_peer_splits_a_list_and_runs_for_a_group_of_one(read):
+    def on_gloo(at, op, inputs, name, *parts):
+        ranges = [event("user_annotation", name, at + 2, 3, tid=2, **shapes(p)) for p in parts]
+        return [event("cpu_op", f"c10d::{op}", at, 1, **inputs), *ranges]
+
+    send = shapes([5]) | {"Concrete Inputs": ["", "", "1", "0"]}
+    events = [
+        *on_gloo(0, "send", send, "gloo:send", [5]),
+        *on_gloo(10, "reduce_scatter_", shapes([7]), "gloo:all_reduce", [7], [7]),
+        *on_gloo(20, "_allgather_base_", shapes([9], [9]), "gloo:all_gather", [9]),
+    ]
+    keys = ("collective", "size_bytes", "group_size", "peer")
+    assert [tuple(map(row.get, keys)) for row in read(events, "collectives")] == [
+        ("send_recv", 20, 2, 1),
+        ("all_reduce", 28, 2, None),
+        ("all_reduce", 28, 2, None),
+        ("all_gather", 36, 1, None),
+    ]
+
+
+def test_an_inductor_kernel_named_after_a_collective_is_compute(read):
+    events = launched("triton_poi_fused_one_shot_all_reduce_0", 1, 9, 3)
+    assert read(events, "collectives") == []
+
+
 def test_symmetric_memory_is_a_collective(read):
     events = [
         event(
@@ -255,12 +300,18 @@ def test_what_the_profiler_really_writes_is_mended(write, tmp_path, old, new, na
     ]
 
 
+def test_an_argument_of_an_unexpected_type_does_not_cost_the_event(read):
+    info, (problem,) = read(collective(10, 5, Rank="n/a"))
+    assert (info["sized_collectives"], problem.problem[:8]) == (1, "mended 1")
+
+
 def test_an_event_beyond_repair_costs_only_itself(read):
     info, (problem,) = read(TEXT.replace('"name": "bias",', '"name": "bias" ??? ,'))
     assert (info["kernels"], info["skipped_events"], info["total_events"]) == (2, 1, len(EVENTS))
     assert "skipped 1 invalid event" in problem.problem
 
 
+@example(TEXT.index('"ph"', TEXT.index("nested")) + 4)
 @given(st.integers(TEXT.index("aten::linear"), len(TEXT) - 1))
 def test_a_file_cut_anywhere_yields_its_whole_events(tmp_path_factory, length):
     folder = tmp_path_factory.getbasetemp()

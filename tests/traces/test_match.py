@@ -1,6 +1,6 @@
 import pytest
 
-from support.traces import collective, event, launched, matmul, trace
+from support.traces import collective, comm_args, event, launched, matmul, trace
 from treering.core.tables import rows_of
 from treering.traces.dataset import gather_batches, ingest_batch
 from treering.traces.findings import wait_findings
@@ -95,6 +95,44 @@ def test_a_send_pairs_with_its_receive(match):
         40,
         90,
     )
+
+
+def test_calls_pair_in_the_order_of_issue_whichever_stream_starts_first(match):
+    def two(*starts):
+        return [
+            e
+            for n, start in enumerate(starts)
+            for e in launched("nccl", n, start, 500 - start, stream=n, **comm_args(elements=n + 1))
+        ]
+
+    instances, _, _, problems = match(two(100, 200), two(200, 100))
+    assert (sorted(instances.size_bytes), problems) == ([4, 8], [])
+
+
+def test_a_scatter_takes_its_size_from_the_root(match):
+    root = calls([(10, 50)], name="scatter", elements=20, out=10)
+    leaf = calls([(20, 50)], name="scatter", dtype=None)
+    assert list(match(leaf, root).instances.size_bytes) == [80]
+
+
+def test_of_two_alignments_the_closer_in_time_is_taken(match):
+    instances = match(calls(EARLY, name="broadcast"), calls(LATE[1:], name="broadcast")).instances
+    assert list(instances.end_spread_us) == [0, 0]
+
+
+def test_kernels_of_unknown_kind_pair_only_if_they_ran_together(match):
+    def bare(*starts):
+        return [e for start in starts for e in launched("nccl", start - 2, start, 50)]
+
+    assert match(bare(10, 9000), bare(3000, 50_000)).instances.empty
+    assert len(match(bare(10, 9000), bare(20, 9010)).instances) == 2
+
+
+def test_a_trace_without_a_rank_says_why_it_is_not_paired(match, gather, write):
+    files = [write(trace(calls(EARLY), rank=None))]
+    instances, _, waits, _ = match(files=files)
+    finding = next(wait_findings(gather(files).traces, instances, waits)).finding
+    assert "rank is missing from 1 trace" in finding
 
 
 def test_the_public_dlrm_ranks_mostly_wait_for_rank_7(match, gather, corpus):

@@ -15,6 +15,7 @@ from treering.estimators.calls import (
     NOTHING,
     CollectiveCall,
     OpCall,
+    Scalar,
     Shape,
     Tensor,
     op_call,
@@ -28,6 +29,27 @@ COLLECTIVE_NAMESPACES = (
     "_dtensor",
 )
 _SIZE_TYPES = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
+# Inductor's name for an op that the profiler shows under another.
+_EAGER_NAMES = {"prims::convert_element_type": "aten::_to_copy"}
+# The profiler prints a dtype as its number in c10::ScalarType.
+_DTYPE_NUMBERS = {
+    torch.uint8: 0,
+    torch.int8: 1,
+    torch.int16: 2,
+    torch.int32: 3,
+    torch.int64: 4,
+    torch.float16: 5,
+    torch.float32: 6,
+    torch.float64: 7,
+    torch.complex64: 9,
+    torch.complex128: 10,
+    torch.bool: 11,
+    torch.bfloat16: 15,
+    torch.float8_e5m2: 23,
+    torch.float8_e4m3fn: 24,
+    torch.float8_e5m2fnuz: 25,
+    torch.float8_e4m3fnuz: 26,
+}
 
 
 class _UnknownSize(Exception):
@@ -45,6 +67,7 @@ class Operator(NamedTuple):
     name: str
     arguments: tuple[Argument, ...]
     collective: str | None
+    may_be_view: bool
 
 
 @cache
@@ -58,9 +81,9 @@ def read_operator(target: Any) -> Operator | None:
         kind = kind[len("Optional[") : -1] if kind.startswith("Optional[") else kind
         arguments.append(Argument(each.name, kind, each.default_value, each.kwarg_only))
     is_collective = schema.name.partition("::")[0] in COLLECTIVE_NAMESPACES
-    return Operator(
-        schema.name, tuple(arguments), collective_kind(schema.name) if is_collective else None
-    )
+    collective = collective_kind(schema.name) if is_collective else None
+    may_be_view = any(out.alias_info and not out.alias_info.is_write for out in schema.returns)
+    return Operator(schema.name, tuple(arguments), collective, may_be_view)
 
 
 def bound_arguments(node: fx.Node, op: Operator) -> Iterator[tuple[Argument, Any]]:
@@ -92,12 +115,24 @@ def describe_node(node: fx.Node) -> OpCall | CollectiveCall | None:
     if op is None:
         is_free = node.target is operator.getitem or isinstance(value_of(node), _SIZE_TYPES)
         return NOTHING if is_free else None
-    if op.collective == WAIT:
+    if op.collective == WAIT or op.name in FREE_OPS or (op.may_be_view and _is_view(node)):
         return NOTHING
     try:
         return _collective(node, op) if op.collective else _op(node, op)
     except _UnknownSize:
-        return OpCall(op.name, (), ()) if op.name in FREE_OPS else None
+        return None
+
+
+def _is_view(node: fx.Node) -> bool:
+    """`reshape` and its like copy only if they must. Inductor spells every view `reshape`."""
+    source, result = value_of(node.args[0]) if node.args else None, value_of(node)
+    result = result[0] if isinstance(result, list | tuple) and result else result
+    return (
+        isinstance(source, torch.Tensor)
+        and isinstance(result, torch.Tensor)
+        and source.layout == result.layout == torch.strided
+        and source.untyped_storage() is result.untyped_storage()
+    )
 
 
 def _hints(sizes: Any) -> Shape:
@@ -130,7 +165,8 @@ def _bytes_in(value: Any) -> int:
 def _op(node: fx.Node, op: Operator) -> OpCall | None:
     tensors: list[Tensor] = []
     options: list[Shape] = []
-    for argument, given in bound_arguments(node, op):
+    scalars: list[Scalar] = []
+    for position, (argument, given) in enumerate(bound_arguments(node, op)):
         value = value_of(given)
         if isinstance(value, torch.Tensor):
             tensors.append(_tensor(value))
@@ -144,16 +180,28 @@ def _op(node: fx.Node, op: Operator) -> OpCall | None:
                 options += [_hints(item.shape) for item in found]
             elif argument.kind == "List[int]":
                 options.append(_hints(value))
-    return op_call(op.name, tensors, options, _bytes_in(value_of(node)) or None)
+        elif argument.kind != "Tensor" and (number := _whole_number(value)) is not None:
+            scalars.append((position, number))
+    name = _EAGER_NAMES.get(op.name, op.name)
+    return op_call(name, tensors, options, _bytes_in(value_of(node)) or None, scalars)
+
+
+def _whole_number(value: Any) -> int | None:
+    if isinstance(value, torch.dtype):
+        return _DTYPE_NUMBERS.get(value)
+    return private.size_hint(value) if isinstance(value, int | torch.SymInt) else None
 
 
 def _collective(node: fx.Node, op: Operator) -> CollectiveCall | None:
     given = {argument.name: value for argument, value in bound_arguments(node, op)}
     ranks = private.group_ranks(group_name(given.get("group_name")))
     world_size = len(ranks) if ranks else value_of(given.get("group_size"))
-    in_bytes = _bytes_in(value_of(node.args[0] if node.args else next(iter(given.values()))))
-    if not isinstance(world_size, int) or op.collective is None:
+    source = next(iter(given.values()), None)
+    sources = source if isinstance(source, list | tuple) else [source]
+    has_values = all(isinstance(value_of(each), torch.Tensor) for each in sources)
+    if not (has_values and isinstance(world_size, int) and op.collective):
         return None
+    in_bytes = _bytes_in(sources)
     out_bytes = (
         in_bytes * world_size if op.collective == "all_gather" else _bytes_in(value_of(node))
     )

@@ -40,7 +40,8 @@ def build_estimator(
     sources = sources.drop_duplicates().sort_values(["source", "device"], ignore_index=True)
     if not mix_devices:
         _refuse_mixture(sources, collectives, ops)
-    ops = ops.sort_values(["name", "shapes", "dtypes", "strides", "options"], kind="stable")
+    call = ["name", "shapes", "dtypes", "strides", "options", "scalars"]
+    ops = ops.sort_values(call, kind="stable")
     model = CollectiveModel.fit(collectives)
     fits, tested = fit_ops(rows_of(ops))
     validation = cross_validate(collectives, tested)

@@ -1,11 +1,13 @@
 """What there is to price, described without torch: an op on tensors, or a collective."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from treering.core.vocabulary import DTYPE_BYTES
 
 Shape = tuple[int, ...]
+Scalar = tuple[int, int]  # The position of an argument, and its value.
 
 
 class Tensor(NamedTuple):
@@ -27,6 +29,8 @@ class OpCall(NamedTuple):
     # Its lists of integers, such as a convolution's strides. None if they were not recorded.
     options: tuple[Shape, ...] | None
     output_bytes: int | None = None
+    # Its integers, flags and dtypes. Floats such as a learning rate never repeat, and are left out.
+    scalars: tuple[Scalar, ...] = ()
 
 
 class CollectiveCall(NamedTuple):
@@ -44,7 +48,11 @@ _MOST_INPUTS = {"aten::mm": 2, "aten::bmm": 2, "aten::addmm": 3, "aten::baddbmm"
 
 
 def op_call(
-    name: str, tensors: list[Tensor], options: list[Shape] | None, output_bytes: int | None = None
+    name: str,
+    tensors: list[Tensor],
+    options: list[Shape] | None,
+    output_bytes: int | None = None,
+    scalars: Iterable[Scalar] = (),
 ) -> OpCall:
     """Drop what differs between a graph and a trace of one and the same call."""
     # The profiler shows the 2 of `x * 2` as a 0-dim tensor, and a graph shows a number.
@@ -54,6 +62,7 @@ def op_call(
         tuple(map(_without_idle_strides, kept[: _MOST_INPUTS.get(name)])),
         None if options is None else tuple(option for option in options if option),
         output_bytes,
+        tuple(scalars),
     )
 
 
@@ -69,10 +78,10 @@ def _without_idle_strides(tensor: Tensor) -> Tensor:
 FREE_OPS = frozenset(
     f"aten::{name}"
     for names in (
-        "alias as_strided detach diagonal expand narrow permute select slice split "
-        "split_with_sizes",
-        "squeeze t transpose unbind unfold unsqueeze view view_as_complex view_as_real",
-        "_reshape_alias _unsafe_view unsafe_split unsafe_split_with_sizes lift_fresh",
+        "alias as_strided detach diagonal expand narrow permute select slice split",
+        "split_with_sizes squeeze t transpose unbind unfold unsqueeze view view_as_complex",
+        "view_as_real _reshape_alias _unsafe_view unsafe_split unsafe_split_with_sizes lift_fresh",
+        "as_strided_ detach_ squeeze_ t_ transpose_ unsqueeze_ set_",
         "empty empty_like empty_permuted empty_strided new_empty new_empty_strided",
         "sym_size sym_stride sym_numel sym_storage_offset _assert_tensor_metadata",
     )

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from treering.core import vocabulary
-from treering.core.groups import group_stride
+from treering.core.groups import group_stride, parse_group
 from treering.core.phrases import counted
 from treering.core.tables import rows_of
-from treering.estimators.curve import Curve
+from treering.estimators.curve import WAITING, Curve
 from treering.estimators.curve_fit import Points, fit_curve
 from treering.estimators.prior import Prior
+from treering.traces.kinds import table_name
 
 _REQUIRED = ("collective", "world_size", "nodes", "size_bytes", "time_us")
 _OPTIONAL = ("group", "samples", "scatter_percent", "includes_waiting")
+_NUMBERS = ("world_size", "nodes", "size_bytes", "time_us", "samples", "scatter_percent")
 _WAITING_REACH = float(np.log(10))  # A time that includes waiting can be many times the transfer.
 _UNKNOWN_SCATTER = 0.05  # Of a collective that a trace shows once or twice.
 
@@ -35,13 +36,24 @@ def sort_observations(observations: pd.DataFrame) -> dict[Place, list[Row]]:
         raise ValueError(f"the observations lack {', '.join(missing)}")
     places: dict[Place, list[Row]] = defaultdict(list)
     columns = [column for column in (*_REQUIRED, *_OPTIONAL) if column in observations]
-    for row in rows_of(observations[columns]):
+    numbers = {name: pd.to_numeric(observations[name]) for name in _NUMBERS if name in columns}
+    for row in rows_of(observations[columns].assign(**numbers)):
         usable = all(0 < (row[column] or 0) < np.inf for column in ("size_bytes", "time_us"))
         if usable and row["collective"] and (row["world_size"] or 0) > 1:
-            collective = vocabulary.collectives.get(row["collective"]) or row["collective"]
-            nodes = int(row["nodes"]) if row["nodes"] else None
-            places[Place(collective, int(row["world_size"]), nodes)].append(row)
+            world_size, nodes = int(row["world_size"]), int(row["nodes"] or 0) or None
+            if not 1 <= (nodes or 1) <= world_size:
+                raise ValueError(f"the observations put {world_size} ranks on {nodes} nodes")
+            row["group"] = _if_ranks(row.get("group"), world_size)
+            places[Place(table_name(row["collective"]), world_size, nodes)].append(row)
     return dict(sorted(places.items(), key=lambda item: (*item[0][:2], item[0].nodes or 0)))
+
+
+def _if_ranks(group: object, world_size: int) -> str | None:
+    """A user's table may have a column of this name that holds labels."""
+    try:
+        return group if isinstance(group, str) and len(parse_group(group)) == world_size else None
+    except ValueError:
+        return None
 
 
 def general_rows(rows: list[Row]) -> list[Row]:
@@ -98,7 +110,7 @@ def fit_rows(rows: list[Row], prior: Prior, place: Place, base: Curve | None = N
     if not any(row.get("includes_waiting") for row in rows):
         return curve
     below = [round(reach + _WAITING_REACH, 4) for reach in curve.below]
-    return replace(curve, below=below, note=f"(times include waiting) {curve.note}".strip())
+    return replace(curve, below=below, note=f"{WAITING} {curve.note}".strip())
 
 
 def _standard_error(row: Row) -> float:

@@ -1,17 +1,17 @@
 """The time of any collective, from the ones that were measured."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from treering.core import vocabulary
-from treering.core.groups import format_group, group_stride
+from treering.core.groups import format_group, group_stride, parse_group
 from treering.core.phrases import counted
 from treering.estimators.curve import Curve
 from treering.estimators.estimate import FREE, SCALED, Estimate
 from treering.estimators.prior import Prior, shipped_prior
-from treering.estimators.scaling import scale_curve
+from treering.estimators.scaling import doubted_if_wide, scale_curve
+from treering.traces.kinds import table_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +32,7 @@ class CollectiveModel:
         """Fit to rows of collective, world_size, nodes, size_bytes (the larger buffer) and time_us.
 
         Repeats are welcome, and `nodes` may be null. Rows without a positive size and time are
-        ignored. Raises ValueError if a column is missing.
+        ignored. Raises ValueError if a column is missing or holds nonsense.
         """
         # Fitting needs numpy and scipy, which a training job that only predicts need not load.
         from treering.estimators.collective_fit import fit_curves
@@ -53,7 +53,11 @@ class CollectiveModel:
         With `ranks`, measurements of that very group come first, then those of its mesh axis.
         """
         group = None if ranks is None else format_group(ranks)
-        return self.predict_group(collective, world_size, size_bytes, nodes, group)
+        try:
+            nodes = None if nodes is None else int(nodes)
+        except (TypeError, ValueError):  # A table's row spells null as NaN or NA.
+            nodes = None
+        return self.predict_group(collective, int(world_size), size_bytes, nodes, group)
 
     def predict_group(
         self,
@@ -63,7 +67,7 @@ class CollectiveModel:
         nodes: int | None,
         group: str | None,
     ) -> Estimate | None:
-        if size_bytes < 0 or world_size < 1 or not 1 <= (nodes or 1) <= world_size:
+        if not size_bytes >= 0 or world_size < 1 or not 1 <= (nodes or 1) <= world_size:
             raise ValueError(
                 f"cannot have {size_bytes} bytes on {world_size} ranks and {nodes} nodes"
             )
@@ -88,7 +92,7 @@ class CollectiveModel:
     def _choose(
         self, name: str, world_size: int, nodes: int | None, group: str | None
     ) -> Curve | None:
-        collective = vocabulary.collectives.get(name) or name
+        collective = table_name(name)
         own = [curve for curve in self.curves if curve.collective == collective]
         alike = [
             curve
@@ -97,6 +101,8 @@ class CollectiveModel:
             and (None in (nodes, curve.nodes) or nodes == curve.nodes)
         ]
         stride = group_stride(group) if group else None
+        members = parse_group(group) if group else range(world_size)
+        span = members[-1] - members[0] + 1
         general = [curve for curve in alike if curve.group is None and curve.stride is None]
         for candidates in (
             [curve for curve in alike if group and curve.group == group],
@@ -108,19 +114,21 @@ class CollectiveModel:
                 if curve.nodes is None and (nodes or 1) > 1:
                     doubt = f"whether those spanned {counted(nodes or 1, 'node')} is unknown"
                     return replace(curve, note=f"{curve.note}; {doubt}")
+                if nodes is None and curve.nodes == 1 and candidates is general:
+                    return doubted_if_wide(curve, [c for c in own if c.nodes == 1], span)
                 return curve
         others = [curve for curve in own if curve.group is None and curve.stride is None]
         if not others:
             return None
-        return scale_curve(
-            others, self._prior, world_size, nodes or _likely_nodes(others, world_size)
-        )
+        nodes = nodes or _likely_nodes(others, members)
+        return scale_curve(others, self._prior, world_size, nodes, span)
 
 
-def _likely_nodes(known: list[Curve], world_size: int) -> int | None:
+def _likely_nodes(known: list[Curve], members: Sequence[int]) -> int | None:
     """Where the question does not say, ranks fill nodes as they did in the measurements."""
     placed = [(curve.world_size, curve.nodes) for curve in known if curve.nodes]
     per_node = max((size // nodes for size, nodes in placed), default=0)
-    if world_size <= per_node:
-        return 1
-    return math.ceil(world_size / per_node) if any(nodes > 1 for _, nodes in placed) else None
+    if not per_node:
+        return None
+    filled = len({(rank - members[0]) // per_node for rank in members})
+    return filled if filled == 1 or any(nodes > 1 for _, nodes in placed) else None

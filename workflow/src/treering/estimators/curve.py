@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from treering.estimators.estimate import EXTRAPOLATED, INTERPOLATED, MEASURED
 
+WAITING = "(times include waiting)"
+
 _SAME_SIZE = 0.01
 
 

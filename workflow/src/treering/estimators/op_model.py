@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -10,15 +11,17 @@ from typing import Any
 from treering.core.phrases import counted
 from treering.estimators.calls import FREE_OPS, OpCall, Shape, Tensor
 from treering.estimators.estimate import FITTED, FREE, MEASURED, Estimate
-from treering.estimators.op_work import Work, measure_work, traffic
+from treering.estimators.op_work import RESIZING, Work, measure_work, traffic
 
 FREE_ESTIMATE = Estimate(0.0, 0.0, 0.0, "free: it launches nothing", FREE)
 # The lists among their arguments change the amount of work, so those must match too.
-_DEPENDS_ON_OPTIONS = ("conv", "pool", "index", "upsample", "repeat", "pad", "slice_backward")
+_DEPENDS_ON_OPTIONS = re.compile(rf"conv|pool|index|{RESIZING}")
+# And so must the integers and flags of these, such as `is_causal`.
+_DEPENDS_ON_SCALARS = re.compile(r"^aten::.*(?:attention|conv)")
 _NEIGHBOURHOOD = 1.0  # Distance between positions, in logarithms, over which efficiency carries.
 _PULL_TO_ROOFLINE = 0.05
 _OTHER_STRIDES = 1.3  # Widens the interval of a time that was measured with other strides.
-
+_OTHER_ARGUMENTS = 3.0
 
 _ShapeKey = tuple[tuple[Shape, str], ...]
 
@@ -55,6 +58,7 @@ def call_to_cells(call: OpCall) -> dict[str, str | None]:
         "strides": None if None in strides else strides,
         "dtypes": [tensor.dtype for tensor in call.tensors],
         "options": call.options,
+        "scalars": call.scalars,
     }
     texts = {
         k: None if v is None else json.dumps(v, separators=(",", ":")) for k, v in cells.items()
@@ -63,14 +67,14 @@ def call_to_cells(call: OpCall) -> dict[str, str | None]:
 
 
 def call_from_cells(row: Mapping[str, Any]) -> OpCall:
-    shapes, strides, dtypes, options = json.loads(
-        f"[{row['shapes']},{row['strides'] or 'null'},{row['dtypes']},{row['options'] or 'null'}]"
-    )
+    cells = (row[name] or "null" for name in ("shapes", "strides", "dtypes", "options", "scalars"))
+    shapes, strides, dtypes, options, scalars = json.loads(f"[{','.join(cells)}]")
     tensors = tuple(
         Tensor(tuple(shape), None if strides is None else tuple(strides[index]), dtypes[index])
         for index, shape in enumerate(shapes)
     )
-    return OpCall(row["name"], tensors, None if options is None else tuple(map(tuple, options)))
+    lists = None if options is None else tuple(map(tuple, options))
+    return OpCall(row["name"], tensors, lists, scalars=tuple(map(tuple, scalars)))
 
 
 class OpModel:
@@ -87,15 +91,16 @@ class OpModel:
         return name.rstrip("_") in self._rows
 
     def predict(self, call: OpCall) -> Estimate | None:
-        if call not in self._answers:
-            self._answers[call] = self.look_up(call) or self._fitted(call)
-        return self._answers[call]
+        try:
+            return self._answers[call]
+        except KeyError:
+            return self._answers.setdefault(call, self._look_up(call) or self._fitted(call))
 
-    def look_up(self, call: OpCall) -> Estimate | None:
+    def _look_up(self, call: OpCall) -> Estimate | None:
         if call.name in FREE_OPS:
             return FREE_ESTIMATE
         found = self._measured(call.name.rstrip("_")).get(_shape_key(call), [])
-        if not call.tensors or any(part in call.name for part in _DEPENDS_ON_OPTIONS):
+        if not call.tensors or _DEPENDS_ON_OPTIONS.search(call.name):
             # A trace from before 2024 has no options, and is trusted where they rarely differ.
             trusted = bool(call.tensors) and "index" not in call.name
             found = [
@@ -103,21 +108,29 @@ class OpModel:
                 for f in found
                 if f[0].options == call.options or (trusted and f[0].options is None)
             ]
+        if not call.tensors or _DEPENDS_ON_SCALARS.search(call.name):
+            found = [f for f in found if _scalars_agree(f[0], call)]
         if not found:
             return None
         known, row = max(
             found,
             key=lambda f: (
+                _arguments_agree(f[0], call),
                 f[0].tensors == call.tensors,
                 f[0].options == call.options,
+                -len(set(f[0].scalars) ^ set(call.scalars)),
                 f[0].name == call.name,
                 f[1]["samples"],
             ),
         )
-        if known.tensors == call.tensors:
-            return Estimate(row["time_us"], row["low_us"], row["high_us"], MEASURED, MEASURED)
-        low_us, high_us = row["low_us"] / _OTHER_STRIDES, row["high_us"] * _OTHER_STRIDES
-        return Estimate(row["time_us"], low_us, high_us, "measured, ignoring strides", MEASURED)
+        if not _arguments_agree(known, call):
+            source, factor = "measured with other arguments", _OTHER_ARGUMENTS
+        elif known.tensors != call.tensors:
+            source, factor = "measured, ignoring strides", _OTHER_STRIDES
+        else:
+            source, factor = MEASURED, 1.0
+        low_us, high_us = row["low_us"] / factor, row["high_us"] * factor
+        return Estimate(row["time_us"], low_us, high_us, source, MEASURED)
 
     def look_up_part(self, name: str, shapes: set[tuple[Shape, str]]) -> float | None:
         """The time of an op that ran on nothing but these shapes and dtypes, as part of another."""
@@ -143,6 +156,16 @@ class OpModel:
             if work and (fit := self.fits.get((work.family, work.variant))):
                 return fit.predict(work)
         return None
+
+
+def _scalars_agree(known: OpCall, call: OpCall) -> bool:
+    """Only where both have a value: a graph may spell out what an eager call left as None."""
+    values = dict(known.scalars)
+    return all(values.get(position, value) == value for position, value in call.scalars)
+
+
+def _arguments_agree(known: OpCall, call: OpCall) -> bool:
+    return known.options in (None, call.options) and _scalars_agree(known, call)
 
 
 def _shape_key(call: OpCall) -> _ShapeKey:

@@ -20,6 +20,21 @@ _OTHER = re.compile(
     r"linalg|_fft|sort|topk|unique|nonzero|rnn|lstm|gru|cdist|conv(?!ert)|attention|matmul|linear|"
     r"mm$|mv$|einsum|cholesky|solve|^_?(item|local_scalar_dense)$|^_foreach|^_fused"
 )
+# The size of their output is not in their inputs' shapes.
+RESIZING = r"upsample|repeat|pad|slice_backward|select_backward|new_(?:zeros|ones|full)"
+# They take nothing from their input but its shape or dtype.
+_WRITES_ONLY = re.compile(r"new_\w+|\w+_like")
+# The position of `is_causal`, by the name's part after _scaled_dot_product_.
+_IS_CAUSAL = {
+    "flash_attention": 4,
+    "flash_attention_backward": 11,
+    "flash_attention_for_cpu": 4,
+    "flash_attention_for_cpu_backward": 7,
+    "efficient_attention": 6,
+    "efficient_attention_backward": 11,
+    "cudnn_attention": 6,
+    "cudnn_attention_backward": 14,
+}
 # They read only a part of their first input.
 _GATHERS = ("embedding", "index", "index_select", "gather", "_unsafe_index", "nll_loss_forward")
 # The elementwise ops on which the fit for all memory-bound ops is trained.
@@ -55,12 +70,12 @@ def measure_work(call: OpCall) -> Work | None:
         if name in _MATMULS:
             return _matmul(name, call.tensors)
         if _ATTENTION.fullmatch(name):
-            return _attention(name, call.tensors)
+            return _attention(name, call)
         if name in ("convolution", "convolution_backward"):
             return _convolution(name, call)
-    except (IndexError, ValueError):
+    except (IndexError, ValueError, ZeroDivisionError):
         return None  # Not the arguments that this op usually has.
-    if _OTHER.search(name) or name in _GATHERS or not call.tensors:
+    if _OTHER.search(name) or re.search(RESIZING, name) or name in _GATHERS or not call.tensors:
         return None
     size_bytes = sum(tensor.size_bytes for tensor in call.tensors)
     variant = f"{call.name.rstrip('_')} {len(call.tensors)}"
@@ -76,7 +91,8 @@ def traffic(call: OpCall) -> Work | None:
     written = max(inputs, default=0) if call.output_bytes is None else call.output_bytes
     if name in _GATHERS and call.output_bytes is None:
         return None
-    total = max(1, 2 * written if name in _GATHERS else sum(inputs) + written)
+    read = written if name in _GATHERS else 0 if _WRITES_ONLY.fullmatch(name) else sum(inputs)
+    total = max(1, read + written)
     return Work(MEMORY_BOUND, "", 0.0, total, (math.log(total),))
 
 
@@ -115,24 +131,32 @@ def _matmul(name: str, tensors: tuple[Tensor, ...]) -> Work:
     )
 
 
-def _attention(name: str, tensors: tuple[Tensor, ...]) -> Work:
-    query, key, value = tensors[1:4] if "backward" in name else tensors[:3]
+def _attention(name: str, call: OpCall) -> Work:
+    query, key, value = call.tensors[1:4] if "backward" in name else call.tensors[:3]
     *batch, length, depth = query.shape
     heads, keys = math.prod(batch), key.shape[-2]
-    flops = 2.0 * heads * length * keys * (depth + value.shape[-1])
+    causal = dict(call.scalars).get(_IS_CAUSAL.get(name.removeprefix("_scaled_dot_product_"), -1))
+    masked = min(length, keys) ** 2 / 2 if causal else 0
+    flops = 2.0 * heads * (length * keys - masked) * (depth + value.shape[-1])
     size_bytes = 2 * query.size_bytes + key.size_bytes + value.size_bytes
-    position = tuple(map(math.log, (heads, length, keys, depth)))
-    return Work(ATTENTION, f"{name} {_precision(query)}", flops, size_bytes, position)
+    position = (*map(math.log, (heads, length, keys, depth)), float(causal or 0))
+    variant = f"{name} {_precision(query)}" + " with any mask" * (causal is None)
+    return Work(ATTENTION, variant, flops, size_bytes, position)
 
 
 def _convolution(name: str, call: OpCall) -> Work | None:
-    if name == "convolution_backward":
-        output, image, weight = call.tensors[:3]
-        pixels = math.prod(output.shape[2:])
+    is_backward = name == "convolution_backward"
+    image, weight = call.tensors[1:3] if is_backward else call.tensors[:2]
+    if dict(call.scalars).get(7 if is_backward else 6):  # Transposed: the filter walks the input.
+        pixels = math.prod(image.shape[2:])
+    elif is_backward:
+        pixels = math.prod(call.tensors[0].shape[2:])
     elif call.options:
-        image, weight = call.tensors[:2]
-        strides = call.options[0] * (len(image.shape) - 2)
-        pixels = math.prod(-(-n // step) for n, step in zip(image.shape[2:], strides, strict=False))
+        steps, pads, gaps = (option * len(image.shape) for option in call.options[:3])
+        sides = zip(image.shape[2:], weight.shape[2:], steps, pads, gaps, strict=False)
+        pixels = math.prod(
+            (n + 2 * pad - gap * (taps - 1) - 1) // step + 1 for n, taps, step, pad, gap in sides
+        )
     else:
         return None  # Without its strides, the size of the output is unknown.
     batch, filters, window = image.shape[0], weight.shape[0], math.prod(weight.shape[2:])

@@ -24,6 +24,8 @@ from treering.traces.schemas import ARRIVALS, COLLECTIVES, INSTANCES, OPS, TRACE
 
 _PLACE = ["collective", "world_size", "nodes", "backend", "device", "origin"]
 _OP_NAME = re.compile(r"(?!c10d|_c10d|symm_mem|profiler::)\w+::\w+")
+_BOOLEANS = {"False": "0", "True": "1"}
+_WHOLE_NUMBER = re.compile(r"-?\d+|False|True")
 _MOST_SAMPLES_PER_FILE = 512
 _FEW_SAMPLES_FACTOR = 1.15  # The interval of an op that ran too rarely to show its own.
 
@@ -79,10 +81,11 @@ def trace_points(name: str, trace_dir: Path, ranks_per_node: int | None) -> pd.D
     samples = pd.concat([frame[[*keys, "time_us"]] for frame in (paired, lone)], ignore_index=True)
     usable = samples.collective.notna() & (samples.group_size > 1) & (samples.size_bytes > 0)
     # The scheduler asks about the library's collectives, so custom kernels must not answer.
-    usable &= samples.backend.isin(["nccl", "gloo"]) & (samples.time_us > 0)
+    # Nor must gloo in a job on NCCL, where it only carries bookkeeping.
+    on_nccl = traces.backend.str.contains("nccl").any() or (calls.backend != "gloo").any()
+    library = "nccl" if on_nccl or traces.host_only.any() else "gloo"
+    usable &= (samples.backend == library) & (samples.time_us > 0)
     samples = samples[usable.fillna(False)]
-    if (samples.backend == "nccl").any():
-        samples = samples[samples.backend == "nccl"]
     hosts = {row["rank"]: row["host_digest"] for row in rows_of(traces) if row["host_digest"]}
     rows = []
     for key, own in groups_of(samples, keys):
@@ -180,10 +183,15 @@ def call_from_trace(row: Mapping[str, Any]) -> OpCall | None:
             if scalars
             else None
         )
+        numbers = [
+            (index, int(_BOOLEANS.get(text, text)))
+            for index, (text, kind) in enumerate(zip(map(str, scalars or []), kinds, strict=False))
+            if kind == inputs.SCALAR and _WHOLE_NUMBER.fullmatch(text)
+        ]
     except (IndexError, TypeError, ValueError):
         return None
     options = None if lists is None else [_ints(re.findall(r"-?\d+", str(text))) for text in lists]
-    return op_call(row["name"], tensors, options)
+    return op_call(row["name"], tensors, options, scalars=numbers)
 
 
 def _ints(values: Sequence[Any]) -> Shape:

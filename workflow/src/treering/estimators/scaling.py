@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from treering.core.phrases import counted, listed
 from treering.core.vocabulary import bus_factor
-from treering.estimators.curve import Curve
+from treering.estimators.curve import WAITING, Curve
 from treering.estimators.prior import KNEE, Prior, log_time
 
 _KNOTS = [step / 2 for step in range(81)]
@@ -18,23 +18,23 @@ _OTHER_PLACEMENT = math.log(1.5)
 _POINT_TO_POINT = ("all_to_all", "all_to_allv", "send_recv")
 
 
-def scale_curve(known: Sequence[Curve], prior: Prior, world_size: int, nodes: int | None) -> Curve:
+def scale_curve(
+    known: Sequence[Curve], prior: Prior, world_size: int, nodes: int | None, span: int
+) -> Curve:
     """`known` are the curves of one collective."""
     inside = [curve for curve in known if curve.nodes in (1, None)]
     across = [curve for curve in known if curve.nodes not in (1, None)]
     if nodes is None:
         curve = _from_nearest(across or inside, prior, world_size, None)
-        if across or world_size <= max(8, *(each.world_size for each in known)):
-            return curve
-        doubt = "if these ranks span nodes, the network between them was not measured"
-        return _widened(curve, doubt, above=_UNMEASURED_NETWORK)
+        return curve if across else doubted_if_wide(curve, known, span)
     if nodes == 1 and not inside:
         doubt = "only groups that span nodes were measured, so this is likely too high"
         return _widened(
             _from_nearest(across, prior, world_size, None), doubt, below=_UNMEASURED_NETWORK
         )
     if nodes == 1:
-        return _from_nearest(inside, prior, world_size, None)
+        local = [curve for curve in inside if curve.nodes == 1]
+        return _from_nearest(local or inside, prior, world_size, None)
     if not across:
         was_local = all(curve.nodes == 1 for curve in inside)
         doubt = (
@@ -58,6 +58,14 @@ def scale_curve(known: Sequence[Curve], prior: Prior, world_size: int, nodes: in
     return _widened(curve, doubt, below=_OTHER_PLACEMENT, above=_OTHER_PLACEMENT)
 
 
+def doubted_if_wide(curve: Curve, inside: Sequence[Curve], span: int) -> Curve:
+    """The `span` ranks from a group's first to its last may not fit one node."""
+    if span <= max(8, *(each.world_size for each in inside)):
+        return curve
+    doubt = "if these ranks span nodes, the network between them was not measured"
+    return _widened(curve, doubt, above=_UNMEASURED_NETWORK)
+
+
 def _widened(curve: Curve, doubt: str, *, below: float = 0, above: float = 0) -> Curve:
     return replace(
         curve,
@@ -75,6 +83,7 @@ def _from_nearest(
     def distance(curve: Curve) -> float:
         return math.log2(curve.world_size / world_size)
 
+    known = [curve for curve in known if WAITING not in curve.note] or known
     nearest, *others = sorted(known, key=lambda curve: (abs(distance(curve)), curve.nodes or 0))
     others = [curve for curve in others if curve.world_size != nearest.world_size]
     opposite = [curve for curve in others if distance(curve) * distance(nearest) < 0]
@@ -95,7 +104,7 @@ def _from_nearest(
         f"{curve.world_size} ranks" + (f" on {counted(curve.nodes, 'node')}" if curve.nodes else "")
         for curve in sources
     )
-    note = f"from {places}" + (" (times include waiting)" if "waiting" in nearest.note else "")
+    note = f"from {places}" + f" {WAITING}" * (WAITING in nearest.note)
     return replace(
         first, log_times=list(accumulate(times, max)), below=below, above=above, note=note
     )

@@ -29,6 +29,7 @@ OP_POINTS = Table(
     strides=TEXT,
     dtypes=TEXT,
     options=TEXT,
+    scalars=TEXT,
     time_us=FLOAT,
     low_us=FLOAT,
     high_us=FLOAT,

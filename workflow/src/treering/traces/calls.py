@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+from treering.core.groups import parse_group
 from treering.core.vocabulary import DTYPE_BYTES, dtypes
 from treering.traces.events import Args
 from treering.traces.inputs import Inputs
@@ -21,6 +22,7 @@ class Call:
     out_bytes: int | None = None
     group: Group | None = None
     direction: str | None = None
+    peer: int | None = None  # Within the world.
     peer_index: int | None = None  # Within the group.
     sequence: int | None = None
     coalesced: int = 1
@@ -31,7 +33,14 @@ class Call:
         if self.collective not in _ONE_WAY or not self.in_bytes or not self.out_bytes:
             return None
         ratio, rest = divmod(max(self.in_bytes, self.out_bytes), min(self.in_bytes, self.out_bytes))
-        return ratio if not rest and ratio > 1 else None
+        # The fields of `record_param_comms` may repeat one buffer's size. An op's shapes do not.
+        return ratio if not rest and (ratio > 1 or self.described_by == "annotation") else None
+
+    def peer_in(self, group: str | None) -> int | None:
+        if self.peer is not None or self.peer_index is None or not group:
+            return self.peer
+        members = parse_group(group)
+        return members[self.peer_index] if self.peer_index < len(members) else None
 
     def size_bytes(self, group_size: int | None) -> int | None:
         """The larger buffer, which for a gather or a scatter may have to be worked out."""
@@ -49,6 +58,10 @@ def _direction(name: str) -> str | None:
     return None if collective_kind(name) != "send_recv" else "send" if "send" in name else "recv"
 
 
+def _unless_negative(value: int | None) -> int | None:
+    return value if value is not None and value >= 0 else None
+
+
 def from_args(args: Args, groups: ProcessGroups, described_by: str) -> Call:
     """The fields that `record_param_comms` carries, and newer kernels too."""
     name, dtype = args.collective or "", dtypes.get(str(args.dtype))
@@ -57,7 +70,6 @@ def from_args(args: Args, groups: ProcessGroups, described_by: str) -> Call:
         for elements in (args.in_elements, args.out_elements)
     )
     direction = _direction(name)
-    peers = (args.target_rank if direction == "send" else args.source_rank, args.rank)
     return Call(
         collective=collective_kind(name),
         dtype=dtype,
@@ -65,10 +77,9 @@ def from_args(args: Args, groups: ProcessGroups, described_by: str) -> Call:
         out_bytes=out_bytes,
         group=groups.from_args(args),
         direction=direction,
-        peer_index=next((p for p in peers if p is not None and p >= 0), None)
-        if direction
-        else None,
-        sequence=args.sequence if args.sequence is not None and args.sequence >= 0 else None,
+        peer=_unless_negative(args.target_rank if direction == "send" else args.source_rank),
+        peer_index=_unless_negative(args.rank) if direction else None,
+        sequence=_unless_negative(args.sequence),
         described_by=described_by,
     )
 
@@ -85,16 +96,26 @@ def from_annotation(name: str, inputs: Inputs, operator: tuple[str, Inputs] | No
         outputs, own_inputs = (count for count, _ in buffers[:2])
         out_bytes = outputs * DTYPE_BYTES[dtype] if outputs else None
         in_bytes = own_inputs * DTYPE_BYTES[dtype] if own_inputs else in_bytes
-    peer = _PEER.search(name)
+    if name == "nccl:scatter":  # The one range that holds the output.
+        in_bytes, out_bytes = None, in_bytes
     return Call(
         collective=kind,
         dtype=dtype,
         in_bytes=in_bytes,
         out_bytes=out_bytes,
         direction=_direction(name),
-        peer_index=int(peer[1]) if peer else None,
+        peer_index=_peer_index(name, operator),
         described_by="annotation",
     )
+
+
+def _peer_index(name: str, operator: tuple[str, Inputs] | None) -> int | None:
+    """NCCL puts it in the range's name. With gloo, it is only the op's third argument."""
+    if peer := _PEER.search(name):
+        return int(peer[1])
+    if operator and operator[0] in ("c10d::send", "c10d::recv_"):
+        return next((int(v) for v in (operator[1].scalars or [])[2:3] if str(v).isdecimal()), None)
+    return None
 
 
 def from_operator(name: str, inputs: Inputs) -> Call:
@@ -122,6 +143,7 @@ def merge(calls: list[Call]) -> Call:
         in_bytes=total([call.in_bytes for call in calls if call.direction != "recv"]),
         out_bytes=total([call.out_bytes for call in calls if call.direction != "send"]),
         direction=None,
+        peer=None,
         peer_index=None,
         coalesced=len(calls),
     )

@@ -9,23 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from treering.core.groups import parse_group
 from treering.traces import calls
 from treering.traces.calls import Call
 from treering.traces.inputs import Inputs
 from treering.traces.kinds import BARRIER, WAIT, collective_kind
 from treering.traces.link import Linked
 from treering.traces.process_groups import Group, ProcessGroups
-from treering.traces.scan import ANNOTATION, KERNEL, OP
+from treering.traces.scan import ANNOTATION, KERNEL, LAUNCH, OP
 from treering.traces.schemas import CPU_TIME, DEVICE_TIME
 
 _LIBRARY_KERNEL = re.compile(r"nccl|rccl|^mscclKernel", re.IGNORECASE)
 # These name their collective, which matters when a graph replay hides their op.
-_CUSTOM_ALL_REDUCE = re.compile(r"(?:multimem|one_shot|two_shot)_all_reduce|cross_device_reduce")
+# Inductor's kernels do not: they are named after the ops next to them.
+_CUSTOM_ALL_REDUCE = re.compile(
+    r"(?!triton_).*(?:(?:multimem|one_shot|two_shot)_all_reduce|cross_device_reduce)"
+)
 _TRANSFERS = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
 _MOST_UNPAIRED_CALLS = 512
 
-Found = tuple[int, int, str, Call]  # The row, the row that gives its step, the backend, the call.
+Found = tuple[int, int, str, Call]  # The row, the row that issued it, the backend, the call.
 
 
 class CollectiveFinder:
@@ -59,22 +61,28 @@ class CollectiveFinder:
         library = linked.named(_LIBRARY_KERNEL.search)
         library[list(self.args)] = True
         symmetric = linked.named(_is_symmetric_transfer)[linked.op] & (linked.op >= 0)
-        custom = linked.named(_CUSTOM_ALL_REDUCE.search)
+        custom = linked.named(_CUSTOM_ALL_REDUCE.match)
         rows = np.flatnonzero((library | symmetric | custom) & (linked.role == KERNEL)).tolist()
         ancestors = {row: linked.ancestors(row) for row in rows}
-        unclaimed = self._records_without_kernel({a for own in ancestors.values() for a in own})
+        unclaimed = self._records_without_launch({a for own in ancestors.values() for a in own})
         for row in sorted(rows, key=lambda row: linked.start_ns[linked.launch[row]]):
+            issuer = next(int(r) for r in (linked.launch[row], linked.op[row], row) if r >= 0)
             if library[row]:
                 call = self._library_call(row, [] if linked.replayed[row] else ancestors[row])
                 batch = self._take_records(unclaimed, int(linked.launch[row]))
                 if call.collective is None and batch and not linked.replayed[row]:
                     call = calls.merge(batch)
-                yield row, row, "nccl", call
+                yield row, issuer, "nccl", call
             elif symmetric[row]:
                 op = int(linked.op[row])
-                yield row, row, "symm_mem", calls.from_operator(linked.name(op), self._inputs(op))
+                yield (
+                    row,
+                    issuer,
+                    "symm_mem",
+                    calls.from_operator(linked.name(op), self._inputs(op)),
+                )
             else:
-                yield row, row, "custom", Call("all_reduce", described_by="kernel name")
+                yield row, issuer, "custom", Call("all_reduce", described_by="kernel name")
 
     def _library_call(self, row: int, ancestors: list[int]) -> Call:
         for source in (row, *ancestors):
@@ -93,15 +101,19 @@ class CollectiveFinder:
         operator = None if op is None else (names[op], self._inputs(op))
         return calls.from_annotation(names[annotation], self._inputs(annotation), operator)
 
-    def _records_without_kernel(self, claimed: set[int]) -> dict[int, deque[int]]:
+    def _records_without_launch(self, claimed: set[int]) -> dict[int, deque[int]]:
         """By thread. The kernel of a coalesced batch is launched after all its calls."""
+        linked = self.linked
+        # A call whose kernel went into a graph, or was not recorded, is no part of a later batch.
+        is_launch = linked.named(lambda name: "Launch" in name) & (linked.role == LAUNCH)
+        claimed = claimed | (self.args.keys() & set(np.unique(linked.op[is_launch]).tolist()))
         records: dict[int, deque[int]] = defaultdict(deque)
-        for row in sorted(self.args, key=lambda row: self.linked.start_ns[row]):
+        for row in sorted(self.args, key=lambda row: linked.start_ns[row]):
             args = self.args[row]
             is_transfer = collective_kind(args.collective or "") not in (None, WAIT, BARRIER)
-            is_record = self.linked.role[row] == OP and row not in claimed
+            is_record = linked.role[row] == OP and row not in claimed
             if is_record and is_transfer and args.group_size != 1:
-                records[int(self.linked.thread[row])].append(row)
+                records[int(linked.thread[row])].append(row)
         return records
 
     def _take_records(self, unclaimed: dict[int, deque[int]], launch: int) -> list[Call]:
@@ -119,7 +131,7 @@ class CollectiveFinder:
         is_range = linked.named(lambda name: name.startswith("gloo:")) & on_host
         if not is_range.any():
             return
-        is_call = linked.named(lambda name: name.startswith("c10d::")) & on_host
+        is_call = linked.named(_is_one_gloo_call) & on_host
         for launch in np.flatnonzero(linked.named(lambda n: n.startswith("nccl:")) & on_host):
             is_call[linked.ancestors(int(launch))] = False
         rows = np.flatnonzero(is_range | is_call)
@@ -155,13 +167,10 @@ class CollectiveFinder:
 
     def _columns(self, found: Found, subgroups_seen: bool) -> dict[str, Any]:
         row, issuer, backend, call = found
-        linked = self.linked
+        linked, on_cpu = self.linked, backend == "gloo"
         group = call.group or self.groups.guess(
-            call.implied_group_size, subgroups_seen=subgroups_seen
+            call.implied_group_size, subgroups_seen=subgroups_seen, runs_alone=on_cpu
         )
-        members = parse_group(group.group) if group.group and call.peer_index is not None else []
-        has_peer = call.peer_index is not None and call.peer_index < len(members)
-        on_cpu = backend == "gloo"
         return {
             "collective": call.collective,
             "size_bytes": call.size_bytes(group.group_size),
@@ -170,6 +179,7 @@ class CollectiveFinder:
             "event": int(self.kept["event"][row]),
             "step": int(linked.step[issuer]) if linked.step[issuer] >= 0 else None,
             "start_ns": self.base_time_ns + int(linked.start_ns[row]),
+            "issued_ns": self.base_time_ns + int(linked.start_ns[issuer]),
             "time_kind": CPU_TIME if on_cpu else DEVICE_TIME,
             "backend": backend,
             "dtype": call.dtype,
@@ -177,12 +187,17 @@ class CollectiveFinder:
             "out_bytes": call.out_bytes,
             **group._asdict(),
             "direction": call.direction,
-            "peer": members[call.peer_index or 0] if has_peer else None,
+            "peer": call.peer_in(group.group),
             "sequence": call.sequence,
             "coalesced": call.coalesced,
             "launched": bool(on_cpu or linked.launch[row] >= 0 or linked.op[row] >= 0),
             "described_by": call.described_by,
         }
+
+
+def _is_one_gloo_call(name: str) -> bool:
+    """gloo runs the reduce-scatter of a list as an all-reduce of each part, and they stay so."""
+    return name.startswith("c10d::") and name != "c10d::reduce_scatter_"
 
 
 def _is_symmetric_transfer(name: str) -> bool:

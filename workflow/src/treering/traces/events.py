@@ -65,7 +65,7 @@ _NAME = re.compile(
 def decode_one(data: bytes) -> tuple[Event | None, bool]:
     """Decode an event that the fast path refused: the event or None, and whether it was mended."""
     try:
-        return _convert(json.loads(data.decode(), parse_constant=_refuse_constant)), False
+        return _convert(json.loads(data.decode(), parse_constant=_refuse_constant))
     except ValueError:
         pass
     text = data.decode(errors="replace")
@@ -74,7 +74,7 @@ def decode_one(data: bytes) -> tuple[Event | None, bool]:
     for repair in (str, _fill_values, _escape_name):
         text = repair(text)
         try:
-            return _convert(json.loads(text, strict=False, parse_constant=lambda _: None)), True
+            return _convert(json.loads(text, strict=False, parse_constant=lambda _: None))[0], True
         except ValueError:
             continue
     return None, False
@@ -92,13 +92,20 @@ def _escape_name(text: str) -> str:
     return _NAME.sub(lambda m: m[1] + re.sub(r'(?<!\\)"', r'\\"', m[2]), text, count=1)
 
 
-def _convert(fields: object) -> Event | None:
+def _convert(fields: object) -> tuple[Event | None, bool]:
+    """The event or None, and whether it lost an argument of an unexpected type."""
     if not isinstance(fields, dict):
-        return None
+        return None, False
     if fields.get("ph") != "X":
-        return Event()  # Only counted.
-    args = fields.get("args")
-    fields["args"] = _without_nulls(args) if isinstance(args, dict) else None
+        return Event(), False  # Only counted.
+    args = _without_nulls(fields["args"]) if isinstance(fields.get("args"), dict) else {}
+    if event := _typed(fields | {"args": args}):
+        return event, False
+    sound = {key: value for key, value in args.items() if _typed({"args": {key: value}})}
+    return _typed(fields | {"args": sound}), True
+
+
+def _typed(fields: dict[str, Any]) -> Event | None:
     text = json.dumps(_without_nulls(fields), ensure_ascii=False)
     try:
         return _decode_loosely(text.encode(errors="replace"))

@@ -70,6 +70,12 @@ def wait_findings(
     traces: pd.DataFrame, instances: pd.DataFrame, waits: pd.DataFrame
 ) -> Iterator[Finding]:
     world_size, ranks = max(traces.world_size.dropna(), default=0), traces["rank"].nunique()
+    if unranked := int((traces["rank"].isna() & (traces.collectives > 0)).sum()):
+        yield Finding(
+            "warning",
+            f"The rank is missing from {counted(unranked, 'trace')} (no distributedInfo), so "
+            "collectives there are not paired, and their times include waiting.",
+        )
     if ranks < world_size and traces.collectives.sum():
         yield Finding(
             "note",

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from treering.core.vocabulary import squash
+from treering.core.vocabulary import collectives, squash
 
 BARRIER = "barrier"
 WAIT = "wait"
@@ -29,3 +29,8 @@ def collective_kind(name: str) -> str | None:
     if word == "allreducebarrier":
         return BARRIER
     return next((kind for part, kind in _KINDS if part in word), None)
+
+
+def table_name(name: str) -> str:
+    """How the tables spell a collective, from the name in a sweep or in PyTorch."""
+    return collectives.get(name) or collective_kind(name) or name

@@ -42,7 +42,9 @@ class _Pairing:
 
 def match_ranks(collectives: pd.DataFrame) -> Matched:
     calls = collectives[collectives.launched & collectives["rank"].notna()]
-    calls = calls.drop_duplicates(["rank", "start_ns", "event"]).sort_values(["start_ns", "rank"])
+    calls = calls.drop_duplicates(["rank", "start_ns", "event"])
+    # Ranks issue their calls in one order, but streams and threads may start them in another.
+    calls = calls.sort_values(["issued_ns", "start_ns", "rank"])
     matcher = _Matcher(calls.assign(channel=_channels(calls)).reset_index(drop=True))
     for _, rows in groups_of(matcher.calls, _GROUP):
         matcher.match_group(rows)
@@ -62,11 +64,19 @@ class _Matcher:
         self.records = rows_of(calls)
         self.start = ((calls.start_ns - calls.start_ns.min()) / 1e3).to_numpy(float)
         self.duration = calls.duration_us.to_numpy(float)
+        self.end = self.start + self.duration
         self.size = calls.size_bytes.to_numpy(float, na_value=np.nan)
         self.synchronises = calls.collective.isin(SYNCHRONISING).to_numpy()
+        # A kernel of unknown kind has nothing but its time to be paired by.
+        self.must_coincide = self.synchronises | calls.collective.isna().to_numpy()
         # The ranks of an all-to-all may each move another amount.
         self.varies = (calls.collective == "all_to_all").to_numpy()
-        alike = calls.assign(size_bytes=calls.size_bytes.mask(self.varies))
+        # Only the root of a scatter is sure to know what is sent.
+        self.only_root = (calls.collective == "scatter").to_numpy()
+        alike = calls.assign(
+            size_bytes=calls.size_bytes.mask(self.varies | self.only_root),
+            dtype=calls.dtype.mask(self.only_root),
+        )
         keys = ["collective", "dtype", "size_bytes", "group_size"]
         self.signature = alike.groupby(keys, dropna=False).ngroup().to_numpy()
         self.instances: list[tuple[dict[str, Any], list[dict[str, Any]]]] = []
@@ -113,8 +123,7 @@ class _Matcher:
             if not agree.all():
                 reasons.append("calls with one sequence number differ in kind, dtype or size")
             offsets = np.zeros(len(block))
-            ends = self.start[block] + self.duration[block]
-            one_job = np.ptp(ends, axis=0) <= 60 * _LARGEST_CLOCK_OFFSET_US
+            one_job = np.ptp(self.end[block], axis=0) <= 60 * _LARGEST_CLOCK_OFFSET_US
             if not one_job.all():
                 reasons.append("calls with one sequence number ended minutes apart")
             yield _Pairing(block[:, agree & one_job], offsets, "sequence")
@@ -139,15 +148,16 @@ class _Matcher:
         alignments = [block for block in alignments if self._agree(block).all()]
         if not alignments:
             return "taken in order, they differ in kind, dtype or size between the ranks"
+        alignments.sort(key=lambda block: np.median(np.ptp(self.end[block], axis=0)))
         attempts = [(block, np.zeros(len(block))) for block in alignments]
-        if equal and self.synchronises[alignments[0][0]].sum() >= 3:
+        if equal and self.must_coincide[alignments[0][0]].sum() >= 3:
             block = alignments[0]
-            ends = (self.start + self.duration)[block][:, self.synchronises[block[0]]]
-            offsets = np.median(ends - ends[0], axis=1)
+            shared = self.end[block][:, self.must_coincide[block[0]]]
+            offsets = np.median(shared - shared[0], axis=1)
             if np.ptp(offsets) <= _LARGEST_CLOCK_OFFSET_US:
                 attempts.append((block, offsets))
         for block, offsets in attempts:
-            holds, tested = self._coincide(block, offsets), self.synchronises[block[0]]
+            holds, tested = self._coincide(block, offsets), self.must_coincide[block[0]]
             if holds[tested if tested.any() else slice(None)].mean() >= _MUST_HOLD:
                 return _Pairing(block[:, holds], offsets, "order")
         return "taken in order, they did not run at the same time on all ranks"
@@ -165,12 +175,15 @@ class _Matcher:
             limit = np.maximum(_END_TOLERANCE_US, self.duration[block].min(axis=0))
             together &= self.varies[block[0]] | (np.ptp(end, axis=0) <= limit)
         return np.asarray(
-            np.where(self.synchronises[block[0]], together, gap <= _LARGEST_CLOCK_OFFSET_US)
+            np.where(self.must_coincide[block[0]], together, gap <= _LARGEST_CLOCK_OFFSET_US)
         )
 
     def _add_instances(self, pairing: _Pairing) -> None:
         for rows in pairing.rows.T:
             first, durations, sizes = self.records[rows[0]], self.duration[rows], self.size[rows]
+            if self.only_root[rows[0]] and not np.isnan(sizes).all():
+                root = int(np.nanargmax(sizes))
+                first, sizes = self.records[rows[root]], sizes[root : root + 1]
             start = self.start[rows] - pairing.offsets_us
             end, even = start + durations, not np.ptp(sizes) > 0
             if self.synchronises[rows[0]] and even:

@@ -74,14 +74,19 @@ class ProcessGroups:
             return Group(format_group(ranks), len(ranks), name, NAMED)
         return Group(None, size, name, None)
 
-    def guess(self, size: int | None, *, subgroups_seen: bool) -> Group:
-        """For a collective that names no group. `size` comes from the ratio of its buffers."""
+    def guess(self, size: int | None, *, subgroups_seen: bool, runs_alone: bool) -> Group:
+        """For a collective that names no group. `size` comes from the ratio of its buffers.
+
+        `runs_alone`: the backend leaves events even for a group of one, as gloo does.
+        """
         world = self.world_size
-        if world and (size == world or (size is None and world == 2)):
+        alone = runs_alone and any(members == 1 for _, members in self._by_name.values())
+        if world and (size == world or (size is None and world == 2 and not alone)):
             return Group(format_group(range(world)), world, None, DEDUCED)
         options = {g for g in self._by_name.values() if g[1] > 1 and size in (None, g[1])}
-        if len(options) == 1 and (self._is_whole or size or not subgroups_seen):
-            return Group(*options.pop(), None, DEDUCED if self._is_whole else ASSUMED)
+        is_sure = self._is_whole and bool(size or not alone)
+        if len(options) == 1 and (is_sure or size or not subgroups_seen):
+            return Group(*options.pop(), None, DEDUCED if is_sure else ASSUMED)
         if world and size is None and not options and not subgroups_seen:
             return Group(format_group(range(world)), world, None, ASSUMED)
         return Group(None, size, None, None)
@@ -91,7 +96,8 @@ _LARGEST_WORLD = 1 << 24
 
 
 def _natural(value: Any) -> int | None:
-    return int(value) if str(value).isdecimal() and int(value) < _LARGEST_WORLD else None
+    text = str(value).removesuffix(".0")
+    return int(text) if text.isdecimal() and int(text) < _LARGEST_WORLD else None
 
 
 def expand_ranks(ranks: Any, size: int | None) -> list[int] | None:

@@ -64,6 +64,7 @@ COLLECTIVES = Table(
     event=INT,
     step=OPTIONAL_INT,
     start_ns=INT,
+    issued_ns=INT,
     time_kind=TEXT,
     backend=TEXT,
     dtype=TEXT,

@@ -198,8 +198,9 @@ class EventStream:
         if self._buffer.startswith(b"]", self._position):
             self._position += 1
             return None
-        length = self._sound_length() or self._damaged_length()
-        if length is None:
+        if (length := self._sound_length()) is None:
+            length = self._damaged_length()
+        if not length:
             self.truncated = True
             return None
         offset = self._dropped + self._position
@@ -229,17 +230,20 @@ class EventStream:
         raise self._error(f"an event is larger than {format_size(MAX_EVENT_BYTES)}")
 
     def _sound_length(self) -> int | None:
+        """0 if the file ends inside an event that is sound so far, and None if it is damaged."""
+        is_cut = False
         for window in self._growing_windows():
             try:
                 # In Latin-1, characters are bytes.
                 return _LENIENT.raw_decode(window.decode("latin-1"))[1]
             except json.JSONDecodeError as error:
-                ran_out = error.msg.startswith("Unterminated") or error.pos > len(window) - 16
-                if not ran_out:
+                in_string = error.msg.startswith("Unterminated")
+                if not in_string and error.pos <= len(window) - 16:
                     return None
+                is_cut = in_string or b"}" not in window[error.pos :]
             except ValueError:  # A number with thousands of digits.
                 return None
-        return None
+        return 0 if is_cut else None
 
     def _damaged_length(self) -> int | None:
         for window in self._growing_windows():

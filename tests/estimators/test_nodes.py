@@ -1,0 +1,104 @@
+"""From a trace's tables to the price of a graph's nodes."""
+
+import pytest
+import torch
+from torch import fx
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from support.estimators import contiguous, op_row, write_estimator
+from support.traces import event, matmul, shapes, trace
+from treering import Estimator
+from treering.bridge.describe import describe_node
+from treering.core.tables import rows_of
+from treering.estimators.op_work import _IS_CAUSAL
+from treering.estimators.points import op_points, trace_points
+from treering.traces import schemas
+from treering.traces.dataset import gather_batches, ingest_batch
+from treering.traces.match import match_ranks
+
+aten = torch.ops.aten
+
+
+def tables(path, folder):
+    ingest_batch([str(path)], folder / "batch")
+    traces = gather_batches([folder / "batch"], folder, origin="imported").traces
+    matched = match_ranks(schemas.COLLECTIVES.read(folder / "collectives"))
+    schemas.TRACES.write(traces, folder / "traces.csv")
+    schemas.INSTANCES.write(matched.instances, folder / "instances.parquet")
+    schemas.ARRIVALS.write(matched.arrivals, folder / "arrivals.parquet")
+    return folder
+
+
+def estimates(estimator, function, *inputs):
+    nodes = make_fx(function, tracing_mode="fake")(*inputs).graph.nodes
+    found = (estimator.estimate(node) for node in nodes if node.op == "call_function")
+    return [estimate for estimate in found if estimate.basis != "free"]
+
+
+def attend(x, is_causal):
+    return aten._scaled_dot_product_flash_attention_for_cpu(x, x, x, 0.0, is_causal)
+
+
+def test_calls_that_differ_only_in_a_scalar_keep_their_own_times(tmp_path):
+    def step(x):
+        return (
+            [x.to(torch.bfloat16), x.to(torch.float64), x.topk(1), x.topk(4)],
+            [attend(x, False), attend(x, True), torch.arange(3), torch.arange(99)],
+            torch.ops.prims.convert_element_type(x, torch.float16),
+        )
+
+    x = torch.ones(1, 2, 8, 4)
+    with torch.profiler.profile(record_shapes=True) as profiler:
+        step(x)
+        x.half()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    rows = rows_of(op_points("t", tables(tmp_path / "trace.json", tmp_path)))
+    rows = [row | {"time_us": 1.0 + index} for index, row in enumerate(rows)]
+    estimator = Estimator.load(write_estimator(tmp_path / "tables", ops=rows))
+    found = estimates(estimator, step, x)
+    assert ({e.source for e in found}, len({e.time_us for e in found})) == ({"measured"}, 9)
+    (unseen,) = estimates(estimator, lambda x: x.topk(2), x)
+    assert unseen.source == "measured with other arguments"
+
+
+def test_causal_attention_is_fitted_as_half_the_work(tmp_path):
+    name, rows = "aten::_scaled_dot_product_flash_attention_for_cpu", []
+    for n in (512, 1024, 2048, 4096):
+        row = op_row(name, [contiguous(1, 2, n, 64)] * 3, n * n / 1e3)
+        rows.append(row | {"scalars": "[[4,0]]"})
+    estimator = Estimator.load(write_estimator(tmp_path, ops=rows))
+    (causal,) = estimates(estimator, lambda x: attend(x, True), torch.ones(1, 2, 2048, 64))
+    assert (causal.basis, causal.time_us) == ("fitted", pytest.approx(2048**2 / 2e3, rel=0.1))
+
+
+@pytest.mark.parametrize(("name", "position"), _IS_CAUSAL.items())
+def test_is_causal_stands_where_we_read_it(name, position):
+    schema = getattr(aten, f"_scaled_dot_product_{name}").default._schema
+    assert schema.arguments[position].name == "is_causal"
+
+
+def test_a_reshape_is_free_unless_it_copies():
+    def reshape(source):
+        graph = fx.Graph()
+        x = graph.placeholder("x")
+        node = graph.call_function(aten.reshape.default, (x, [-1]))
+        x.meta["val"], node.meta["val"] = source, source.reshape(-1)
+        return describe_node(node).name
+
+    assert (reshape(torch.ones(4, 3)), reshape(torch.ones(4, 3).t())) == (
+        "nothing",
+        "aten::reshape",
+    )
+
+
+def test_a_collective_without_example_values_has_no_price():
+    graph = fx.Graph()
+    gather = torch.ops._c10d_functional.all_gather_into_tensor.default
+    assert describe_node(graph.call_function(gather, (graph.placeholder("x"), 8, "0"))) is None
+
+
+@pytest.mark.parametrize(("backend", "points"), [("nccl", 0), ("gloo", 1)])
+def test_gloo_does_not_answer_for_a_job_on_nccl(write, tmp_path, backend, points):
+    events = [*matmul(0, 10, 5), event("user_annotation", "gloo:all_reduce", 20, 9, **shapes([8]))]
+    folder = tables(write(trace(events, info={"backend": backend})), tmp_path)
+    assert len(trace_points("t", folder, None)) == points
