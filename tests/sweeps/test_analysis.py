@@ -199,3 +199,22 @@ def test_the_winner_map_shows_every_size_from_bytes_to_gigabytes(sweep):
     *_, winner_map = draw_sweep(summarize(table), find_winners(table, tie_percent=5))
     low, high = winner_map.figure.axes[0].get_xlim()
     assert low < sizes[0] < sizes[-1] < high
+
+
+def compare(write, tmp_path, old, new):
+    sides = [str(write(old, "old.log")), str(write(new, "new.log"))]
+    return main(["compare", *sides, "--out", str(tmp_path / "change")])
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1.1, 0), (2, 1)])
+def test_one_sample_of_one_size_fails_only_when_grossly_slower(write, tmp_path, factor, status):
+    *rest, (size, time_us) = old = line_points(20, 10)
+    new = [*rest, (size, factor * time_us)]
+    assert compare(write, tmp_path, perf_log(old), perf_log(new)) == status
+
+
+def test_a_run_that_broke_in_new_does_not_pass(write, tmp_path):
+    first, second = (
+        perf_log(line_points(20, 10), collective=c) for c in ("all_reduce", "broadcast")
+    )
+    assert compare(write, tmp_path, first + second, first + second.replace("0 OK", "2 FAILED")) == 2

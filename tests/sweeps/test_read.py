@@ -1,5 +1,9 @@
+import bz2
 import gzip
 import json
+import lzma
+import os
+import threading
 
 import pytest
 from hypothesis import given
@@ -177,6 +181,7 @@ def test_json_is_read_without_its_secrets(write):
             }
         ],
         "out_of_bounds": {"count": 0, "okay": "true"},
+        "errors": ["a warning that the run got past"],
     }
     measurements, runs, _ = collect_measurements([SweepLog(path=str(write(json.dumps(document))))])
     assert measurements[
@@ -266,3 +271,73 @@ def test_a_log_saved_twice_counts_once_and_a_telling_name_is_queried(write):
         "its name says tree" in found.problems[0].problem,
         "is a copy" in found.problems[1].problem,
     ] == [True, True]
+
+
+def collected(write, content, name="input.log", **stated):
+    found = collect_measurements([SweepLog(path=str(write(content, name)), **stated)])
+    return found.measurements, " ".join(problem.problem for problem in found.problems)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        bz2.compress(LOG.encode(), 1),
+        lzma.compress(LOG.encode()),
+        '{"event": "start"}\n' + LOG,
+        each_line(lambda line: json.dumps({"log": line}, separators=(",", ":")) + "\n"),
+        each_line(lambda line: f"job 7 12 worker {line}"),
+        LOG.replace("      -1", "      -1\nnode-a:41:41 [0] a.cc:1 (f) NCCL WARN x 1 2 3 4\n"),
+        LOG.replace("      -1", "      -1node-a:41:41 [0] int f(char**):12 NCCL WARN slow\n"),
+    ],
+    ids=range(7),
+)
+def test_other_packings_and_wrappers_do_not_change_a_table(write, content):
+    assert points(write(content)) == POINTS
+
+
+def test_a_pipe_loses_nothing(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_text, args=[LOG], daemon=True).start()
+    assert points(pipe) == POINTS
+
+
+def test_a_row_that_lost_its_start_is_missed_aloud(write):
+    measurements, problems = collected(write, LOG.replace("262144     float", "26#"))
+    assert (len(measurements), "they have no size" in problems) == (2, True)
+
+
+def test_a_command_that_fails_after_the_last_table_is_named(write):
+    assert "'no device'" in collected(write, LOG + "a: Test CUDA failure x.cu:1 'no device'\n")[1]
+    assert not collected(write, LOG + "bash: set: -q: invalid option\n")[1]
+
+
+def test_a_device_list_that_lost_its_end_is_doubted(write):
+    log = perf_log(POINTS, "abcd").replace(opening("abcd"), opening("ab"))
+    with pytest.warns(InputWarning, match="does not fit all_reduce over 2 ranks"):
+        read_perf_log(write(log))
+    assert "check the collective and the device list" in collected(write, log)[1]
+
+
+@pytest.mark.parametrize("name", ["all_reduce_perf_cuda12", "bin/all_reduce_perf", "bench"])
+def test_a_renamed_binary_is_still_its_collective(write, name):
+    log = perf_log(POINTS, "abcd").replace("all_reduce_perf", name)
+    assert set(collected(write, log)[0].collective) == {"all_reduce"}
+
+
+def test_an_unknown_test_gets_no_guessed_bus_bandwidth(write):
+    log = perf_log(POINTS, "abcd").replace("all_reduce_perf", "all_reduce_bias_perf")
+    measurements, problems = collected(write, log)
+    assert (len(measurements), "how all_reduce_bias counts" in problems) == (0, True)
+
+
+def test_an_echoed_command_names_the_algorithm_and_an_export_is_queried(write):
+    log = "".join(f"+ mpirun -x NCCL_ALGO={a} all_reduce_perf\n{LOG}" for a in ("Ring", "tree"))
+    measurements, problems = collected(write, log)
+    assert (list(measurements.algorithm.unique()), problems) == (["Ring", "Tree"], "")
+    measurements, problems = collected(write, f"+ export NCCL_PROTO=LL\n{LOG}")
+    assert (set(measurements.protocol), "echoes NCCL_PROTO=LL" in problems) == ({"default"}, True)
+
+
+def test_blocking_runs_are_not_pooled_with_plain_ones(write):
+    log = LOG.replace("# Using", "# Blocking Enabled: wait after each\n# Using")
+    assert set(collected(write, log)[0]["mode"]) == {"blocking"}

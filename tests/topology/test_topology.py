@@ -1,4 +1,5 @@
 import gzip
+import re
 from collections import Counter
 
 import pandas as pd
@@ -293,3 +294,100 @@ def test_identical_channels_are_drawn_once_and_large_jobs_by_node(write, nodes, 
     ]
     assert reading in trees.caption
     assert len(rings.figure.axes) == 1
+
+
+def with_line(log, number, change):
+    lines = log.splitlines(keepends=True)
+    lines[number] = change(lines[number])
+    return "".join(lines)
+
+
+@pytest.mark.parametrize("tail", ["1 loss 0.3", "1 [7] 3/-1/-1->2->1"])
+def test_an_entry_that_other_output_continues_is_left_out(write, tail):
+    log = debug_log(4, 4, channels=3).replace("->13->12\n", f"->13->1{tail}\n")
+    topology = read_topology_log(write(log))
+    assert list(topology.communicators.status) == ["valid"]
+    assert topology.channels.status[2] == "incomplete"
+
+
+@pytest.mark.parametrize("host", ["Loadingnode1", "de1"])
+def test_a_damaged_host_name_is_no_further_node(write, host):
+    log = debug_log(details=True).replace(
+        "node1:1003:2003 [1] NCCL INFO comm", f"{host}:1003:2003 [1] NCCL INFO comm"
+    )
+    found = read_topology_log(write(log)).communicators
+    assert found[["hosts", "status"]].to_numpy().tolist() == [[2, "valid"]]
+
+
+def test_a_torn_transport_line_is_left_out_aloud(write):
+    topology = read_topology_log(write(debug_log(details=True).replace("P2P/IPC", "P2 0.3", 1)))
+    assert set(topology.links.transport) == {"P2P", "NET"}
+    assert "1 line on the wiring cannot be read" in topology.problems[0].problem
+
+
+def test_rays_note_on_repeats_is_no_part_of_a_line(write):
+    log = with_line(debug_log(), 0, lambda line: f"{line[:-1]} [repeated 3x across cluster]\n")
+    topology = read_topology_log(write(log))
+    assert not topology.communicators.trees_truncated[0]
+    assert "RAY_DEDUP_LOGS=0" in topology.problems[0].problem
+
+
+@pytest.mark.parametrize("place", ["net.cc:9 (connect)", "int create(plugin_t**):26"])
+def test_a_warning_of_any_era_names_its_host(write, place):
+    line = f"[2026-01-31 12:00:00] node1:1002:2002 [0] {place} NCCL WARN No route\n"
+    assert "on node1 (rank 2)" in warnings_of(write(debug_log() + line))
+
+
+def test_a_split_that_hangs_is_found(write):
+    split = (
+        f"{START}ncclCommSplit comm 0x99 rank 0 nranks 2 cudaDev 0 busId 1000 parent 0x10 "
+        "childCount 1 color 7 key 0- Init START\n"
+    )
+    assert "rank 0 on node0 never finished" in warnings_of(write(debug_log() + split))
+
+
+def test_a_frameworks_own_version_line_is_no_second_library(write):
+    lines = "RCCL version : 2.22.3-HEAD\nbuilt with NCCL version: 2.21.5\n"
+    assert warnings_of(write(lines + debug_log())) == ""
+
+
+def test_mixed_networks_are_found_without_transport_lines(write):
+    lines = f"{START}Using network IB\n{prefix(2, 2)}Using network Socket\n"
+    assert "chose TCP sockets on node1 (rank 2)" in warnings_of(write(lines + debug_log()))
+
+
+def test_containers_that_share_host_name_and_pid_are_one_communicator(write):
+    log = re.sub(r"(?m)^\S+ ", "localhost:1:1 ", debug_log(2, 1))
+    path = write(log)
+    assert list(read_topology_log(path, path).communicators.status) == ["valid"]
+
+
+def test_halves_of_two_communicators_do_not_pass_for_one(write):
+    """Each rank has a P2P link, so its peer is on its own host."""
+    trees = [wiring(1, 2, 0)]
+    log = "".join(
+        rank_lines(rank, trees, 2, comm_id=None, host=host, details=True)
+        for rank, host in enumerate("ab")
+    )
+    assert statuses(write(log)) == ["ambiguous"]
+
+
+def test_ranks_that_a_ring_order_cut_to_three_digits_contradict_nothing(write):
+    order = [0, *range(1000, 1019)]
+    line = f"{START}Channel 00/01 :" + "".join(f" {rank:3}"[:4] for rank in order) + "\n"
+    assert statuses(write(line + debug_log(128, 8, channels=1))) == ["valid"]
+
+
+@pytest.mark.parametrize(("hosts", "reading"), [(2, "band is a host"), (18, "circle is a rank")])
+def test_a_node_that_spans_hosts_is_drawn_by_host_or_by_rank(write, hosts, reading):
+    counts = "".join(
+        f"{prefix(r, 4)}comm 0x{r + 16:x} rank {r} nRanks {4 * hosts} nNodes 1 localRank {r}\n"
+        for r in range(4 * hosts)
+    )
+    found = read_topology_log(
+        write(counts + debug_log(per_node=4, trees=[wiring(1, 4 * hosts, 0)]))
+    )
+    (trees,) = draw_topology(found.communicators, found.channels, found.trees, found.rings)
+    labels = [label.get_text() for label in trees.figure.axes[0].get_yticklabels()]
+    assert reading in trees.caption
+    assert (labels == ["node0", "node1"]) == (hosts == 2)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from treering.core.errors import TreeringError
 from treering.core.phrases import counted, duration, listed
 from treering.core.sizes import format_size
 from treering.core.tables import groups_of, rows_of
@@ -27,7 +28,9 @@ def main(arguments: Namespace) -> int:
     )
     for problem in (*old_problems, *new_problems):
         print(problem, file=sys.stderr)
-    changes, unmatched = compare_sweeps(old, new, threshold_percent=arguments.threshold)
+    changes, unmatched, new_lacks_points = compare_sweeps(
+        old, new, threshold_percent=arguments.threshold
+    )
     origins = [f"{name}: {_origins(side)}" for name, side in (("OLD", old), ("NEW", new))]
     print("\n".join(origins))
     for curve, own in groups_of(changes, MATCHED_ON):
@@ -62,4 +65,6 @@ def main(arguments: Namespace) -> int:
         sep="\n",
     )
     print(f"Wrote {stem}.csv, {stem}.png and {stem}.svg.")
+    if not regressions and new_lacks_points and new_problems:
+        raise TreeringError("NEW has the problems above and lacks points of OLD, so it cannot pass")
     return int(regressions > 0)

@@ -1,12 +1,15 @@
 """Open a file whatever it was packed with and encoded in."""
 
+import bz2
 import codecs
 import gzip
 import io
+import json
+import lzma
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -18,7 +21,7 @@ _BLOCK_BYTES = 1 << 20
 MAX_LINE_CHARS = 1 << 24
 _COLOUR_CODE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\([A-Z])")
 _STRAY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff\ufffd]")
-_OTHER_ARCHIVES = {b"PK\x03\x04": "zip", b"BZh9": "bzip2", b"\xfd7zX": "xz"}
+_DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, zstandard.ZstdError)
 
 
 class Unpacked(io.RawIOBase):
@@ -43,8 +46,9 @@ class Unpacked(io.RawIOBase):
                     break
                 pieces.append(piece)
                 missing -= len(piece)
-        except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
-            self.damage = f"the compressed data is damaged or cut short ({error})"
+        except _DAMAGE as error:
+            what = "data" if self._source is self._packed else "compressed data"
+            self.damage = f"the {what} is damaged or cut short ({error})"
         return b"".join(pieces)
 
     @property
@@ -54,7 +58,7 @@ class Unpacked(io.RawIOBase):
 
 @contextmanager
 def open_unpacked(path: StrPath) -> Iterator[Unpacked]:
-    """Tell gzip and zstd by their first bytes, since names lie."""
+    """Tell gzip, zstd, bzip2 and xz by their first bytes, since names lie."""
     with ExitStack() as stack:
         try:
             packed = stack.enter_context(Path(path).open("rb"))
@@ -67,9 +71,12 @@ def open_unpacked(path: StrPath) -> Iterator[Unpacked]:
         elif magic == b"\x28\xb5\x2f\xfd":
             reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
             source = stack.enter_context(reader)
-        elif magic in _OTHER_ARCHIVES:
-            kind = _OTHER_ARCHIVES[magic]
-            raise InputError(path, f"is a {kind} archive; unpack it, or use gzip or zstd")
+        elif re.fullmatch(rb"BZh[1-9]", magic):
+            source = stack.enter_context(bz2.BZ2File(packed))
+        elif magic == b"\xfd7zX":
+            source = stack.enter_context(lzma.LZMAFile(packed))
+        elif magic == b"PK\x03\x04":
+            raise InputError(path, "is a zip archive; unpack it, or use gzip or zstd")
         yield Unpacked(cast(IO[bytes], packed), source)
 
 
@@ -141,7 +148,10 @@ class LogLines:
 
 
 def clean_line(line: str) -> str:
-    """Remove colour codes and stray bytes."""
+    """Remove colour codes, stray bytes, and the JSON in which Docker stores a line."""
+    if line.startswith('{"log":"'):
+        with suppress(ValueError):
+            line = str(json.loads(line)["log"]).rstrip("\r\n")
     if line.isascii() and line.isprintable():
         return line
     return _STRAY.sub("", _COLOUR_CODE.sub("", line)).replace("\xa0", " ")

@@ -108,20 +108,22 @@ def _bare(axes: Axes) -> None:
 
 def _trees(name: str, subject: str, origin: str, trees: pd.DataFrame) -> Iterator[Drawing]:
     ranks, nodes = trees["rank"].nunique(), trees.node.nunique()
-    by_node = ranks > _MOST_RANKS or nodes > 12
+    bands = len(trees[["node", "host"]].drop_duplicates())
+    is_large = ranks > _MOST_RANKS or bands > 12
+    vertex = "node" if nodes > 1 else "rank"  # With multi-node NVLink, one node is a whole rack.
     panels: dict[object, tuple[list[int], list[Row]]] = {}
     for _, alike in groups_of(trees, ["same_as_channel"]):
         rows = rows_of(alike[alike.channel == alike.channel.iloc[0]])
-        rows = _collapsed(rows) if by_node and nodes > 1 else rows
+        rows = _collapsed(rows) if is_large and nodes > 1 else rows
         key = tuple(sorted((row["rank"], row["parent"]) for row in rows))
         panels.setdefault(key, ([], rows))[0].extend(alike.channel.unique())
     titled = [(_tree_title(channels, rows), rows) for channels, rows in panels.values()]
-    columns = 1 if by_node or trees.depth.max() > 8 else min(2, len(titled))
-    per_figure = 2 if by_node else columns * max(1, min(8, _LANES_PER_FIGURE // (nodes + 1)))
+    columns = 1 if is_large or trees.depth.max() > 8 else min(2, len(titled))
+    per_figure = 2 if is_large else columns * max(1, min(8, _LANES_PER_FIGURE // (bands + 1)))
     for start in range(0, len(titled), per_figure):
         page = titled[start : start + per_figure]
         down = -(-len(page) // columns)
-        height = 3.2 if by_node else 0.45 + 0.36 * max(len(_lanes(rows)[1]) for _, rows in page)
+        height = 3.2 if is_large else 0.45 + 0.36 * max(len(_lanes(rows)[1]) for _, rows in page)
         figure, axes = new_figure(
             f"Trees of {subject}", origin, down, columns, size=(10, 1.1 + down * height)
         )
@@ -130,15 +132,15 @@ def _trees(name: str, subject: str, origin: str, trees: pd.DataFrame) -> Iterato
             panel.remove()
         for panel, (title, rows) in zip(axes.flat, page, strict=False):
             handles += (
-                _draw_node_tree(panel, rows)
-                if by_node
+                _draw_node_tree(panel, rows, vertex)
+                if is_large
                 else _draw_lanes(panel, rows, trees.depth.max())
             )
             panel.set_title(title, loc="left")
         legend_below(figure, handles)
         reading = (
-            "Each circle is a node, under its host's name"
-            if by_node
+            f"Each circle is a {vertex}"
+            if is_large
             else "Each band is a host and each circle a rank"
         )
         yield Drawing(name, f"Trees of {subject}. {reading}; the root is black.", figure)
@@ -161,13 +163,18 @@ def _collapsed(rows: list[Row]) -> list[Row]:
     return list(entries.values())
 
 
+def _band(row: Row) -> tuple[int | None, str]:
+    """NCCL's nodes can be larger or smaller than hosts."""
+    return row["node"], row["host"]
+
+
 def _lanes(rows: list[Row]) -> tuple[dict[int, Point], list[Row]]:
     """Depth runs across. Each host gets as many lanes as it has ranks at one depth."""
     places: dict[int, Point] = {}
     lanes: list[Row] = []
-    for node in sorted({row["node"] or 0 for row in rows}):
+    for band in dict.fromkeys(map(_band, sorted(rows, key=lambda row: row["rank"]))):
         first, taken = len(lanes), Counter[int]()
-        for row in (row for row in rows if (row["node"] or 0) == node):
+        for row in (row for row in rows if _band(row) == band):
             places[row["rank"]] = (row["depth"], first + taken[row["depth"]])
             taken[row["depth"]] += 1
             lanes += [row] * (first + taken[row["depth"]] - len(lanes))
@@ -177,8 +184,8 @@ def _lanes(rows: list[Row]) -> tuple[dict[int, Point], list[Row]]:
 def _draw_lanes(axes: Axes, rows: list[Row], deepest: int) -> list[Line2D]:
     places, lanes = _lanes(rows)
     middles = []
-    for node in dict.fromkeys(lane["node"] for lane in lanes):
-        own = [index for index, lane in enumerate(lanes) if lane["node"] == node]
+    for band in dict.fromkeys(map(_band, lanes)):
+        own = [index for index, lane in enumerate(lanes) if _band(lane) == band]
         axes.axhspan(own[0] - 0.44, own[-1] + 0.44, color="#f1f1f1", zorder=0)
         middles.append(((own[0] + own[-1]) / 2, shortened(lanes[own[0]]["host"], 22)))
     edges = [
@@ -194,7 +201,7 @@ def _draw_lanes(axes: Axes, rows: list[Row], deepest: int) -> list[Line2D]:
     return handles
 
 
-def _draw_node_tree(axes: Axes, rows: list[Row]) -> list[Line2D]:
+def _draw_node_tree(axes: Axes, rows: list[Row], vertex: str = "node") -> list[Line2D]:
     """With nodes in order from left to right, the edges of a double binary tree never cross."""
     places = {row["rank"]: (row["rank"], row["depth"]) for row in rows}
     edges = [
@@ -212,7 +219,7 @@ def _draw_node_tree(axes: Axes, rows: list[Row]) -> list[Line2D]:
     )
     axes.margins(x=0.03)
     if not is_small:
-        axes.set_xlabel("node")
+        axes.set_xlabel(vertex)
         return handles
     _bare(axes)
     if hosts := {row["rank"]: shortened(row["host"], 18) for row in rows if row["host"]}:
@@ -221,14 +228,15 @@ def _draw_node_tree(axes: Axes, rows: list[Row]) -> list[Line2D]:
 
 
 def _rings(name: str, subject: str, origin: str, rings: pd.DataFrame, communicator: Row) -> Drawing:
-    by_node = rings["rank"].nunique() > 32 and communicator["nodes"] > 1
+    # The node of a rank that logged nothing is unknown.
+    by_node = rings["rank"].nunique() > 32 and rings.node.nunique() > 1 and not rings.node.hasnans
     panels: dict[object, tuple[list[int], list[Row]]] = {}
     for key, own in groups_of(rings, ["channel"]):
         rows = rows_of(own.sort_values("position"))
         if by_node:  # The last rank of each node holds the link that leaves it.
             pairs = zip(rows, [*rows[1:], None], strict=True)
             rows = [
-                {**r, "rank": r["node"] or 0}
+                {**r, "rank": r["node"]}
                 for r, after in pairs
                 if not after or after["node"] != r["node"]
             ]
@@ -244,7 +252,7 @@ def _rings(name: str, subject: str, origin: str, rings: pd.DataFrame, communicat
         panel.set(aspect="equal", xlim=(-1.25, 1.25), ylim=(-1.25, 1.25))
         panel.set_axis_off()
     for panel, (channels, rows) in zip(axes.flat, page, strict=False):
-        handles += _draw_ring(panel, rows, shaded=not by_node and communicator["nodes"] > 1)
+        handles += _draw_ring(panel, rows, shaded=not by_node and communicator["hosts"] > 1)
         cut = "" if rows[0]["status"] == VALID else ", as far as logged"
         panel.set_title(shortened(numbered("channel", channels), 30) + cut)
     legend_below(figure, handles)

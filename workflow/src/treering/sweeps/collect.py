@@ -1,7 +1,7 @@
 """Turn the logs of one sweep into labelled measurements, leaving out what cannot be trusted."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
@@ -11,8 +11,15 @@ import pandas as pd
 from treering.core.errors import InputError, Problem
 from treering.core.phrases import listed
 from treering.core.sizes import format_size
-from treering.core.vocabulary import DEFAULT, Spellings, algorithms, collectives, protocols
-from treering.sweeps.identify import identify_collective, possible_collectives
+from treering.core.vocabulary import (
+    COLLECTIVES,
+    DEFAULT,
+    Spellings,
+    algorithms,
+    collectives,
+    protocols,
+)
+from treering.sweeps.identify import bandwidth_doubt, identify_collective, possible_collectives
 from treering.sweeps.read import read_runs, row_cells
 from treering.sweeps.runs import Row, Run
 from treering.sweeps.schemas import MEASUREMENTS, RUNS
@@ -62,7 +69,7 @@ def collect_measurements(logs: Iterable[SweepLog]) -> Collected:
         except InputError as error:
             problems.append(error.as_problem())
             continue
-        guessed_default = False
+        guessed_default: set[str] = set()
         for number, run in enumerate(found):
             runs.append(_describe(log, number, run))
             try:
@@ -73,19 +80,38 @@ def collect_measurements(logs: Iterable[SweepLog]) -> Collected:
                 runs[-1].update(used=False, problem=error.cause)
                 continue
             runs[-1].update(labels._asdict())
-            problems += _remarks(log, run)
-            guessed_default |= log.algorithm is None and labels.algorithm == DEFAULT
+            problems += _remarks(log, run, labels)
+            guessed_default.update(
+                key
+                for key in ("algorithm", "protocol")
+                if getattr(log, key) is None and getattr(labels, key) == DEFAULT
+            )
             # Old builds repeat cycles as runs within one log, which is still one launch.
             launch = len(runs) - 1 - (number if log.origin != "imported" else 0)
             measurements += _rows(log, run, labels, number, launch)
-        if guessed_default and (word := ALGORITHM_IN_NAME.search(PurePath(log.path).name)):
-            cause = (
-                f"its name says {word[1]}, but the log does not say that an algorithm was forced, "
-                f"so it counts as the default; state `algorithm: {algorithms.get(word[1])}` or "
-                "`algorithm: default` for it"
-            )
-            problems.append(Problem(log.path, None, cause))
+        problems += _hints(log, found, guessed_default)
     return Collected(MEASUREMENTS.from_tuples(measurements), RUNS.from_rows(runs), problems)
+
+
+def _hints(log: SweepLog, runs: list[Run], guessed_default: set[str]) -> Iterator[Problem]:
+    """Signs that a log which counts as the default was forced, and so is pooled wrongly."""
+    path = PurePath(log.path)
+    named = ALGORITHM_IN_NAME.search(path.name) or ALGORITHM_IN_NAME.fullmatch(path.parent.name)
+    for key, variable in (("algorithm", "NCCL_ALGO"), ("protocol", "NCCL_PROTO")):
+        echoed = next(filter(None, (run.mentioned_settings.get(variable) for run in runs)), None)
+        if key not in guessed_default:
+            continue
+        if echoed:
+            sign, choice = f"it echoes {variable}={echoed}", echoed
+        elif named and key == "algorithm":
+            sign, choice = f"its name says {named[1]}", algorithms.parse(named[1])
+        else:
+            continue
+        cause = (
+            f"{sign}, but the log does not say that the {key} was forced, so it counts as the "
+            f"default; state `{key}: {choice}` or `{key}: default` for it"
+        )
+        yield Problem(log.path, None, cause)
 
 
 def _describe(log: SweepLog, number: int, run: Run) -> dict[str, object]:
@@ -124,6 +150,8 @@ def _label(log: SweepLog, run: Run) -> _Labels:
             f"the config states world_size {log.world_size}, but it lists {world_size} ranks"
         )
     collective = _collective(log, run, world_size)
+    if collective not in COLLECTIVES and bandwidth_doubt(run, collective, world_size):
+        raise refuse(f"treering does not know how {collective} counts its bus bandwidth")
 
     def settle(stated: str | None, variable: str, words: Spellings) -> str:
         logged = forced_choice(run.settings.get(variable), collective, words)
@@ -181,11 +209,15 @@ def _refuse_copy(log: SweepLog, run: Run, first_seen: dict[tuple[object, ...], s
     first_seen[content] = log.path
 
 
-def _remarks(log: SweepLog, run: Run) -> list[Problem]:
+def _remarks(log: SweepLog, run: Run, labels: _Labels) -> list[Problem]:
     remarks = [Problem(log.path, *unreadable) for unreadable in run.unreadable_rows]
     if run.reduced_max_bytes and log.origin != "imported":
         limit = format_size(run.reduced_max_bytes)
         remarks.append(Problem(log.path, run.line, f"sizes above {limit} did not fit in memory"))
+    if log.origin == "imported" and (
+        doubt := bandwidth_doubt(run, labels.collective, labels.world_size)
+    ):
+        remarks.append(Problem(log.path, run.line, doubt))
     return remarks
 
 
@@ -219,6 +251,7 @@ def _mode(run: Run, row: Row, groups: int) -> str | None:
     parts = [
         row.redop not in (None, "sum") and row.redop,
         row.out_of_place is None and "in place",
+        run.blocking and "blocking",
         run.graph_launches > 0 and "graph",
         run.aggregated > 1 and f"{run.aggregated} aggregated",
         groups > 1 and f"{groups} groups",

@@ -4,7 +4,7 @@ import glob
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -26,6 +26,18 @@ from treering.sweeps.schemas import (
 from treering.sweeps.summary import timed_samples
 
 _STREAK = 3  # Without repeats, this many neighbouring sizes must agree.
+_GROSS_PERCENT = 25.0  # Or both halves of one row must change by this much.
+
+
+class _Curve(NamedTuple):
+    points: dict[int, Point]
+    in_place_us: dict[int, float]  # NaN where the rows have one half only.
+
+
+class Comparison(NamedTuple):
+    changes: pd.DataFrame
+    unmatched: list[str]  # A sentence on all that only one side has.
+    new_lacks_points: bool
 
 
 def load_side(source: str, collective: str | None = None) -> tuple[pd.DataFrame, list[Problem]]:
@@ -52,41 +64,41 @@ def load_side(source: str, collective: str | None = None) -> tuple[pd.DataFrame,
     return measurements, problems
 
 
-def compare_sweeps(
-    old: pd.DataFrame, new: pd.DataFrame, *, threshold_percent: float
-) -> tuple[pd.DataFrame, list[str]]:
-    """The change in time at each size that both have, and a sentence on all that only one has."""
+def compare_sweeps(old: pd.DataFrame, new: pd.DataFrame, *, threshold_percent: float) -> Comparison:
+    """The change in time at each size that both have."""
     olds, news = _curves(old, "OLD"), _curves(new, "NEW")
     rows: list[dict[str, Any]] = []
-    unmatched = []
+    unmatched, lacks, nothing = [], False, _Curve({}, {})
     for key in {**olds, **news}:
         curve = dict(zip(MATCHED_ON, key, strict=True))
-        before, after = olds.get(key, {}), news.get(key, {})
+        before, after = olds.get(key, nothing), news.get(key, nothing)
         for side, own, other in (("OLD", before, after), ("NEW", after, before)):
-            if alone := own.keys() - other.keys():
-                part = f"{len(alone)} of the sizes of " if len(alone) < len(own) else ""
+            if alone := own.points.keys() - other.points.keys():
+                lacks |= side == "OLD"
+                part = f"{len(alone)} of the sizes of " if len(alone) < len(own.points) else ""
                 unmatched.append(f"Only {side} has {part}{describe_curve(curve)}.")
         rows += ({**curve, **row} for row in _changes(before, after, threshold_percent))
     if not rows:
         raise TreeringError("\n".join([*unmatched, "OLD and NEW have no point in common"]))
-    return CHANGES.from_rows(rows), unmatched
+    return Comparison(CHANGES.from_rows(rows), unmatched, lacks)
 
 
-def _curves(measurements: pd.DataFrame, side: str) -> dict[tuple[Any, ...], dict[int, Point]]:
+def _curves(measurements: pd.DataFrame, side: str) -> dict[tuple[Any, ...], _Curve]:
     curves = {}
     for curve, samples in groups_of(timed_samples(measurements), MATCHED_ON):
         if samples.device.nunique() > 1:
             devices = listed(samples.device.unique())
             raise TreeringError(f"{side} has {describe_curve(curve)} on {devices}; give it one")
-        curves[tuple(curve.values())] = measure_points(samples)
+        second_half = samples.in_place_time_us.where(samples.algbw_GBs.notna())
+        medians = second_half.groupby(samples.size_bytes).median()
+        in_place_us = dict(zip(medians.index, medians, strict=True))
+        curves[tuple(curve.values())] = _Curve(measure_points(samples), in_place_us)
     return curves
 
 
-def _changes(
-    old: dict[int, Point], new: dict[int, Point], threshold_percent: float
-) -> Iterator[dict[str, Any]]:
-    sizes = sorted(old.keys() & new.keys())
-    pairs = [(old[size], new[size]) for size in sizes]
+def _changes(old: _Curve, new: _Curve, threshold_percent: float) -> Iterator[dict[str, Any]]:
+    sizes = sorted(old.points.keys() & new.points.keys())
+    pairs = [(old.points[size], new.points[size]) for size in sizes]
     changes = [(after.median_us / before.median_us - 1) * 100 for before, after in pairs]
     signs = [(change > threshold_percent) - (change < -threshold_percent) for change in changes]
     streaks = [
@@ -97,7 +109,9 @@ def _changes(
         if interval:
             is_clear = interval[0] > 0 or interval[1] < 0
         else:
-            is_clear = streaks[index] >= min(_STREAK, len(sizes))
+            again = (new.in_place_us[sizes[index]] / old.in_place_us[sizes[index]] - 1) * 100
+            is_gross = all(signs[index] * c >= _GROSS_PERCENT for c in (changes[index], again))
+            is_clear = is_gross or streaks[index] >= min(_STREAK, len(sizes))
         beyond = REGRESSION if signs[index] > 0 else IMPROVEMENT
         yield {
             "size_bytes": sizes[index],

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from treering.core.vocabulary import DTYPE_BYTES, bus_factor
+from treering.core.vocabulary import DTYPE_BYTES, bus_factor, collectives
 from treering.sweeps.runs import Layout, Row, Run
 
 
@@ -46,6 +46,26 @@ def identify_collective(run: Run, world_size: int | None) -> str | None:
     return possible[0] if len(possible) == 1 else None
 
 
+def bandwidth_doubt(run: Run, collective: str | None, world_size: int | None) -> str | None:
+    """Why the printed bandwidths speak against this collective or this number of ranks."""
+    if collective is None or world_size is None or not run.rows:
+        return None
+    row = max(run.rows, key=lambda row: row.half.algbw_GBs)
+    layout = run.layout or Layout(counts_wrong=False)
+    if not row.half.algbw_GBs > 0 or _fits_ratio(collective, row, layout, world_size):
+        return None
+    return (
+        f"its busbw is {row.half.busbw_GBs / row.half.algbw_GBs:.3f} times its algbw, which does "
+        f"not fit {collective} over {world_size} ranks; check the collective and the device list"
+    )
+
+
+def named_collective(program: str) -> str | None:
+    """What a binary's name says. A fork's own test keeps its name, and other names say nothing."""
+    test, suffix, _ = program.rpartition("/")[2].partition("_perf")
+    return collectives.get(test) or (test if suffix else None)
+
+
 def _fits(collective: str, row: Row, layout: Layout, world_size: int) -> bool:
     traits = _TRAITS[collective]
     if row.dtype in DTYPE_BYTES:
@@ -55,8 +75,12 @@ def _fits(collective: str, row: Row, layout: Layout, world_size: int) -> bool:
     prints_redop = traits.reduces or (collective == "send_recv" and layout.counts_wrong)
     if prints_redop != (row.redop is not None) or traits.rooted != (row.root is not None):
         return False
-    if not _fits_checks(collective, row, layout):
-        return False
+    return _fits_checks(collective, row, layout) and _fits_ratio(
+        collective, row, layout, world_size
+    )
+
+
+def _fits_ratio(collective: str, row: Row, layout: Layout, world_size: int) -> bool:
     factors = [1.0 if collective == "hypercube" else bus_factor(collective, world_size)]
     if collective in ("all_gather", "reduce_scatter") and not layout.counts_wrong:
         factors.append(1.0)  # Before 2.9 the factor was part of algbw.

@@ -2,12 +2,12 @@
 
 import json
 import re
-from pathlib import PurePath
 from typing import Any
 
 from treering.core.errors import InputError, StrPath
 from treering.core.streams import read_text
-from treering.core.vocabulary import collectives, dtypes
+from treering.core.vocabulary import dtypes
+from treering.sweeps.identify import named_collective
 from treering.sweeps.runs import SETTING_NAMES, Device, Half, Layout, Row, Run
 from treering.sweeps.text_log import decode_version
 
@@ -33,16 +33,16 @@ def read_json_run(path: StrPath) -> Run:
 
 def _run(document: dict[str, Any]) -> Run:
     config, results = document["config"], document["results"]
-    program = PurePath((document.get("args") or [""])[0]).name.removesuffix("_mpi")
     cpu_time = any("cpu_time" in (result.get("out_of_place") or {}) for result in results)
     run = Run(
         line=None,
-        printed_collective=collectives.get(program),
+        printed_collective=named_collective((document.get("args") or [""])[0]),
         devices=_devices(config),
         layout=Layout(cpu_time=cpu_time),
         settings=_settings(document.get("env") or []),
         graph_launches=int(config.get("graph") or 0),
         aggregated=int(config.get("aggregated_iterations") or 1),
+        blocking=str(config.get("blocking_collectives")).lower() not in ("none", "false", "0"),
     )
     if str(document.get("nccl_version")).isdecimal():
         run.library_version = decode_version(int(document["nccl_version"]))
@@ -51,10 +51,11 @@ def _run(document: dict[str, Any]) -> Run:
             run.unreadable_rows.append((None, f"the result for {row.size_bytes} bytes has no time"))
         else:
             run.rows.append(row)
-    if errors := [str(error) for error in document.get("errors") or [] if error]:
-        run.failure = (None, errors[0])
-    elif "out_of_bounds" in document:
+    if "out_of_bounds" in document:
         run.footers, run.out_of_bounds = 1, int(document["out_of_bounds"]["count"])
+    elif errors := [str(error) for error in document.get("errors") or [] if error]:
+        # It is NCCL's last warning, which a run that finished may have too.
+        run.failure = (None, errors[0])
     return run
 
 

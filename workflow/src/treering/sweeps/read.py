@@ -2,12 +2,13 @@
 
 import re
 import warnings
+from pathlib import Path
 
 import pandas as pd
 
 from treering.core.errors import InputError, InputWarning, Problem, StrPath
 from treering.core.streams import open_unpacked, sniff_encoding
-from treering.sweeps.identify import identify_collective
+from treering.sweeps.identify import bandwidth_doubt, identify_collective
 from treering.sweeps.json_log import read_json_run
 from treering.sweeps.runs import Half, Row, Run
 from treering.sweeps.schemas import PERF_ROWS
@@ -16,16 +17,28 @@ from treering.sweeps.text_log import read_text_runs
 
 def read_runs(path: StrPath) -> list[Run]:
     """Every run in a file, usable or not. Raises InputError if there is none."""
-    with open_unpacked(path) as stream:
-        head = stream.read(256)
-    if not head:
-        raise InputError(path, stream.damage or "is empty")
-    if re.match(r'\s*\{\s*"', head.decode(sniff_encoding(head), errors="ignore")):
-        return [read_json_run(path)]
+    is_pipe = Path(path).is_fifo()  # It can be read only once.
+    if not is_pipe and _opens_like_json(path):
+        try:
+            return [read_json_run(path)]
+        except InputError:
+            # A text log may open with some other program's line of JSON.
+            runs = read_text_runs(path)
+            if not any(run.rows or run.devices for run in runs):
+                raise
+            return runs
     runs = read_text_runs(path)
     if not runs:
         raise InputError(path, "holds no nccl-tests table: it has no nThread line and no row")
     return runs
+
+
+def _opens_like_json(path: StrPath) -> bool:
+    with open_unpacked(path) as stream:
+        head = stream.read(256)
+    if not head:
+        raise InputError(path, stream.damage or "is empty")
+    return bool(re.match(r'\s*\{\s*"', head.decode(sniff_encoding(head), errors="ignore")))
 
 
 def read_perf_log(path: StrPath) -> pd.DataFrame:
@@ -44,6 +57,8 @@ def read_perf_log(path: StrPath) -> pd.DataFrame:
             continue
         lost += [Problem(str(path), *unreadable) for unreadable in run.unreadable_rows]
         collective = identify_collective(run, run.world_size)
+        if not defect and (doubt := bandwidth_doubt(run, collective, run.world_size)):
+            lost.append(Problem(str(path), run.line, doubt))
         start = (number, run.complete, collective, run.world_size, run.nodes)
         for row, cycle in zip(run.rows, run.cycles(), strict=True):
             rows.append((*start, row.dtype, *row_cells(run, row, cycle), defect and defect[1]))

@@ -71,7 +71,9 @@ class Run:
     rows: list[Row] = field(default_factory=list)
     unreadable_rows: list[tuple[int | None, str]] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)  # NCCL_ALGO and its like.
+    mentioned_settings: dict[str, str] = field(default_factory=dict)  # Echoed, so perhaps unused.
     channels_used: int | None = None
+    blocking: bool = False
     graph_launches: int = 0
     aggregated: int = 1
     reduced_max_bytes: int | None = None

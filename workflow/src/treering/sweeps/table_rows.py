@@ -50,13 +50,14 @@ class OpenRow:
 
     @staticmethod
     def start(text: str, line: int) -> "OpenRow | None":
-        match = _ROW_START.search(text)
-        if match is None:
-            return None
-        row = OpenRow(line, int(match[1]), int(match[2]), _dtype(match[3]) or match[3], match[4])
-        row._take(text[match.end() :].split())
-        # A type that we do not know needs a whole half after it to pass for a row.
-        return row if _dtype(match[3]) or len(row.cells) >= 4 else None
+        for match in _ROW_START.finditer(text):
+            dtype = _dtype(match[3])
+            row = OpenRow(line, int(match[1]), int(match[2]), dtype or match[3], match[4])
+            row._take(text[match.end() :].split())
+            # A type that we do not know needs a whole half after it to pass for a row.
+            if dtype or len(row.cells) >= 4:
+                return row
+        return None
 
     def extend(self, text: str, layout: Layout) -> None:
         """Take the halves at the end of `text`, after whatever prefix it has."""

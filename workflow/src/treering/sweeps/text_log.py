@@ -5,18 +5,24 @@ import re
 from treering.core.errors import InputError, StrPath
 from treering.core.streams import LogLines, clean_line
 from treering.core.vocabulary import collectives
+from treering.sweeps.identify import named_collective
 from treering.sweeps.runs import SETTING_NAMES, Device, Layout, Run
 from treering.sweeps.table_rows import OpenRow, read_header
 
 _MPIRUN_TAG = re.compile(r"\[[\w@.-]+,\d+\](?:\[[^\]]*\])?<std(?:out|err)>:")
-_DEBUG_PREFIX = re.compile(r":\d+:\d+ \[-?\d+\] (?:\S+ )?NCCL (INFO|WARN) ")
+_DEBUG_PREFIX = re.compile(
+    r":\d+:\d+ \[-?\d+\] (?:[^\[\]]*?:\d+ (?:\(\S*\) )?)?NCCL (INFO|WARN|TRACE) "
+)
 _DEBUG_TIMESTAMP = re.compile(r"\[[\d :./T-]+\]\s*$")
 _CELL_BEFORE_HOST = re.compile(r"N/A|-1|sum|none|\de[+-]\d\d|\d+(?=[A-Za-z][\w-]*$)")
 _START = re.compile(r"\bnThread\s+\d+\s+nGpus\s+\d+")
-_NAME = re.compile(r"Collective test starting:\s*(\w+)")
+_HALF = re.compile(r"\d\s+\d+\.\d\d\s+\d+\.\d\d\s+(?:N/A|0|\de[+-]\d\d)(?:\s|$)")
+_NAME = re.compile(r"Collective test starting:\s*(\S+)")
 _COMMAND = re.compile(r"\b([a-z_]+)_perf(?:_mpi)?(?![\w.])")
 _FAILED_SOURCE = re.compile(r"Test failure (?:\S*/)?(\w+)\.cu")
-_FAILURE = re.compile(r"Test (?:\w+ failure|timeout)\b.*|invalid option.*|treering error: .*")
+_FAILURE = re.compile(
+    r"Test (?:\w+ failure|timeout)\b.*|invalid option (?:-- )?'.*|treering error: .*"
+)
 _RANK = re.compile(
     r"#\s+Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)\s+device\s+\d+\s+"
     r"\[[^\]]*\]\s*(.*)"
@@ -26,6 +32,7 @@ _BANNER = re.compile(r"# treering (\S+) (\w+) runner\b(.*)")
 _TESTS_VERSION = re.compile(r"([nr]ccl-tests)(?::| version) (?:Version )?(\S+)(?:.*library=(\d+))?")
 _LIBRARY_VERSION = re.compile(r"\b([NR])CCL version\s*:?\s*(\d+\.\d+\.\d+)")
 _SETTING = re.compile(rf"({'|'.join(SETTING_NAMES)}) set by environment to (\S+?)\.?\s*$")
+_ASSIGNMENT = re.compile(rf"""\b({"|".join(SETTING_NAMES)})=["']?([\w^,:;]+)""")
 _CHANNELS = re.compile(r"(\d+) coll channels")
 _REDUCED = re.compile(r"Reducing maxBytes to (\d+)")
 
@@ -46,6 +53,7 @@ class _RunReader:
     def __init__(self) -> None:
         self.runs: list[Run] = []
         self.upcoming = Run(line=None)  # Collects what is printed ahead of the nThread line.
+        self.commands: list[dict[str, str]] = []  # The settings of those echoed ahead of it.
         self.hosts: set[str] = set()
         self.row: OpenRow | None = None
         self.in_place_only = False
@@ -56,7 +64,7 @@ class _RunReader:
 
     def finish(self) -> list[Run]:
         self._close_row()
-        if self.upcoming.failure and not self.runs:
+        if self.upcoming.failure:
             self._start(self.upcoming.failure[0])
         runs: list[Run] = []
         for run in self.runs:
@@ -80,10 +88,16 @@ class _RunReader:
             self.row = row
             if not self.runs or self.upcoming.printed_collective:
                 self._start(number)
-        elif not self._read_marker(number, line) and self.row:
-            self.row.extend(line, self._layout(self.row))
+        elif not self._read_marker(number, line):
+            self._read_halves(number, line)
         if self.row and self.row.is_full(self._layout(self.row)):
             self._close_row()
+
+    def _read_halves(self, number: int, line: str) -> None:
+        if self.row:
+            self.row.extend(line, self._layout(self.row))
+        elif (run := self.open_run) and run.layout and _HALF.search(line):
+            run.unreadable_rows.append((number, "these timings are left out: they have no size"))
 
     def _without_host(self, text: str) -> str:
         """What came before a debug message, whose host name may be glued to a cell."""
@@ -98,7 +112,8 @@ class _RunReader:
         return _DEBUG_TIMESTAMP.sub("", f"{head} {kept}")
 
     def _read_debug(self, level: str, message: str) -> None:
-        run = self.open_run
+        # Between two runs, a message may be a late one of the first.
+        run = self.open_run if self.runs else self.upcoming
         if run is None:
             return
         if level == "WARN":
@@ -138,8 +153,7 @@ class _RunReader:
     def _read_description(self, line: str) -> bool:
         run = self.open_run
         if match := _NAME.search(line):
-            name = match[1].removesuffix("_mpi")
-            self.upcoming.printed_collective = collectives.get(name) or name.removesuffix("_perf")
+            self.upcoming.printed_collective = named_collective(match[1])
         elif match := _BANNER.search(line):
             facts = dict(word.split("=", 1) for word in match[3].split() if "=" in word)
             self.upcoming.benchmark_version = f"treering {match[1]}"
@@ -163,11 +177,20 @@ class _RunReader:
             run.reduced_max_bytes = int(match[1])
         elif run and (match := _FAILED_SOURCE.search(line)):
             run.mentioned_collectives.update(filter(None, [collectives.get(match[1])]))
-        elif "concluded" not in line and (names := _COMMAND.findall(line)):
-            self.upcoming.mentioned_collectives.update(filter(None, map(collectives.get, names)))
+        elif run and "Blocking Enabled" in line:
+            run.blocking = True
         else:
-            return False
+            return "concluded" not in line and self._read_echo(line)
         return True
+
+    def _read_echo(self, line: str) -> bool:
+        """A command or a variable that a shell printed."""
+        names, settings = _COMMAND.findall(line), dict(_ASSIGNMENT.findall(line))
+        self.upcoming.mentioned_collectives.update(filter(None, map(collectives.get, names)))
+        self.upcoming.mentioned_settings.update(settings)
+        if names and settings not in self.commands:
+            self.commands.append(settings)
+        return bool(names or settings)
 
     def _read_start(self, number: int, line: str) -> None:
         run = self._start(number)
@@ -180,7 +203,9 @@ class _RunReader:
         if self.row and self.row.line != number:
             self._close_row()
         run, self.upcoming = self.upcoming, Run(line=None)
-        run.line = number
+        if len(self.commands) == 1:  # Several would be a script's text, or another run's.
+            run.settings = self.commands[0] | run.settings
+        run.line, self.commands = number, []
         self.runs.append(run)
         return run
 

@@ -1,6 +1,7 @@
 """One communicator's ranks, trees and rings, checked and laid out as table rows."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
 
 from treering.core.errors import Problem
@@ -154,12 +155,18 @@ class Communicator:
             )
         return crossing if self.node_of else None
 
+    def _whole_ranks(self, printed: list[int]) -> list[int]:
+        """Up to 2.22, the 20 ranks of a ring order were cut to three digits each."""
+        if self.size > 1000 and len(printed) == 20:
+            return list(takewhile(lambda rank: rank < 100, printed))
+        return printed
+
     def _check_rings(self) -> None:
         members = self.members.values()
         orders = self.members[0].ring_orders if 0 in self.members else {}
         for channel in sorted({*orders, *(c for member in members for c in member.ring_steps)}):
             steps = {m.rank: m.ring_steps[channel][:2] for m in members if channel in m.ring_steps}
-            check = check_ring(orders.get(channel, ([], 0))[0], steps, self.size)
+            check = check_ring(self._whole_ranks(orders.get(channel, ([], 0))[0]), steps, self.size)
             if check.contradiction:
                 witnesses = [
                     (self.members[rank], self.members[rank].ring_steps[channel][2])

@@ -23,6 +23,7 @@ def find_issues(
     yield from _statuses(communicators)
     yield from _unfinished(communicators)
     yield from _transports(links, names)
+    yield from _chosen_networks(log, links, names)
     yield from _versions(log)
     yield from _warnings(log, names)
     yield from _choices(log)
@@ -155,6 +156,18 @@ def _transports(links: pd.DataFrame, names: _Names) -> Iterator[Finding]:
         yield Finding("note", text)
 
 
+def _chosen_networks(log: DebugLog, links: pd.DataFrame, names: _Names) -> Iterator[Finding]:
+    """Ranks that chose different networks usually fail before they log a link."""
+    sockets = [process for process, name in log.networks.items() if name == "Socket"]
+    others = Counter(name for name in log.networks.values() if "socket" not in name.lower())
+    if sockets and others and links.network.nunique() < 2:
+        yield Finding(
+            "warning",
+            f"NCCL chose TCP sockets on {names.of_processes(sockets)}, while other ranks chose "
+            f"{others.most_common(1)[0][0]}.",
+        )
+
+
 def _networks(links: pd.DataFrame) -> str:
     names = sorted(links.network.unique())
     return listed(f"InfiniBand or RoCE ({n})" if n.startswith("IB") else n for n in names)
@@ -195,4 +208,5 @@ def _choices(log: DebugLog) -> Iterator[Finding]:
         ):
             sizes = [choice.logged_bytes for choice in stretch]
             spans.append(f"{name} {format_size_range(sizes[0], sizes[-1])}")
-        yield Finding("note", f"For {collective}, NCCL chose {listed(spans)}.")
+        unit = " Sizes are per rank." if choices[0].is_per_rank else ""
+        yield Finding("note", f"For {collective}, NCCL chose {listed(spans)}.{unit}")

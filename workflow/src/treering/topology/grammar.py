@@ -7,12 +7,13 @@ from typing import NamedTuple
 from treering.core.vocabulary import ALGORITHMS, PROTOCOLS, algorithms, collectives, protocols
 from treering.topology.records import Choice, Link, ModelCell, Route, TreeEntry
 
-_N = r"(-?\d+)"
+_N = r"(-1|\d+)"
 _CHILDREN = rf"{_N}/{_N}/{_N}"
 _UPWARD = rf"{_CHILDREN}->{_N}->{_N}"
 _DOWNWARD = rf"{_N}->{_N}->{_CHILDREN}"
 _ENTRY = re.compile(rf" +\[(\d+)\] +(?:{_UPWARD}(?:\|{_DOWNWARD})?|{_DOWNWARD})(?= |$)")
 _RCCL_SUFFIX = re.compile(r" comm (0x[0-9a-f]+) nRanks (\d+)(?: busId (\w+))?\s*$")
+_CUT_SUFFIX = re.compile(r" c(?:om?)?$| comm")
 # NCCL cuts the list of entries, and before 2.29 the whole line, at a buffer's end. So does RCCL.
 _BUFFERS = (1024, 2048)
 
@@ -20,9 +21,14 @@ _LINK = re.compile(
     r"(?:Channel|Ring) (\d+)(?:/\d+)? : (\d+)(?:\[(\w+)\])? -> (\d+)(?:\[(\w+)\])? "
     r"(?:\[(send|receive)\] )?via (.*)"
 )
+_VIA = re.compile(
+    r"(?:P2P/direct pointer|direct shared memory|(?:P2P|SHM)/\w+|(?:COLL)?NET/\w[\w .+-]*/\d+)\S*"
+)
+_RING_ORDER_CHARS = 127
 _RING_STEP = re.compile(r"Ring (\d+) : (\d+) -> (\d+) -> (\d+)(?: comm .*)?\s*$")
 _RING_ORDER = re.compile(r"(?:Channel|Ring) (\d+)(?:/(\d+))?(?: :)?((?: +\d+)+)( *\.\.\.)?\s*$")
 _COMM = re.compile(r"\bcomm (0x[0-9a-f]+) rank (\d+) n[rR]anks (\d+)\b(.*)")
+_PHASE = re.compile(r"- Init (START|COMPLETE)")  # A split has no space before the dash.
 _CHOICE = re.compile(
     r"(?:(\w+)(?: \[([^\]]+)\])?: )?(\d+) Bytes -> (?:Algo (\w+) proto (\w+))?"
     r"(?: time ([\d.]+))?(?:.*channel\{Lo\.\.Hi\}=\{(\d+)\.\.(\d+)\})?"
@@ -59,18 +65,21 @@ def parse_trees(message: str, *, prefix_chars: int, ended: bool) -> TreesLine:
         entries[len(entries)] = entry
         if legacy and (downward := _downward(down)[1]) != entry:
             broadcast[len(entries) - 1] = downward
-    touches_end = position == len(text)
+    rest = text[position:]
+    # The last number is whole only if a line end or the start of the next entry follows it.
+    next_head = f" [{len(entries)}] "
+    is_glued = rest.strip() and not (next_head.startswith(rest) or rest.startswith(next_head))
     lengths = [len(text)] if suffix else [len(text), prefix_chars + len(message)]
     at_cap = any(size - 4 <= length <= size for length in lengths for size in _BUFFERS)
     torn = at_cap or not (ended or suffix)
-    if torn and touches_end and entries:
+    if entries and ((torn and not rest) or (is_glued and not _CUT_SUFFIX.match(rest))):
         broadcast.pop(entries.popitem()[0], None)
     return TreesLine(
         rank if entries else None,
         entries,
         broadcast,
-        cut=torn or bool(text[position:].strip()),
-        last_entry_open=touches_end and not torn and not suffix,
+        cut=torn or bool(rest.strip()),
+        last_entry_open=not (rest.strip() or torn or suffix),
         legacy=legacy,
         world_size=int(suffix[2]) if suffix else None,
     )
@@ -92,15 +101,21 @@ def parse_link(message: str, line: int) -> tuple[Link, str | None] | None:
         return None
     channel, source, source_tag, target, target_tag, side, via = match.groups()
     via, _, suffix = via.partition(" comm ")
+    route = _route(via)
+    if route is None:
+        return None
     by_target = side == "receive"
     peer_tag = source_tag if by_target else target_tag
-    link = Link(int(channel), int(source), int(target), _route(via), by_target, peer_tag, line)
+    link = Link(int(channel), int(source), int(target), route, by_target, peer_tag, line)
     return link, suffix.partition(" ")[0] or None
 
 
 @cache
-def _route(via: str) -> Route:
-    via = via.strip()
+def _route(text: str) -> Route | None:
+    match = _VIA.match(text)
+    if match is None:
+        return None
+    via = match[0]
     kind, _, rest = via.partition("/")
     if kind in ("NET", "COLLNET"):
         return Route(kind, rest.partition("/")[0], "GDRDMA" in rest, via)
@@ -119,7 +134,9 @@ def parse_ring_order(message: str) -> tuple[int, int | None, list[int]] | None:
     if match is None:
         return None
     ranks = [int(rank) for rank in match[3].split()]
-    return int(match[1]), int(match[2]) if match[2] else None, ranks[:-1] if match[4] else ranks
+    if match[4] or len(message.rstrip()) == _RING_ORDER_CHARS:
+        ranks.pop()
+    return int(match[1]), int(match[2]) if match[2] else None, ranks
 
 
 class CommLine(NamedTuple):
@@ -135,8 +152,8 @@ def parse_comm(message: str) -> CommLine | None:
     if match is None:
         return None
     words = match[4].split()
-    if " - Init START" in match[4] or " - Init COMPLETE" in match[4]:
-        event = "START" if " - Init START" in match[4] else "COMPLETE"
+    if phase := _PHASE.search(match[4]):
+        event = phase[1]
     elif "nNodes" in words:
         event = "NODES"
     else:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
-from treering.topology.records import Member
+from treering.topology.records import Link, Member
 
 BY_ID = "id"
 BY_SPLIT = "split"
@@ -39,7 +39,9 @@ def group_members(members: list[Member]) -> list[Group]:
         # Creating a communicator blocks, so all its ranks create theirs in the same order.
         parent = keys.get(member.parent) if member.parent else None
         identity = (member.world_size, member.comm_id, parent, member.color, member.own_tag)
-        device = (member.process, member.device, identity, member.pid is None and member.rank)
+        # Containers can share host name and pid, so ranks count apart wherever that is safe.
+        by_rank = member.pid is None or member.comm_id or member.color
+        device = (member.process, member.device, identity, member.rank if by_rank else None)
         keys[member] = (identity, seen[device])
         seen[device] += 1
     _place_strays(keys)
@@ -112,7 +114,7 @@ def _settle(pool: list[Member]) -> Iterator[Group]:
     first = pool[0]
     if _has_each_rank_once(pool):
         has_id = any(member.comm_id for member in pool)
-        yield _group(pool, BY_ID if has_id else BY_SPLIT if first.color else BY_ORDER)
+        yield _group(pool, BY_ID if has_id else BY_SPLIT if first.color else _by_order(pool))
         return
     # Equal-sized communicators coexist: one per node, say, or one per device index.
     rest: list[Member] = []
@@ -122,7 +124,26 @@ def _settle(pool: list[Member]) -> Iterator[Group]:
         else:
             rest += component
     if rest:
-        yield _group(rest, BY_ORDER if _has_each_rank_once(rest) else UNDECIDED)
+        yield _group(rest, _by_order(rest) if _has_each_rank_once(rest) else UNDECIDED)
+
+
+def _by_order(pool: list[Member]) -> str:
+    """Ranks that fit together are strangers if every line on one pair names another peer."""
+    by_rank = {member.rank: member for member in pool}
+    for member in pool:
+        fits: dict[int, bool] = defaultdict(bool)
+        for link in member.links:
+            if peer := by_rank.get(link.peer_rank):
+                is_near = peer.host == member.host or not _is_within_host(link)
+                tags = (None, peer.bus_id or link.peer_tag, str(peer.device))
+                fits[peer.rank] |= is_near and link.peer_tag in tags
+        if not all(fits.values()):
+            return UNDECIDED
+    return BY_ORDER
+
+
+def _is_within_host(link: Link) -> bool:
+    return link.route.transport in ("P2P", "SHM") and "MNNVL" not in link.route.via
 
 
 def _connected(pool: list[Member]) -> list[list[Member]]:
@@ -147,7 +168,7 @@ def _connected(pool: list[Member]) -> list[list[Member]]:
         if member.node_count == 1:
             wanted.add((0, member.host, None))
         for link in member.links:
-            if link.route.transport in ("P2P", "SHM") and "MNNVL" not in link.route.via:
+            if _is_within_host(link):
                 wanted.add((link.peer_rank, member.host, link.peer_tag))
             elif everyone_logged:
                 wanted.add((link.peer_rank, None, link.peer_tag))

@@ -120,8 +120,7 @@ def _choice_rows(log: DebugLog, owner: dict[Member, Communicator]) -> Iterable[d
     for (member, choice), calls in log.choices.items():
         communicator = owner.get(member) if member else None
         size_bytes: int | None = choice.logged_bytes
-        # The lines of 2.24 and later give these two collectives' bytes per rank.
-        if choice.collective in ("all_gather", "reduce_scatter") and not choice.predicted_time_us:
+        if choice.is_per_rank:
             size_bytes = communicator.size * choice.logged_bytes if communicator else None
         number = communicator.number if communicator else None
         yield {"communicator": number, "size_bytes": size_bytes, "calls": calls, **choice._asdict()}

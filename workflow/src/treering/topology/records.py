@@ -49,6 +49,11 @@ class Choice(NamedTuple):
     channels: int | None
     predicted_time_us: float | None
 
+    @property
+    def is_per_rank(self) -> bool:
+        """Whether `logged_bytes` is one rank's part, as from 2.24 on, which prints no time."""
+        return self.collective in ("all_gather", "reduce_scatter") and not self.predicted_time_us
+
 
 class ModelCell(NamedTuple):
     collective: str
@@ -116,6 +121,7 @@ class DebugLog:
     loose_links: list[tuple[str, Link]] = field(default_factory=list)
     choices: Counter[tuple[Member | None, Choice]] = field(default_factory=Counter)
     versions: dict[str, set[str]] = field(default_factory=dict)  # The hosts of each.
+    networks: dict[Process, str] = field(default_factory=dict)
     settings: dict[str, set[str]] = field(default_factory=dict)
     warnings: dict[str, WarningSeen] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
