@@ -247,8 +247,9 @@ UNCHECKED = perf_log(POINTS, named=False).replace("      0", "    N/A")
             "it ran with Ring",
         ),
         (gzip.compress(LOG.encode())[:-40], {}, "unfinished"),
+        (perf_log(POINTS, "abc").replace("on c device", "on c\ndevice"), {}, "list is torn"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_an_unusable_run_is_named_and_enters_no_statistic(write, content, stated, cause):
     measurements, _, problems = collect_measurements([SweepLog(path=str(write(content)), **stated)])

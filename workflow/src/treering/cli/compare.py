@@ -54,7 +54,7 @@ def main(arguments: Namespace) -> int:
         int((changes.verdict == verdict).sum()) for verdict in (REGRESSION, UNCERTAIN)
     )
     noise = (
-        f" At {counted(doubts, 'more size')} the change is beyond it, but within the noise."
+        f" At {counted(doubts, 'more size')} the change is beyond it, but may be noise."
         if doubts
         else ""
     )

@@ -66,6 +66,7 @@ class Run:
     benchmark_version: str | None = None
     library_version: str | None = None
     devices: list[Device] = field(default_factory=list)
+    torn_device_line: int | None = None
     cores: int | None = None
     layout: Layout | None = None
     rows: list[Row] = field(default_factory=list)
@@ -156,6 +157,8 @@ class Run:
 
     def _device_list_defect(self) -> tuple[int | None, str] | None:
         ranks = sorted(device.rank for device in self.devices)
+        if ranks and self.torn_device_line:
+            return self.torn_device_line, "a line of the device list is torn, so a rank is missing"
         if self.groups == 1 and ranks != list(range(len(ranks))):
             return self.line, f"the device list is cut: {len(ranks)} ranks, up to rank {ranks[-1]}"
         if self.world_size == 1:

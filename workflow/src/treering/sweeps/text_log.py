@@ -27,6 +27,7 @@ _RANK = re.compile(
     r"#\s+Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)\s+device\s+\d+\s+"
     r"\[[^\]]*\]\s*(.*)"
 )
+_TORN_RANK = re.compile(r"#\s+Rank\s+\d+\s+(?:Group|Pid|on)\b")
 _FOOTER = re.compile(r"Out of bounds values\s*:\s*(\d+)")
 _BANNER = re.compile(r"# treering (\S+) (\w+) runner\b(.*)")
 _TESTS_VERSION = re.compile(r"([nr]ccl-tests)(?::| version) (?:Version )?(\S+)(?:.*library=(\d+))?")
@@ -133,6 +134,8 @@ class _RunReader:
                 Device(int(match[1]), int(match[2] or 0), match[3], match[4].strip())
             )
             self.hosts.update((match[3], match[3].partition(".")[0]))
+        elif _TORN_RANK.search(line) and self.open_run:
+            self.open_run.torn_device_line = number
         elif _START.search(line):
             self._read_start(number, line)
         elif layout := read_header(line, in_place_only=self.in_place_only):
