@@ -10,8 +10,8 @@ from treering.graphs.compare import SPMD_VERSION
 from treering.pipeline.job import Job, logged
 from treering.traces.schemas import STEPS
 from treering.workloads.assess import PricedStep, RealStep, write_assessment
-from treering.workloads.files import graphs_to_price, read_plans
-from treering.workloads.findings import workload_findings
+from treering.workloads.files import graphs_to_price, lowest_rank_graphs, read_plans
+from treering.workloads.findings import step_findings, workload_findings
 from treering.workloads.schemas import FILLED
 
 snakemake: Job
@@ -35,6 +35,8 @@ with logged(snakemake):
     write_assessment(out_dir, steps, unfilled, origin=origin, real=real)
     spmd = read_json(given.verdict, version=SPMD_VERSION)
     filled = FILLED.read(given.filling[1]) if given.filling else None
-    write_findings(
-        workload_findings(out_dir, spmd, filled, params.minimums), snakemake.output.findings
-    )
+    findings = list(workload_findings(out_dir, spmd, filled, params.minimums))
+    if given.estimator:
+        own, recompiled = lowest_rank_graphs(given.graphs)
+        findings += step_findings(len(own), recompiled)
+    write_findings(findings, snakemake.output.findings)

@@ -138,6 +138,11 @@ def compile_with_each(rank, folder):
     treering.install(f"{folder}/slow", spmd_check=True, log_estimates=True)
     treering.dump_compiled_graphs(f"{folder}/graphs")
     found["checked"] = is_like_eager()
+    # A stage that compiles while the next still waits for its output is not kept waiting.
+    treering.install(f"{folder}/slow", spmd_check=True, rank_sets=[[0], [1]], timeout_s=5)
+    if rank == 0:
+        private.set_graph_pass("dump", None)
+        torch.compile(lambda x: x @ x)(inputs[0])
     try:
         treering.install(f"{folder}/{'quick' if rank else 'slow'}")
     except treering.SpmdError as error:

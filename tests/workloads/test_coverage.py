@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -81,6 +82,22 @@ def test_every_rate_lies_within_0_and_1(calls, groups):
     assert all(0 <= report[name][rate] <= 1 for name, rate in RATES.items())
 
 
-def test_a_bad_record_is_named():
-    with pytest.raises(ValueError, match="record 1 has the unknown outcome 'maybe'"):
-        coverage_report([record("mm", "hit"), record("mm", "maybe")])
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ({"outcome": "maybe"}, "the unknown outcome 'maybe'"),
+        ({"analytic_latency_s": None}, "the latency None"),
+        ({"shapes": [2, 3]}, "the shapes"),
+        ({"func_name": None}, "the func_name"),
+    ],
+)
+def test_a_bad_record_is_named(fault, words):
+    with pytest.raises(ValueError, match=f"record 1 has {words}"):
+        coverage_report([record("mm", "hit"), record("mm", "miss") | fault])
+
+
+def test_records_from_pandas_and_a_lone_prefix():
+    missed = record("mm", "miss", np.array([[2, 3]]), np.float32(1)) | {"miss_reason": np.nan}
+    report = coverage_report([missed, record("add", "hit")], {"g": "aten.mm"})
+    assert json.loads(json.dumps(report))["misses"][0]["reason"] == "unknown"
+    assert report["m2"]["m2_fused_total"] == 2

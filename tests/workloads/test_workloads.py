@@ -1,16 +1,28 @@
+import json
+import os
 from collections import Counter
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
+import torch
+import torch.distributed as dist
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from support.estimators import collective_rows, contiguous, op_row, write_estimator
 from treering import Estimator
+from treering.bridge.dump import to_graph
 from treering.bridge.export import export_graph
+from treering.bridge.private import fake_world
 from treering.bridge.schedule import plan_graph
 from treering.config.models import Build, Coverage
+from treering.core.errors import TreeringError
 from treering.estimators.calls import CollectiveCall, op_call
-from treering.graphs.format import WAIT, GraphOf, Node
+from treering.graphs.format import WAIT, GraphOf, Node, write_graph
 from treering.measure.machine import cpu_name
+from treering.ranks import ops
 from treering.workloads.assess import PricedStep
+from treering.workloads.files import lowest_rank_graphs
 from treering.workloads.fill import fill_gaps
 from treering.workloads.gaps import find_gaps
 from treering.workloads.pricing import price_graph
@@ -128,6 +140,107 @@ def test_a_users_model_is_traced_backward_and_its_gradients_are_reduced(write):
         4 * 2**20,
         4 * 2**35,
     ]
+
+
+MODELS = """
+import torch
+from torch import nn
+from torch.distributed import device_mesh, fsdp
+from torch.distributed.tensor import parallel
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = nn.Embedding(512, 64), nn.Linear(64, 512, bias=False)
+        self.head.weight, self.shift = self.table.weight, torch.arange(64)
+        self.register_buffer("scale", torch.ones(64))
+        self.rates = torch.linspace(0, 1, 3).tolist()
+
+    def forward(self, ids, *, mask):
+        logits = self.head(self.table(ids) * self.scale + self.shift)
+        return {"ids": ids, "cache": None, "logits": logits * mask}
+
+def keywords(rank, size):
+    return Tied(), {"ids": torch.zeros(2, 4, dtype=torch.long), "mask": torch.ones(1)}
+
+def copied_and_cast(rank, size):
+    layer = nn.TransformerEncoderLayer(2**14, 64, batch_first=True)
+    return nn.TransformerEncoder(layer, 2).to("cpu", torch.half), torch.ones(1, 2, 2**14).half()
+
+def split(rank, size):
+    model = nn.Sequential(nn.Linear(256, 256), nn.Linear(256, 256))
+    plan = {"0": parallel.ColwiseParallel(), "1": parallel.RowwiseParallel()}
+    mesh = device_mesh.init_device_mesh("cpu", (size,))
+    return parallel.parallelize_module(model, mesh, plan), torch.ones(2, 256)
+
+def sharded(rank, size):
+    mesh = device_mesh.init_device_mesh("cpu", (size,))
+    return fsdp.fully_shard(nn.Linear(8, 8), mesh=mesh), torch.ones(8)
+
+def misfit(rank, size):
+    return nn.Linear(8, 8), torch.ones(2, 7)
+
+def broken(rank, size):
+    raise ValueError("no checkpoint")
+"""
+
+
+def exported(write, name):
+    return export_graph(Build(function=f"{write(MODELS, 'models.py')}:{name}", device="cpu"), 0, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("keywords", 1), ("copied_and_cast", 24), ("split", 1)]
+)
+def test_ordinary_models_are_traced(write, name, count):
+    assert sum(bool(node.collective) for node in exported(write, name).nodes) == count
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("broken", r"ValueError at .*models.py:\d+: no checkpoint"),
+        ("misfit", "must have same reduction dim"),
+        ("sharded", "under FSDP"),
+    ],
+)
+def test_a_model_that_cannot_be_traced_says_why(write, name, words):
+    with pytest.raises(TreeringError, match=words):
+        exported(write, name)
+
+
+def test_an_eager_collective_is_priced_as_one():
+    with fake_world(0, 2):
+        graph = to_graph(make_fx(lambda x: dist.all_gather([x + 1, x + 2], x))(torch.ones(4)))
+    assert [node.collective for node in graph.nodes if node.collective] == [
+        CollectiveCall("all_gather", 32, 2, "0..1")
+    ]
+
+
+def test_code_that_was_compiled_again_is_no_part_of_the_step(tmp_path):
+    for index, frame in enumerate([(0, 0), (1, 0), (0, 0), (0, 1)]):
+        write_graph(GraphOf(rank=0, index=index, frame=frame, nodes=[]), tmp_path / f"{index}.json")
+    step, again = lowest_rank_graphs([tmp_path])
+    assert ([graph.index for graph in step], again) == ([0, 1, 2], [tmp_path / "3.json"])
+
+
+def test_filling_takes_symbolic_sizes(tmp_path):
+    module = make_fx(lambda x: x.new_ones(x.shape[0] * 2), tracing_mode="symbolic")(torch.ones(3))
+    given = write_estimator(tmp_path / "given", collective_rows(device=cpu_name()))
+    folders = given, tmp_path / "filled", tmp_path / "raw"
+    (outcome,) = fill_gaps(
+        [to_graph(module)], *folders, rules=Coverage(), ranks_per_node=None
+    ).outcomes
+    assert outcome["time_us"] > 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_an_op_that_kills_its_process_costs_only_its_own_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(ops, "_prepare", lambda op, _: partial(os._exit, 9) if op else list)
+    rank = SimpleNamespace(device=torch.device("cpu"), scratch=tmp_path)
+    ops.run_ops(SimpleNamespace(ops=[False, True, False]), rank)
+    results = json.loads((tmp_path / "ops.json").read_text())
+    assert [list(result) for result in results] == [["times_us"], ["error"], ["times_us"]]
 
 
 @pytest.mark.parametrize("decompose", [False, True])

@@ -1,7 +1,10 @@
 """Write FX graphs as JSON."""
 
+import inspect
 import math
 import re
+from collections.abc import Iterator
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -9,9 +12,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import fx
+from torch.fx.passes.shape_prop import TensorMetadata
 
 from treering.bridge import private
 from treering.bridge.describe import (
+    Argument,
     bound_arguments,
     describe_node,
     dtype_name,
@@ -20,15 +25,20 @@ from treering.bridge.describe import (
     value_of,
 )
 from treering.core.errors import StrPath
-from treering.core.groups import format_group
-from treering.estimators.calls import CollectiveCall, OpCall
-from treering.graphs.format import Graph, GraphOf, Node, write_graph
+from treering.core.groups import format_group, parse_group
+from treering.estimators.calls import CollectiveCall, OpCall, Tensor
+from treering.graphs.format import GETITEM, Graph, GraphOf, Node, tagged, tensors_in, write_graph
+from treering.traces.kinds import BARRIER, collective_kind
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)[^\n]*(?:\n +([^\n]+))?')
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+|(?<=cuda):\d+")
 _TORCH_DIR = str(Path(torch.__file__).parent)
+_SIZES = "List[int]"
+
+AnyGraph = fx.GraphModule | fx.Graph | torch.export.ExportedProgram
 
 
-def dump_graph(graph_module: fx.GraphModule, path: StrPath, *, rank: int | None = None) -> None:
+def dump_graph(graph_module: AnyGraph, path: StrPath, *, rank: int | None = None) -> None:
     """Write a graph as JSON, for `compare_graphs` and for workloads.
 
     `rank` defaults to this process's. Weights and other values are not stored.
@@ -39,21 +49,28 @@ def dump_graph(graph_module: fx.GraphModule, path: StrPath, *, rank: int | None 
 def dump_compiled_graphs(directory: StrPath) -> None:
     """From now on, write each graph that torch.compile is about to schedule into `directory`.
 
-    The files are rank0_graph0.json and so on. Inductor's graph cache is bypassed meanwhile.
+    The files are rank0_graph0.json and so on, and replace this rank's from an earlier run.
+    Inductor's graph cache is bypassed meanwhile.
     """
     indices = count()
 
     def dump(module: fx.GraphModule) -> None:
         graph = to_graph(module)
-        graph.rank, graph.index = graph.rank or 0, next(indices)
+        graph.rank, graph.index, graph.frame = graph.rank or 0, next(indices), private.compile_id()
+        if not graph.index:  # What a longer run left would pass for part of this one.
+            for old in Path(directory).glob(f"rank{graph.rank}_graph[0-9]*.json"):
+                old.unlink()
         write_graph(graph, Path(directory, f"rank{graph.rank}_graph{graph.index}.json"))
 
     private.set_graph_pass("dump", dump)
 
 
-def to_graph(module: fx.GraphModule, rank: int | None = None) -> Graph:
+def to_graph(module: AnyGraph, rank: int | None = None) -> Graph:
+    graph = module if isinstance(module, fx.Graph) else getattr(module, "graph", None)
+    if not isinstance(graph, fx.Graph):
+        raise TypeError(f"expected an FX graph, not a {type(module).__name__}; trace it first")
     encoder, in_world = _Encoder(), dist.is_available() and dist.is_initialized()
-    nodes = encoder.nodes(module)
+    nodes = encoder.nodes(graph, module if isinstance(module, fx.GraphModule) else None)
     return GraphOf(
         rank=dist.get_rank() if rank is None and in_world else rank,
         world_size=dist.get_world_size() if in_world else None,
@@ -75,49 +92,79 @@ class _Encoder:
     def __init__(self) -> None:
         self.groups: dict[str, str | None] = {}
 
-    def nodes(self, module: fx.GraphModule) -> list[Node]:
-        return [self._node(module, node) for node in module.graph.nodes]
+    def nodes(self, graph: fx.Graph, owner: fx.GraphModule | None) -> list[Node]:
+        owner = graph.owning_module if owner is None else owner
+        done: dict[str, Node] = {}
+        for node in graph.nodes:
+            done[node.name] = encoded = self._node(owner, node)
+            if encoded.target.startswith("c10d."):
+                encoded.call, encoded.collective = None, self._eager_collective(encoded, done)
+        return list(done.values())
 
-    def _node(self, module: fx.GraphModule, node: fx.Node) -> Node:
+    def _node(self, owner: fx.GraphModule | None, node: fx.Node) -> Node:
         call, value = describe_node(node), value_of(node)
         encoded = Node(
             name=node.name,
             op=node.op,
             target=target_name(node.target),
-            args=self._arguments(node),
+            args=dict(self._arguments(node)),
             call=call if isinstance(call, OpCall) else None,
             collective=call if isinstance(call, CollectiveCall) else None,
             source=_source(node),
         )
-        if node.op in ("get_attr", "call_module"):
-            held: Any = module
+        if node.op in ("get_attr", "call_module") and owner is not None:
+            held: Any = owner
             for part in str(node.target).split("."):
                 held = getattr(held, part)
             if isinstance(held, fx.GraphModule):
-                encoded.body = self.nodes(held)
-            elif node.op == "get_attr" and (value is None or isinstance(held, torch.ScriptObject)):
+                encoded.body = self.nodes(held.graph, held)
+            elif node.op == "call_module":
+                encoded.args["module"] = {"object": _ADDRESS.sub("", " ".join(repr(held).split()))}
+                encoded.args["weights"] = self._value(list(held.parameters()))
+            elif value is None or isinstance(held, torch.ScriptObject):
                 encoded.args = {"0": self._value(held)}
             if node.op == "call_module":
                 encoded.target = target_name(type(held))
         if encoded.body is None and node.op != "output":
-            encoded.value = self._result(value)
+            encoded.value = self._result(node.meta.get("tensor_meta") if value is None else value)
+            number = private.number_hint(value)
+            encoded.number = number if number is not None and math.isfinite(number) else None
         return encoded
 
-    def _arguments(self, node: fx.Node) -> dict[str, Any]:
+    def _eager_collective(self, node: Node, done: dict[str, Node]) -> CollectiveCall | None:
+        """`dist.all_reduce` and its kin, whose buffers and group are all among the arguments."""
+        held = [
+            node.args,
+            *(done[name].args for name in node.inputs if done[name].op == "get_attr"),
+        ]
+        group = next(map(self.groups.get, tagged(held, "group")), None)
+        kind = collective_kind(node.target.split(".")[1])
+        sizes = [
+            [
+                Tensor(tuple(n or 0 for n in each["shape"]), None, each["dtype"]).size_bytes
+                for name in tagged(argument, "node")
+                for each in tensors_in(done[name].value)
+            ]
+            for argument in node.args.values()
+        ]
+        if group is None or kind is None or kind == BARRIER or not any(sizes):
+            return None
+        if kind == "send_recv":
+            return CollectiveCall(kind, max(map(sum, sizes)), 2, None)
+        return CollectiveCall(kind, max(map(sum, sizes)), len(parse_group(group)), group)
+
+    def _arguments(self, node: fx.Node) -> Iterator[tuple[str, Any]]:
         op = read_operator(node.target) if node.op == "call_function" else None
         if op is None:
-            positional = {str(index): value for index, value in enumerate(node.args)}
-            return {
-                k: self._value(v)
-                for k, v in {**positional, **dict(sorted(node.kwargs.items()))}.items()
-            }
-        found = {}
+            for name, given in [*_name_positions(node), *sorted(node.kwargs.items())]:
+                is_group = name == "group_name" or (name == "group" and isinstance(given, str))
+                yield name, self._group(group_name(given)) if is_group else self._value(given)
+            return
         for argument, given in bound_arguments(node, op):
             if argument.name == "group_name":
-                found[argument.name] = self._group(group_name(given))
+                yield argument.name, self._group(group_name(given))
             elif (value := self._value(given)) != self._value(argument.default):
-                found[argument.name] = value
-        return found
+                yield argument.name, value
 
     def _group(self, name: str) -> dict[str, str]:
         if name not in self.groups:
@@ -126,6 +173,8 @@ class _Encoder:
         return {"group": name}
 
     def _result(self, value: Any) -> Any:
+        if isinstance(value, TensorMetadata):  # From ShapeProp.
+            return _tensor(value.shape, value.stride, value.dtype)
         if isinstance(value, list | tuple):
             return [self._result(item) for item in value]
         # A number that a node yields is a rank's own business, like its constants.
@@ -150,10 +199,10 @@ class _Encoder:
                 return private.size_hint(value)
             case torch.Tensor():
                 steps = value.stride() if value.layout == torch.strided else ()
-                shape, strides = (
-                    [private.size_hint(n) for n in own] for own in (value.shape, steps)
+                placed = getattr(value, "placements", None)
+                return _tensor(value.shape, steps, value.dtype) | (
+                    {"placements": str(placed)} if placed else {}
                 )
-                return {"shape": shape, "strides": strides, "dtype": dtype_name(value.dtype)}
             case list() | tuple():
                 return [self._value(item) for item in value]
             case dict():
@@ -166,7 +215,61 @@ class _Encoder:
                 return {"torch": str(value).removeprefix("torch.")}
             case dist.ProcessGroup():
                 return self._group(value.group_name)
+            case dist.ReduceOp() if hasattr(value, "op"):
+                return self._value(value.op)
+        kind = type(value)
+        # The members of an enumeration, and DTensor's placements, say which one they are.
+        if hasattr(kind, "__members__") or hasattr(kind, "is_replicate"):
+            return {"object": str(value)}
         return {"object": target_name(value)}
+
+
+def _tensor(shape: Any, strides: Any, dtype: torch.dtype) -> dict[str, Any]:
+    shape, strides = ([private.size_hint(n) for n in own] for own in (shape, strides))
+    return {"shape": shape, "strides": strides, "dtype": dtype_name(dtype)}
+
+
+def _name_positions(node: fx.Node) -> Iterator[tuple[str, Any]]:
+    """Names tell a dimension, a root or a group from a constant, so find them without a schema."""
+    signatures: tuple[tuple[Argument, ...], ...] = ()
+    if node.op in ("call_function", "call_method") and target_name(node.target) != GETITEM:
+        signatures = _signatures(node.target)
+    in_sizes = False
+    for index, given in enumerate(node.args):
+        # Among overloads, one that takes an integer here is the one that a number selects.
+        found = min(
+            (own[index] for own in signatures if index < len(own)),
+            key=lambda argument: (argument.kind != _SIZES, argument.kind != "int"),
+            default=None,
+        )
+        in_sizes = in_sizes or (found is not None and found.kind == _SIZES)
+        is_named = found is not None and (
+            isinstance(given, int | float) or found.name in ("group", "group_name")
+        )
+        if type(given) is int and in_sizes and (found is None or found.kind == _SIZES):
+            yield str(index), [given]  # As in x.view(4, 16). Lists must match.
+        else:
+            yield found.name if found and is_named else str(index), given
+
+
+@cache
+def _signatures(target: Any) -> tuple[tuple[Argument, ...], ...]:
+    """The positional arguments of each form of a function, a method or an operator."""
+    if inspect.isfunction(target):
+        parameters = inspect.signature(target).parameters.values()
+        positional = [
+            p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
+        return (tuple(Argument(p.name, "", None, False) for p in positional),)
+    name = target_name(target).rpartition(".")[2]
+    overloads = private.overloads_of(target) or private.overloads_of(
+        getattr(torch.ops.aten, name, None)
+    )
+    return tuple(
+        tuple(argument for argument in op.arguments if not argument.keyword_only)
+        for op in filter(None, map(read_operator, overloads))
+        if any("Tensor" in argument.kind for argument in op.arguments)  # Not TorchScript's own.
+    )
 
 
 def _source(node: fx.Node) -> str | None:

@@ -1,14 +1,20 @@
 """Trace a training step with fake tensors and a fake process group, so that no GPU is needed."""
 
+import dataclasses
 import importlib
+import logging
 import runpy
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
+from torch.distributed.tensor import DTensor
+from torch.overrides import TorchFunctionMode
 
 from treering.bridge import private
 from treering.bridge.dump import to_graph
@@ -18,6 +24,10 @@ from treering.core.errors import TreeringError
 from treering.graphs.format import Graph, write_graph
 from treering.workloads.files import rank_file, scaling_file
 
+logger = logging.getLogger(__name__)
+
+_LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
+_MOST_REAL_ELEMENTS = 2**14
 _ALL_RANKS_UP_TO = 4
 
 
@@ -42,7 +52,13 @@ def export_graph(workload: Build, rank: int, world_size: int) -> Graph:
     )
     with private.fake_world(rank, world_size):
         if workload.function:
-            return _export_function(workload.function, device, workload.decompose)
+            try:
+                return _export_function(workload.function, device, workload.decompose)
+            except TreeringError:
+                raise
+            except Exception as error:  # The user's code can raise anything.
+                logger.info("Tracing failed:", exc_info=True)
+                raise TreeringError(_explain(workload.function, error)) from None
         assert workload.model is not None
         step = TrainingStep(workload.model)
         with private.fake_tensors():
@@ -67,39 +83,122 @@ def _load(reference: str) -> Callable[[int, int], Any]:
     return function  # type: ignore[no-any-return]
 
 
+def _explain(reference: str, error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+    cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
+    return (
+        f"{reference} cannot be traced: {type(error).__name__}{place}: {cause}. The log has the "
+        "traceback. If the model runs only for real, dump its graphs with dump_compiled_graphs"
+    )
+
+
+class _Weightless(TorchFunctionMode):
+    """Puts large uninitialised tensors, which is how torch.nn makes weights, on the meta device.
+
+    All else stays real, since models copy, cast and read tensors while they are built, and fake
+    ones allow none of that.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.empty:
+            tensor = func(*args, **kwargs | {"device": "meta"})
+            if tensor.numel() > _MOST_REAL_ELEMENTS:
+                return tensor
+        elif func in (torch.Tensor.to, torch.Tensor.cpu, torch.Tensor.cuda) and args[0].is_meta:
+            moved = func(torch.empty(0, dtype=args[0].dtype), *args[1:], **kwargs)
+            return args[0].to(moved.dtype)
+        return func(*args, **kwargs)
+
+
+def _build(reference: str) -> tuple[torch.nn.Module, tuple[Any, ...], dict[str, Any]]:
+    with _Weightless():
+        built = _load(reference)(dist.get_rank(), dist.get_world_size())
+    match built:
+        case torch.nn.Module() as model, Mapping() as kwargs:
+            args: Any = ()
+        case torch.nn.Module() as model, args:
+            kwargs = {}
+        case torch.nn.Module() as model, args, Mapping() as kwargs:
+            pass
+        case _:
+            raise TreeringError(
+                f"{reference} must return a torch.nn.Module and its inputs: a tuple, a dict or both"
+            )
+    if isinstance(model, torch.nn.parallel.DistributedDataParallel):
+        model = model.module
+    if any(isinstance(own, FSDPModule | FullyShardedDataParallel) for own in model.modules()):
+        raise TreeringError(
+            f"{reference} returns a model under FSDP, whose hooks cannot be traced; "
+            "return it unwrapped, or use `model` with `data_parallel: sharded`"
+        )
+    return model, tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs)
+
+
 def _export_function(reference: str, device: str, decompose: bool) -> Graph:
-    build, size = _load(reference), dist.get_world_size()
-    with private.fake_tensors(), torch.device(device):
-        built = build(dist.get_rank(), size)
-    if not (isinstance(built, tuple) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
-        raise TreeringError(f"{reference} must return a torch.nn.Module and a tuple of its inputs")
-    model, inputs = built[0], built[1] if isinstance(built[1], tuple | list) else (built[1],)
-    state = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    model, args, kwargs = _build(reference)
+    state = dict(model.named_parameters()) | dict(model.named_buffers())
+    for prefix, module in model.named_modules():
+        plain = {name: own for name, own in vars(module).items() if isinstance(own, torch.Tensor)}
+        state |= {f"{prefix}.{name}".lstrip("."): own for name, own in plain.items()}
+    leaves, assemble = private.flatten((state, args, kwargs))
+    given = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)}
+    shards = [own.to_local() if isinstance(own, DTensor) else own for own in given.values()]
+    with private.fake_tensors():
+        fakes = [
+            torch.empty_strided(
+                own.shape, own.stride(), dtype=own.dtype, device=device
+            ).requires_grad_(own.requires_grad)
+            for own in shards
+        ]
     world: Any = dist.group.WORLD
 
     def trace(*, data_parallel: bool) -> Graph:
-        def step(state: dict[str, torch.Tensor], *inputs: Any) -> Any:
-            weights = [tensor for tensor in state.values() if tensor.requires_grad]
+        def step(tensors: list[torch.Tensor]) -> Any:
+            whole = dict(zip(given, map(_placed_like, tensors, given.values()), strict=True))
+            inputs = assemble([whole.get(index, leaf) for index, leaf in enumerate(leaves)])
+            weights = [tensor for tensor in tensors[: len(state)] if tensor.requires_grad]
             # A hook puts each all-reduce where its gradient is born, as DDP does.
             hooks = [
-                w.register_hook(lambda g: all_reduce(g, (world.group_name, size)))
+                w.register_hook(lambda g: all_reduce(g, (world.group_name, world.size())))
                 for w in weights
                 if data_parallel
             ]
-            loss = _loss(torch.func.functional_call(model, state, inputs))
+            outputs = list(_tensors(torch.func.functional_call(model, *inputs)))
+            loss = next((output for output in outputs if output.requires_grad), None)
+            if loss is None and weights:
+                raise TreeringError(
+                    f"no output of {reference} has a gradient; return the loss, "
+                    "or call requires_grad_(False) on the model to trace only its forward pass"
+                )
+            if loss is None:
+                return outputs
+            loss = loss.sum() if loss.dim() else loss
             gradients = torch.autograd.grad(loss, weights, allow_unused=True) if weights else ()
             for hook in hooks:
                 hook.remove()
             return loss, [gradient for gradient in gradients if gradient is not None]
 
-        return to_graph(private.trace_graph(step, (state, *inputs), decompose))
+        return to_graph(private.trace_graph(step, (fakes,), decompose))
 
     graph = trace(data_parallel=False)
     return graph if graph.groups else trace(data_parallel=True)
 
 
-def _loss(output: Any) -> torch.Tensor:
-    """The output itself if it is one number, else the sum of its first tensor."""
-    while not isinstance(output, torch.Tensor):
-        output = next(iter(output.values() if isinstance(output, dict) else output))
-    return output.sum() if output.dim() else output
+def _placed_like(shard: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
+    if not isinstance(given, DTensor):
+        return shard
+    return DTensor.from_local(
+        shard, given.device_mesh, given.placements, shape=given.shape, stride=given.stride()
+    )
+
+
+def _tensors(output: Any) -> Iterator[torch.Tensor]:
+    if isinstance(output, torch.Tensor):
+        yield output.full_tensor() if isinstance(output, DTensor) else output
+    elif isinstance(output, Mapping | tuple | list) or dataclasses.is_dataclass(output):
+        parts = output if isinstance(output, Mapping | tuple | list) else vars(output)
+        for part in parts.values() if isinstance(parts, Mapping) else parts:
+            yield from _tensors(part)

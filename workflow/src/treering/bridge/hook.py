@@ -13,7 +13,7 @@ from torch import fx
 
 from treering.bridge import private
 from treering.bridge.describe import describe_node
-from treering.bridge.live import Meeting, SpmdError, check_spmd, has_peers
+from treering.bridge.live import SpmdError, check_among, has_peers, meet, own_set
 from treering.config.models import Workload
 from treering.core.errors import StrPath, TreeringError
 from treering.core.phrases import numbered
@@ -37,6 +37,7 @@ def install(
     Ranks that hold different tables get an SpmdError: at once if the process group exists, and
     else at the first compile. `spmd_check` compares each graph across ranks before it is
     scheduled, and True means "raise". `ranks_per_node` defaults to torchrun's LOCAL_WORLD_SIZE.
+    With `rank_sets`, a compile waits only for its own set: pipeline stages compile in turn.
     `log_estimates` writes each node's estimate beside PyTorch's own to the TORCH_TRACE log.
     """
     if spmd_check not in ("warn", "raise", True, False):
@@ -47,7 +48,7 @@ def install(
     per_node = ranks_per_node or int(os.environ.get("LOCAL_WORLD_SIZE", 0)) or None
     estimator = Estimator.load(directory, ranks_per_node=per_node)
     is_early = not (dist.is_available() and dist.is_initialized())
-    agreement = _Agreement(estimator.digest, timeout_s)
+    agreement = _Agreement(estimator.digest, timeout_s, rank_sets if is_early else ())
     if not is_early:
         agreement()
     options.enable_overlap_scheduling = True
@@ -59,8 +60,11 @@ def install(
     if not torch.cuda.is_available():
         assumed = Workload()
         private.assume_device(assumed.peak_tflops, assumed.memory_GBs)
-    mode: Literal["warn", "raise"] = "warn" if spmd_check == "warn" else "raise"
-    check = partial(check_spmd, on_mismatch=mode, timeout_s=timeout_s, rank_sets=rank_sets)
+
+    def check(module: fx.GraphModule) -> None:
+        if has_peers():
+            check_among(own_set(rank_sets), module, spmd_check != "warn", timeout_s)
+
     private.set_graph_pass("tables", agreement if is_early else None)
     private.set_graph_pass("spmd", check if spmd_check else None)
     private.set_graph_pass("log", partial(_log_estimates, estimator) if log_estimates else None)
@@ -70,20 +74,23 @@ def install(
 class _Agreement:
     """PyTorch never aligns custom estimates, so different tables would hang the job much later."""
 
-    def __init__(self, digest: str, timeout_s: float) -> None:
+    def __init__(self, digest: str, timeout_s: float, rank_sets: Sequence[Sequence[int]]) -> None:
         self.digest = digest
+        self.rank_sets = rank_sets
         self.timeout_s = timeout_s
         self.is_reached = False
 
     def __call__(self, _: fx.GraphModule | None = None) -> None:
         if self.is_reached or not has_peers():
             return
-        meeting = Meeting("tables", self.timeout_s)
-        meeting.post("digest", self.digest.encode())
         holders: dict[bytes, list[int]] = defaultdict(list)
         try:
-            for rank, digest in enumerate(meeting.collect("digest", range(dist.get_world_size()))):
-                holders[digest].append(rank)
+            with meet("tables", own_set(self.rank_sets), self.timeout_s) as meeting:
+                meeting.post("digest", self.digest.encode())
+                for rank, digest in meeting.collect("digest", meeting.ranks).items():
+                    holders[digest].append(rank)
+                if len(holders) > 1:
+                    meeting.adjourn()
         except SpmdError as error:
             raise SpmdError(f"treering.install must be called on every rank, but {error}") from None
         if len(holders) > 1:

@@ -3,19 +3,20 @@
 import json
 import logging
 import zlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Literal
 
 import msgspec
 import torch.distributed as dist
-from torch import fx
 
 from treering.bridge import private
-from treering.bridge.dump import to_graph
+from treering.bridge.dump import AnyGraph, to_graph
 from treering.core.errors import TreeringError
 from treering.core.phrases import numbered
-from treering.graphs.agreement import check_groups
+from treering.graphs.agreement import Groups, check_groups
 from treering.graphs.compare import SpmdReport, compare_ranks
 from treering.graphs.fingerprint import Fingerprinter, RankGraph
 from treering.graphs.format import LazyGraph, encode_graph
@@ -28,28 +29,51 @@ class SpmdError(TreeringError, RuntimeError):
 
 
 class Meeting:
-    """One exchange between all ranks. The n-th meeting on a topic is with the others' n-th."""
+    """One exchange between ranks. The n-th meeting on a topic is with the others' n-th."""
 
-    def __init__(self, topic: str, timeout_s: float) -> None:
+    def __init__(self, topic: str, ranks: Sequence[int], timeout_s: float) -> None:
         self.store, self.rank = private.default_store(), dist.get_rank()
+        self.ranks = ranks
         self.timeout_s = timeout_s
-        self.prefix = f"treering/{topic}/{self.store.add(f'treering/{topic}/count/{self.rank}', 1)}"
+        topic = f"treering/{topic}/{len(ranks)}"
+        self.prefix = f"{topic}/{self.store.add(f'{topic}/count/{self.rank}', 1)}"
 
     def post(self, subject: str, data: bytes) -> None:
         self.store.set(f"{self.prefix}/{subject}/{self.rank}", data)  # type: ignore[arg-type]
 
-    def collect(self, subject: str, ranks: Sequence[int]) -> list[bytes]:
+    def collect(self, subject: str, ranks: Sequence[int]) -> dict[int, bytes]:
         """Raises SpmdError naming the ranks that do not post in time."""
-        keys = [f"{self.prefix}/{subject}/{rank}" for rank in ranks]
+        keys = {rank: f"{self.prefix}/{subject}/{rank}" for rank in ranks}
         try:
-            self.store.wait(keys, timedelta(seconds=self.timeout_s))
+            self.store.wait(list(keys.values()), timedelta(seconds=self.timeout_s))
         except RuntimeError:
-            if absent := [
-                r for r, key in zip(ranks, keys, strict=True) if not self.store.check([key])
-            ]:
+            if absent := [rank for rank, key in keys.items() if not self.store.check([key])]:
                 text = f"{numbered('rank', absent)} did not arrive within {self.timeout_s:g} s"
                 raise SpmdError(text) from None
-        return self.store.multi_get(keys)
+        return dict(zip(keys, self.store.multi_get(list(keys.values())), strict=True))
+
+    def adjourn(self) -> None:
+        """Before raising: rank 0 may hold the store, which the others still have to read."""
+        with suppress(RuntimeError):
+            self.post("done", b"")
+            if self.rank == 0:
+                self.collect("done", self.ranks)
+
+
+@contextmanager
+def meet(topic: str, ranks: Sequence[int], timeout_s: float) -> Iterator[Meeting]:
+    try:
+        yield Meeting(topic, ranks, timeout_s)
+    except dist.DistError as error:
+        cause = str(error).partition("\n")[0]
+        raise SpmdError(f"the store, which rank 0 usually holds, is gone ({cause})") from None
+
+
+def own_set(rank_sets: Sequence[Sequence[int]]) -> list[int]:
+    """The ranks whose graphs should equal this rank's. Those in no set form one more."""
+    set_of = {rank: number for number, ranks in enumerate(rank_sets) for rank in ranks}
+    own = set_of.get(dist.get_rank())
+    return [rank for rank in range(dist.get_world_size()) if set_of.get(rank) == own]
 
 
 def has_peers() -> bool:
@@ -62,7 +86,7 @@ def has_peers() -> bool:
 
 
 def check_spmd(
-    graph_module: fx.GraphModule,
+    graph_module: AnyGraph,
     *,
     on_mismatch: Literal["warn", "raise", "error"] = "warn",
     timeout_s: float = 60,
@@ -77,24 +101,37 @@ def check_spmd(
         raise ValueError(f'on_mismatch must be "warn" or "raise", not {on_mismatch!r}')
     if not has_peers():
         return True
+    everyone = range(dist.get_world_size())
+    return check_among(everyone, graph_module, on_mismatch != "warn", timeout_s, rank_sets)
+
+
+def check_among(
+    ranks: Sequence[int],
+    module: AnyGraph,
+    raises: bool,
+    timeout_s: float,
+    rank_sets: Sequence[Sequence[int]] = (),
+) -> bool:
     try:
-        report = _compare(graph_module, Meeting("spmd", timeout_s), rank_sets)
-        if report is None or report.ok:
-            return True
+        with meet("spmd", ranks, timeout_s) as meeting:
+            report = _compare(module, meeting, rank_sets)
+            if report is None or report.ok:
+                return True
+            meeting.adjourn()
         text = str(report)
     except SpmdError as error:
         text = f"SPMD check failed: {error}. It may have died, or compiled fewer graphs."
     logger.warning("%s", text)
     private.log_artifact("treering_spmd_mismatch", lambda: text)
-    if on_mismatch != "warn":
+    if raises:
         raise SpmdError(text)
     return False
 
 
 def _compare(
-    module: fx.GraphModule, meeting: Meeting, rank_sets: Sequence[Sequence[int]]
+    module: AnyGraph, meeting: Meeting, rank_sets: Sequence[Sequence[int]]
 ) -> SpmdReport | None:
-    fingerprinter, everyone = Fingerprinter(), range(dist.get_world_size())
+    fingerprinter = Fingerprinter()
 
     def fingerprint(rank: int, data: bytes) -> RankGraph:
         return fingerprinter.add(rank, msgspec.json.decode(data, type=LazyGraph), f"rank {rank}")
@@ -102,26 +139,27 @@ def _compare(
     own_text = encode_graph(to_graph(module))
     own = fingerprint(meeting.rank, own_text)
     meeting.post("digest", json.dumps([own.digest, own.groups]).encode())
-    digests, groups = zip(*map(json.loads, meeting.collect("digest", everyone)), strict=True)
-    if len(set(digests)) == 1 and not check_groups(dict(enumerate(groups))):
+    holders: dict[str, dict[int, Groups]] = defaultdict(dict)
+    for rank, data in meeting.collect("digest", meeting.ranks).items():
+        digest, groups = json.loads(data)
+        holders[digest][rank] = groups
+    quarrel = next(filter(None, map(check_groups, holders.values())), None)
+    if len(holders) == 1 and not quarrel:
         return None
     # One rank speaks for each distinct graph, so that a large job does not flood its store.
-    speakers = {digest: digests.index(digest) for digest in digests}
-    if speakers[own.digest] == meeting.rank:
+    speakers = [min(ranks) for ranks in holders.values()]
+    if meeting.rank in speakers:
         meeting.post("graph", zlib.compress(own_text))
-    texts = meeting.collect("graph", list(speakers.values()))
-    spoken = {
-        d: fingerprint(r, zlib.decompress(t))
-        for (d, r), t in zip(speakers.items(), texts, strict=True)
-    }
     graphs = []
-    for rank, digest in enumerate(digests):
-        # The speaker's nodes name the speaker's groups. This rank's stand in the same order.
-        renamed = dict(zip(spoken[digest].groups, groups[rank].values(), strict=True))
-        graphs.append(RankGraph(rank, spoken[digest].facts, renamed, digest))
-    report = SpmdReport(ranks=list(everyone))
-    compare_ranks(graphs, rank_sets, report)
-    if report.ok and len(speakers) == 1 and (quarrel := check_groups(dict(enumerate(groups)))):
+    for speaker, text in meeting.collect("graph", speakers).items():
+        spoken = fingerprint(speaker, zlib.decompress(text))
+        for rank, groups in holders[spoken.digest].items():
+            # The speaker's nodes name the speaker's groups. This rank's stand in the same order.
+            renamed = dict(zip(spoken.groups, groups.values(), strict=True))
+            graphs.append(RankGraph(rank, spoken.facts, renamed, spoken.digest))
+    report = SpmdReport(ranks=list(meeting.ranks))
+    compare_ranks(sorted(graphs, key=lambda graph: graph.rank), rank_sets, report)
+    if report.ok and quarrel:  # It lies in the names, which the renaming hid.
         report.blame(quarrel.ranks)
         report.lines.append(f"The groups do not fit together: {quarrel.text}.")
     return report

@@ -3,6 +3,7 @@
 Imports are inside the functions, since Inductor takes seconds to load.
 """
 
+import logging
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -21,6 +22,26 @@ def schema_of(target: object) -> Any:
     return target._schema if isinstance(target, torch._ops.OpOverload) else None
 
 
+def overloads_of(target: object) -> list[Any]:
+    """The overloads of an operator that is named without one, as in Dynamo's graphs."""
+    if not isinstance(target, torch._ops.OpOverloadPacket):
+        return []
+    return [getattr(target, name) for name in target.overloads()]
+
+
+def register_inductor_ops() -> None:
+    """Graphs from torch.compile hold ops that exist only once Inductor has defined them."""
+    import torch._inductor.inductor_prims  # noqa: F401
+
+
+def compile_id() -> tuple[int, int] | None:
+    """Dynamo's number for the code that is being compiled, and how often it was before."""
+    found = torch._guards.CompileContext.current_compile_id()
+    if found is None or found.frame_id is None or found.frame_compile_id is None:
+        return None
+    return found.frame_id, found.frame_compile_id
+
+
 def operator_name(target: object) -> str | None:
     if isinstance(target, torch._ops.HigherOrderOperator):
         return f"higher_order.{target.name()}"
@@ -31,8 +52,16 @@ def operator_name(target: object) -> str | None:
 def size_hint(value: Any) -> int | None:
     """The example value of a size, without adding a guard. None if it depends on data."""
     if isinstance(value, torch.SymInt):
-        return int(value.node.hint) if value.node.has_hint() else None
+        hint = number_hint(value)
+        return None if hint is None else int(hint)
     return int(value)
+
+
+def number_hint(value: Any) -> int | float | None:
+    """Likewise for any number. None for all else, and for a nested tensor's ragged size."""
+    if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
+        value = getattr(value.node, "hint", None)
+    return value if isinstance(value, int | float) else None
 
 
 def group_ranks(name: str) -> list[int] | None:
@@ -45,13 +74,9 @@ def group_ranks(name: str) -> list[int] | None:
 def script_object_value(value: Any) -> Any:
     """The process group or the reduce op inside an argument of a `c10d::` op."""
     name = value._type().name()
-    return (
-        dist.ProcessGroup.unbox(value)
-        if name == "ProcessGroup"
-        else value.op()
-        if name == "ReduceOp"
-        else name
-    )
+    if name == "ProcessGroup":
+        return dist.ProcessGroup.unbox(value)
+    return value.op() if name == "ReduceOp" else name
 
 
 def default_store() -> dist.Store:
@@ -70,7 +95,20 @@ def fake_world(rank: int, world_size: int) -> Iterator[None]:
 
 
 def fake_tensors() -> AbstractContextManager[Any]:
-    return torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
+    """With a shape environment, so that sizes may depend on data."""
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    # It logs a traceback for an error that it goes on to raise.
+    logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
+    return torch._subclasses.FakeTensorMode(
+        allow_non_fake_inputs=True, shape_env=ShapeEnv(), static_shapes=True
+    )
+
+
+def flatten(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    """The leaves of nested containers, and the function that puts others in their place."""
+    leaves, layout = torch.utils._pytree.tree_flatten(tree)
+    return leaves, layout.unflatten
 
 
 def trace_graph(

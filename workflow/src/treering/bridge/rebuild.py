@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import fx
 
+from treering.bridge import private
 from treering.bridge.describe import read_operator
 from treering.core.groups import parse_group
 from treering.estimators.calls import FREE_OPS
@@ -17,9 +18,11 @@ Decoders = Mapping[str, Callable[[Any], Any]]
 
 
 def resolve_target(target: str) -> Any:
-    """The operator of this name if this process knows it. Nothing is imported for a stored name."""
+    """The operator of this name if this process knows it. A stored name imports no user's code."""
     if target == GETITEM:
         return operator.getitem
+    if target.startswith(("prims.", "inductor")):
+        private.register_inductor_ops()
     found: Any = torch.ops
     for part in target.split("."):
         found = getattr(found, part, None)
@@ -89,7 +92,7 @@ def rebuild_module(graph: Graph) -> fx.GraphModule:
             new = rebuilt.call_function(opaque, inputs)
         else:
             new = rebuilt.call_function(target, *call_arguments(target, node.args, decoders))
-        new.meta["val"], new.meta["stored_name"] = decode(node.value, decoders), node.name
+        new.meta["val"], new.meta["stored_name"] = decode(node.example, decoders), node.name
         if node.call and node.call.name in FREE_OPS and inputs and "empty" not in node.target:
             new.meta["val"] = _share_storage(new, inputs[0].meta["val"])
         nodes[node.name] = new

@@ -9,6 +9,7 @@ from treering.core.phrases import numbered
 from treering.graphs.fingerprint import PEER, RankGraph
 
 Groups = Mapping[str, str | None]
+_WORLD = "0"  # The name of the default group.
 
 
 class Quarrel(NamedTuple):
@@ -24,6 +25,36 @@ def group_shape(ranks: str | None) -> str:
 
 def check_groups(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
     """For ranks with one fingerprint: their n-th groups must fit together."""
+    return _check_members(groups_of_rank) or _check_names(groups_of_rank)
+
+
+def _check_names(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
+    """For groups whose members are unknown. PyTorch gives a group one name on all its ranks."""
+    users: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    places: dict[str, Counter[int]] = defaultdict(Counter)
+    for rank, groups in groups_of_rank.items():
+        for position, (name, ranks) in enumerate(groups.items()):
+            if ranks is None:
+                users[position][name].append(rank)
+                places[name][position] += 1
+    for position, by_name in sorted(users.items()):
+        usual, most = max(by_name.items(), key=lambda pair: len(pair[1]))
+        odd = {
+            name: ranks
+            for name, ranks in by_name.items()
+            if places[name].most_common(1)[0][0] != position
+            or (name != usual and (len(ranks) == 1 < len(most) or _WORLD in by_name))
+        }
+        if odd:
+            name = next(iter(odd))
+            return Quarrel(
+                sorted(rank for own in odd.values() for rank in own),
+                f'rank {odd[name][0]} uses the group named "{name}" where other ranks do not',
+            )
+    return None
+
+
+def _check_members(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
     used = {rank: list(groups.items()) for rank, groups in groups_of_rank.items()}
     blame: Counter[int] = Counter()
     first: str | None = None

@@ -202,7 +202,7 @@ def _tolerated(graphs: list[RankGraph]) -> Iterator[str]:
     if None in first.groups.values():
         yield (
             "some groups did not exist where the graphs were dumped, "
-            "so their members are unchecked."
+            "so only their names were checked."
         )
     for kind, nodes in sorted(names.items()):
         yield f"ranks differ in {kind} (at {listed(nodes, 3)}), which is tolerated."

@@ -1,17 +1,17 @@
 """Align two graphs, and say where they part."""
 
-import difflib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from treering.graphs.fingerprint import Entry, RankGraph, entries
 from treering.graphs.format import Node, tensors_in
 
 _MOST_LINES = 12
 _LONGEST_LINE = 160
+_MOST_EDITS = 200  # In one search, whose cost is their square.
 
 Pair = tuple[int | None, int | None]  # Positions in the reference and in the other graph.
 
@@ -109,15 +109,54 @@ def _align(
         ]
         for g in (left, right)
     ]
-    for tag, a0, a1, b0, b1 in difflib.SequenceMatcher(
-        None, ops[0], ops[1], autojunk=False
-    ).get_opcodes():
+    a0 = b0 = 0
+    for a1, b1 in [*_common(ops[0], ops[1]), (len(ops[0]), len(ops[1]))]:
         lefts, rights = range(head + a0, head + a1), range(head + b0, head + b1)
-        if tag == "equal" or len(lefts) == len(rights):
+        if len(lefts) == len(rights):
             yield from zip(lefts, rights, strict=True)
         else:
             yield from [*((a, None) for a in lefts), *((None, b) for b in rights)]
+        if a1 < len(ops[0]):
+            yield head + a1, head + b1
+        a0, b0 = a1 + 1, b1 + 1
     yield from ((len(ours) - back, len(theirs) - back) for back in range(tail, 0, -1))
+
+
+class _Path(NamedTuple):
+    """An edit, the run of equal ops after it, and what came before."""
+
+    left: int
+    right: int
+    run: int
+    before: "_Path | None"
+
+
+def _common(left: list[str], right: list[str]) -> list[tuple[int, int]]:
+    """The positions that match, by Myers' method. difflib takes minutes on repeated layers."""
+
+    def extend(a: int, b: int, before: _Path | None) -> _Path:
+        run = 0
+        while a + run < len(left) and b + run < len(right) and left[a + run] == right[b + run]:
+            run += 1
+        return _Path(a + run, b + run, run, before)
+
+    best = extend(0, 0, None)
+    front, edits = [best], 0
+    while best.left < len(left) and best.right < len(right):
+        edits += 1
+        furthest: dict[int, tuple[int, _Path]] = {}  # On each diagonal.
+        for path in front if edits % _MOST_EDITS else [best]:
+            for a, b in ((path.left + 1, path.right), (path.left, path.right + 1)):
+                if a - b not in furthest or a > furthest[a - b][0]:
+                    furthest[a - b] = a, path
+        front = [extend(a, a - diagonal, path) for diagonal, (a, path) in furthest.items()]
+        best = max(front, key=lambda path: path.left + path.right)
+    pairs: list[tuple[int, int]] = []
+    step: _Path | None = best
+    while step:
+        pairs += [(step.left - back, step.right - back) for back in range(1, step.run + 1)]
+        step = step.before
+    return pairs[::-1]
 
 
 def _describe(node: Node, graph: RankGraph) -> str:
@@ -127,7 +166,7 @@ def _describe(node: Node, graph: RankGraph) -> str:
         if not isinstance(value, dict):
             return json.dumps(value)
         if "shape" in value:
-            return f"{value['dtype']}{value['shape']}"
+            return f"{value['dtype']}{value['shape']}{value.get('placements', '')}"
         if isinstance(value.get("group"), str):
             return f"ranks {graph.groups.get(value['group']) or value['group']}"
         return str(next(iter(value.values()))) if len(value) == 1 else json.dumps(value)
@@ -159,6 +198,6 @@ def _is_unusual(tensor: dict[str, Any]) -> bool:
     strides = [
         s
         for s, n in zip(tensor.get("strides", []), tensor.get("shape", []), strict=False)
-        if n != 1
+        if n != 1 and s is not None
     ]
     return strides != sorted(strides, reverse=True) or strides[-1:] not in ([], [1])

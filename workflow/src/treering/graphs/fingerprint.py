@@ -3,21 +3,26 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from treering.core.errors import InputError, StrPath
 from treering.core.groups import parse_group
-from treering.graphs.format import GETITEM, LazyGraph, Node, read_node, tensors_in
+from treering.graphs.format import GETITEM, LazyGraph, Node, read_node
 
 SLICE_OFFSET = "slice offsets"
 SHARD_INDEX = "the index of their shard"
 PEER = "the peers of sends and receives"
 CONSTANT = "constants"
 
-_AXIS_ARGUMENT = re.compile(r"dim\w*|axis|axes|groups|output_size|size|step|split_size\w*|chunks")
+_AXIS_ARGUMENT = re.compile(
+    r"\w*dim\w*|axis\d?|axes|source|destination|groups"
+    r"|\w*size\w*|length|k|step|chunks|sections|repeats"
+)
 _OFFSET_ARGUMENTS = ("start", "end", "storage_offset", "index")
+_OPEN_END = 2**62
 _SPLITS = re.compile(r"split|chunk|unbind")
 _POINT_TO_POINT = re.compile(r"send|recv|p2p")
 
@@ -30,7 +35,7 @@ class Facts(NamedTuple):
     inputs: tuple[str, ...]
     groups: tuple[str, ...]
     tolerated: tuple[tuple[str, str], ...]  # The kind of each such value, and the value.
-    item: int | None  # A getitem's index, which may differ only if it picks from a split.
+    item: int | None  # A getitem's index, which may differ if it picks a row or a rank's shard.
     pattern: int  # Shared by nodes that differ only in tolerated values and in group.
 
 
@@ -54,10 +59,15 @@ def node_facts(node: Node, patterns: dict[object, int]) -> Facts:
     for name, value in node.args.items():
         if node.target == GETITEM and name == "1" and isinstance(value, int):
             item = value
+        elif node.target == GETITEM and name == "1":
+            args[name] = blank(_without_offsets(value, node))
+            tolerated.append((SLICE_OFFSET, json.dumps(value)))
         elif kind := _tolerance(node, name, value, is_communication):
             tolerated.append((kind, f"{name}={value}"))
         else:
             args[name] = blank(value)
+    if node.target.startswith("aten.slice.") and node.value is None:
+        args["length"] = _length(node.args.get("start"), node.args.get("end"))
     # The names of inputs and attributes are the tracer's, and mean nothing.
     target = node.target if node.op.startswith("call") else ""
     body = _body_digest(node.body, patterns, groups, tolerated) if node.body else None
@@ -73,14 +83,25 @@ def _tolerance(node: Node, name: str, value: Any, is_communication: bool) -> str
         return PEER if name in ("dst", "src") and _POINT_TO_POINT.search(node.target) else None
     if name in _OFFSET_ARGUMENTS and (is_number or value is None):
         return SLICE_OFFSET
-    if (
-        node.target == GETITEM
-        and name == "1"
-        and not list(tensors_in(value))
-        and "slice" in str(value)
-    ):
-        return SLICE_OFFSET if "'node'" not in str(value) else None
     return CONSTANT if is_number and not _AXIS_ARGUMENT.fullmatch(name) else None
+
+
+def _without_offsets(index: Any, node: Node) -> Any:
+    """What must match of a subscript: which axes it cuts, and to what length."""
+    if isinstance(index, list):
+        return [_without_offsets(part, node) for part in index]
+    if isinstance(index, dict) and "slice" in index:
+        *ends, step = index["slice"]
+        computed = [end for end in ends if isinstance(end, dict)]
+        # Where the result's shape is known, that is compared instead.
+        return {"slice": [computed, step, _length(*ends) if node.value is None else None]}
+    return "offset" if type(index) is int else index
+
+
+def _length(start: Any, end: Any) -> int | None:
+    start = start or 0
+    is_plain = isinstance(start, int) and isinstance(end, int) and 0 <= start <= end < _OPEN_END
+    return end - start if is_plain else None
 
 
 def _body_digest(
@@ -106,15 +127,38 @@ class Entry(NamedTuple):
 
 def entries(facts: list[Facts], label_group: Callable[[str], str]) -> list[Entry]:
     positions = {each.node.name: index for index, each in enumerate(facts)}
+    free = _free_to_choose(facts)
     found = []
     for each in facts:
         wiring = tuple(positions.get(name, -1) for name in each.inputs)
         item = each.item
-        if item is not None and wiring and _SPLITS.search(facts[wiring[0]].node.target):
-            # Whichever piece of a split a rank takes, it reads from that split.
-            item, positions[each.node.name] = None, wiring[0]
+        if item is not None and each.inputs and each.inputs[0] in free:
+            item = None
+            if _SPLITS.search(facts[wiring[0]].node.target):
+                # Whichever piece of a split a rank takes, it reads from that split.
+                positions[each.node.name] = wiring[0]
         found.append(Entry(each.signature, wiring, tuple(map(label_group, each.groups)), item))
     return found
+
+
+def _free_to_choose(facts: list[Facts]) -> set[str]:
+    """The tensors and splits of which each rank may take its own part.
+
+    Not a split whose pieces are all used, as for query, key and value: there the index is wiring.
+    """
+    read = {name for each in facts for name in each.inputs}
+    taken: dict[str, set[int]] = defaultdict(set)
+    for each in facts:
+        if each.item is not None and each.inputs and each.node.name in read:
+            taken[each.inputs[0]].add(each.item)
+
+    def is_free(node: Node) -> bool:
+        if isinstance(node.value, dict) or (node.op == "placeholder" and node.value is None):
+            return True
+        pieces = max(len(node.value or ()), 2)
+        return bool(_SPLITS.search(node.target)) and len(taken[node.name]) < pieces
+
+    return {each.node.name for each in facts if is_free(each.node)}
 
 
 def _digest(value: object) -> str:

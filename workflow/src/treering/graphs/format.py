@@ -15,6 +15,10 @@ from treering.estimators.calls import CollectiveCall, OpCall
 GRAPH_VERSION = 1
 WAIT = "_c10d_functional.wait_tensor.default"
 GETITEM = "operator.getitem"
+_COMMUNICATES = re.compile(
+    r"(_?c10d\w*|torch\.distributed\.(distributed_c10d|_functional_collectives|nn\.functional))"
+    r"\.(?!\w*wait|get_|_?wrap)"
+)
 
 Item = TypeVar("Item")
 
@@ -35,17 +39,20 @@ class Node(Struct, omit_defaults=True):
     collective: CollectiveCall | None = None
     body: "list[Node] | None" = None
     source: str | None = None
+    number: bool | int | float | None = None  # The example value of a symbolic size.
 
     @property
     def is_communication(self) -> bool:
-        namespace = self.target.partition(".")[0]
-        return self.target != WAIT and (
-            namespace == "c10d" or bool(list(tagged(self.args, "group")))
-        )
+        return bool(_COMMUNICATES.match(self.target) or list(tagged(self.args, "group")))
 
     @property
     def priced(self) -> OpCall | CollectiveCall | None:
         return self.collective or self.call
+
+    @property
+    def example(self) -> Any:
+        """What to hand to an op that reads this node."""
+        return self.value if self.number is None else self.number
 
     @property
     def inputs(self) -> list[str]:
@@ -57,6 +64,7 @@ class GraphOf(Struct, Generic[Item], kw_only=True):
     rank: int | None = None
     world_size: int | None = None
     index: int = 0  # Among the graphs that one rank compiled.
+    frame: tuple[int, int] | None = None  # Dynamo's number for the code, and for its compilation.
     groups: dict[str, str | None] = {}  # The ranks of each, in order of first use.
     nodes: list[Item]
 
@@ -122,10 +130,5 @@ def read_node(raw: Raw | bytes, path: StrPath, index: int) -> Node:
 def read_graph(path: StrPath) -> Graph:
     lazy = read_lazily(path)
     nodes = [read_node(raw, path, index) for index, raw in enumerate(lazy.nodes)]
-    return GraphOf(
-        rank=lazy.rank,
-        world_size=lazy.world_size,
-        index=lazy.index,
-        groups=lazy.groups,
-        nodes=nodes,
-    )
+    head: dict[str, Any] = msgspec.structs.asdict(lazy) | {"nodes": nodes}
+    return GraphOf(**head)

@@ -1,8 +1,10 @@
 """The coverage metrics M1 to M6, after Ascend's msmodeling. docs/workloads.md defines them."""
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 HIT, ZERO_COST, ACCEPTED_MISS, PARTIAL, MISS = (
@@ -33,9 +35,9 @@ def coverage_report(
     """
     calls = [_checked(index, record) for index, record in enumerate(records)]
     owners = {
-        prefix: group
+        prefix.removeprefix("torch.ops."): group
         for group, prefixes in sorted((fused_groups or {}).items())
-        for prefix in prefixes
+        for prefix in ([prefixes] if isinstance(prefixes, str) else prefixes)
     }
     unit_of: dict[str, tuple[bool, str]] = {}
     units: dict[tuple[bool, str], set[str]] = defaultdict(set)
@@ -47,7 +49,7 @@ def coverage_report(
             unit_of[name] = (False, name) if prefix is None else (True, owners[prefix])
         units[unit_of[name]].add(call["outcome"])
         if call["outcome"] not in _FREE:
-            pairs[name, tuple(map(tuple, call["shapes"]))].add(call["outcome"])
+            pairs[name, call["shapes"]].add(call["outcome"])
     covered = [call for call in calls if call["outcome"] in _COVERED]
     working = [outcomes for outcomes in units.values() if not outcomes.issubset(_FREE)]
     unit_hits, working_hits = (
@@ -90,7 +92,7 @@ def coverage_report(
         "misses": [
             {
                 "func_name": call["func_name"],
-                "reason": call.get("miss_reason") or "unknown",
+                "reason": call["miss_reason"],
                 "tc_shapes": list(map(list, call["shapes"])),
                 "analytic_latency_s": call["analytic_latency_s"],
             }
@@ -115,9 +117,25 @@ def _checked(index: int, record: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"record {index} lacks {', '.join(missing)}")
     if record["outcome"] not in (*_COVERED, PARTIAL, MISS):
         raise ValueError(f"record {index} has the unknown outcome {record['outcome']!r}")
-    if not 0 <= record["analytic_latency_s"] < math.inf:
-        raise ValueError(f"record {index} has the latency {record['analytic_latency_s']}")
-    return {**record, "func_name": record["func_name"].removeprefix("torch.ops.")}
+    name, latency = record["func_name"], record["analytic_latency_s"]
+    if not isinstance(name, str):
+        raise ValueError(f"record {index} has the func_name {name!r}")
+    if not (isinstance(latency, Real) and 0 <= float(latency) < math.inf):
+        raise ValueError(f"record {index} has the latency {latency!r}")
+    try:
+        shapes = tuple(tuple(map(operator.index, shape)) for shape in record["shapes"])
+    except TypeError:
+        text = f"record {index} has the shapes {record['shapes']!r}, not lists of integers"
+        raise ValueError(text) from None
+    reason = record.get("miss_reason")
+    return {
+        "func_name": name.removeprefix("torch.ops."),
+        "outcome": record["outcome"],
+        "shapes": shapes,
+        "analytic_latency_s": float(latency),
+        # pandas gives NaN for a null.
+        "miss_reason": reason if isinstance(reason, str) and reason else "unknown",
+    }
 
 
 def end_to_end_ratio(

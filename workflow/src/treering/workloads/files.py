@@ -37,15 +37,27 @@ def rank_files(sources: Iterable[StrPath]) -> list[Path]:
     ]
 
 
-def graphs_to_price(sources: Sequence[StrPath]) -> list[list[Graph]]:
-    """The graphs of the lowest rank, and after them those of each further world size."""
+def lowest_rank_graphs(sources: Sequence[StrPath]) -> tuple[list[Graph], list[Path]]:
+    """The graphs of one step, and the files that hold the same code compiled again."""
     places = []
     for position, file in enumerate(rank_files(sources)):
-        graph = read_lazily(file)
-        places.append((position if graph.rank is None else graph.rank, graph.index, file))
-    own = [read_graph(file) for rank, _, file in sorted(places) if rank == min(places)[0]]
+        head = read_lazily(file)
+        places.append((position if head.rank is None else head.rank, head.index, file, head.frame))
+    lowest, step, again = min(places)[0], [], []
+    versions: dict[int, int] = {}
+    for _, _, file, frame in sorted(place for place in places if place[0] == lowest):
+        if frame is None or versions.setdefault(*frame) == frame[1]:
+            step.append(read_graph(file))
+        else:
+            again.append(file)
+    return step, again
+
+
+def graphs_to_price(sources: Sequence[StrPath]) -> list[list[Graph]]:
+    """The step of the lowest rank, and after it that of each further world size."""
     others = [read_graph(file) for file in Path(sources[0]).glob("scaling/*.json")]
-    return [own, *([graph] for graph in sorted(others, key=lambda graph: graph.world_size or 0))]
+    others.sort(key=lambda graph: graph.world_size or 0)
+    return [lowest_rank_graphs(sources)[0], *([graph] for graph in others)]
 
 
 def write_plans(plans: list[list[Plan]], path: StrPath) -> None:

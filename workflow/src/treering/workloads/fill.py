@@ -63,7 +63,7 @@ def fill_gaps(
     estimator, filling = Estimator.load(estimator_dir, ranks_per_node=ranks_per_node), Filling()
     gaps: dict[object, tuple[Priced, dict[str, Any]]] = {}
     for graph in graphs:
-        values = {node.name: node.value for node in graph.nodes}
+        values = {node.name: node.example for node in graph.nodes}
         for priced in price_graph(graph, estimator, rules, {}):
             if priced.miss_reason:
                 gaps.setdefault(priced.node.priced or priced.node.target, (priced, values))

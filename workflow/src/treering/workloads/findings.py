@@ -1,6 +1,6 @@
 """What a workload's tables say, in plain sentences."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,17 @@ def shortfalls(coverage: pd.DataFrame, minimums: Mapping[str, float]) -> list[st
         for name, least in minimums.items()
         if row[f"{name}_percent"] < 100 * least - 1e-9
     ]
+
+
+def step_findings(graphs: int, recompiled: Sequence[Path]) -> Iterator[Finding]:
+    if graphs > 1:
+        yield Finding("note", f"A step is taken to be {graphs} graphs, each run once.")
+    if recompiled:
+        yield Finding(
+            "warning",
+            f"Code that was compiled again is priced as it was first, which leaves out "
+            f"{listed(file.name for file in recompiled)}. To price those, name only them.",
+        )
 
 
 def workload_findings(
@@ -50,7 +61,7 @@ def workload_findings(
     ratio = last["m6_ratio"]
     yield Finding(
         "note"
-        if last["m5_percent"] >= 80 and _TRUSTED_M6[0] <= (ratio or 1) <= _TRUSTED_M6[1]
+        if last["m5_percent"] >= 80 and (ratio is None or _TRUSTED_M6[0] <= ratio <= _TRUSTED_M6[1])
         else "warning",
         f"Measurements cover {last['m5_percent']:.0f}% of its time (M5){before}, and "
         f"{last['m3_percent']:.0f}% of its working ops (M3)."
@@ -62,6 +73,14 @@ def workload_findings(
     )
     yield from (Finding("warning", f"{text}.") for text in shortfalls(coverage, minimums))
     gaps = schemas.GAPS.read(folder / "gaps.csv")
+    if len(unknown := gaps[gaps.reason == "invalid_args"]):
+        yield Finding(
+            "warning",
+            f"The work of {counted(int(unknown.calls.sum()), 'call')} is unknown "
+            f"({listed(unknown.target, 3)}), so M5 may be too high and the step too short. "
+            "Only operators with example values can be priced, as from make_fx or "
+            "dump_compiled_graphs.",
+        )
     for gap in rows_of(gaps.nlargest(1, "at_stake_us")):
         yield Finding(
             "advice",

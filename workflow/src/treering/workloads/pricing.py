@@ -19,6 +19,7 @@ _FUSED_GROUPS = {
 _ACCEPTED_MISSES = {
     "aten._local_scalar_dense.": "it reads one number on the host",
     "aten._assert": "it checks a condition on the host",
+    "profiler.": "it marks a range for the profiler",
     "aten.sym_": "it works on sizes, not on data",
 }
 _COMPOSITES = {

@@ -35,6 +35,8 @@ def replay(graphs: Iterable[tuple[Sequence[str], Mapping[str, Priced]]]) -> Repl
                 stream, start = COMMUNICATION, max(now, link_free, arrival)
                 link_free = ready[node.name] = start + time_us
                 result.communication_us += time_us
+                if node.target.startswith("c10d."):  # `dist.all_reduce` has no wait in the graph.
+                    now = link_free
             elif node.target == GETITEM or (not time_us and node.target != WAIT):
                 ready[node.name] = arrival
             else:
