@@ -104,7 +104,7 @@ def _unfinished(communicators: list[Communicator]) -> Iterator[Finding]:
                 + (
                     f"; {numbered('rank', absent)} logged nothing, so look there first."
                     if absent
-                    else "."
+                    else ", unless their output was cut off."
                 ),
             )
 
