@@ -61,6 +61,21 @@ def test_calls_that_differ_only_in_a_scalar_keep_their_own_times(tmp_path):
     assert unseen.source == "measured with other arguments"
 
 
+def test_global_shapes_of_a_dtensor_and_fake_tensors_are_no_measurements(write, tmp_path):
+    def nested(at, marker, outer, inner):
+        return [
+            event("cpu_op", "aten::matmul", at, 50, **shapes(outer, [8, 8])),
+            event("cpu_op", "aten::mm", at + 1, 40, **shapes(outer, [8, 8])),
+            event("cpu_op", marker, at + 2, 30),
+            event("cpu_op", "aten::mm", at + 3, 20, **shapes(inner, [8, 8])),
+        ]
+
+    events = nested(0, "PythonSubclass", [64, 8], [16, 8])
+    events += nested(100, "PythonDispatchMode", [99, 8], [99, 8])
+    points = op_points("t", tables(write(trace(events)), tmp_path))
+    assert list(points.shapes) == ["[[16,8],[8,8]]"]
+
+
 def test_causal_attention_is_fitted_as_half_the_work(tmp_path):
     name, rows = "aten::_scaled_dot_product_flash_attention_for_cpu", []
     for n in (512, 1024, 2048, 4096):

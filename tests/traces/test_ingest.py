@@ -228,6 +228,12 @@ def test_the_peer_of_a_send_is_a_rank_of_the_world(read, peer):
     assert read(trace(events, rank=2, world_size=12), "collectives")[0]["peer"] == 6
 
 
+def test_a_kernel_without_its_peer_takes_that_of_its_record(read):
+    record = event("cpu_op", "record_param_comms", 7, 4, **comm_args("send", Rank=1))
+    (row,) = read([record, *collective(10, 5, name="send")], "collectives")
+    assert (row["peer"], row["described_by"]) == (1, "kernel")
+
+
 def test_the_range_of_a_scatter_holds_one_part(read):
     events = annotated("scatter_", [], "scatter", [10])
     assert read(events, "collectives")[0]["size_bytes"] == 80

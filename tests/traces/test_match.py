@@ -2,7 +2,7 @@ import pytest
 
 from support.traces import collective, comm_args, event, launched, matmul, trace
 from treering.core.tables import rows_of
-from treering.traces.dataset import gather_batches, ingest_batch
+from treering.traces.dataset import gather_batches, ingest_batch, top_ops
 from treering.traces.findings import wait_findings
 from treering.traces.match import match_ranks
 from treering.traces.schemas import COLLECTIVES
@@ -170,6 +170,19 @@ def test_a_step_splits_into_states_that_add_up(gather, write):
         "idle",
     )
     assert [step[f"{state}_us"] for state in states] == [100, 20, 10, 40, 20, 10]
+
+
+def test_compiled_cpu_code_is_compute_and_a_wait_is_not(gather, write, tmp_path):
+    events = [
+        event("cpu_op", "CompiledFunction", 0, 100),
+        event("cpu_op", "aten::mm", 10, 20),
+        event("cpu_op", "_c10d_functional::wait_tensor", 50, 30),
+        event("user_annotation", "gloo:all_reduce", 45, 35, tid=2),
+    ]
+    (step,) = rows_of(gather([write(trace(events))]).steps)
+    states = ("compute", "overlapped_communication", "exposed_communication", "idle")
+    assert [step[f"{state}_us"] for state in states] == [65, 5, 30, 0]
+    assert list(top_ops(tmp_path / "job/ops").name) == ["CompiledFunction", "aten::mm"]
 
 
 def test_a_bad_file_and_a_copy_are_left_out_of_the_job(gather, write, tmp_path):

@@ -45,8 +45,9 @@ class Fit:
         weights = [1 / (0.1 + (distance / _NEIGHBOURHOOD) ** 2) ** 2 for distance in distances]
         miss = sum(weight * miss for weight, miss in zip(weights, self.misses, strict=True))
         time_us = self.roofline_us(work) * math.exp(miss / (sum(weights) + _PULL_TO_ROOFLINE))
-        # Far from anything measured, the roofline itself is in doubt.
-        factor = math.exp(math.hypot(self.reach, 0.15 * max(0.0, min(distances) - 1)))
+        # Far from anything measured the roofline is in doubt, and more so on a shape or two.
+        doubt = (0.15 + 0.4 / len(distances) ** 2) * max(0.0, min(distances) - 1)
+        factor = math.exp(math.hypot(self.reach, doubt))
         source = f"fitted to {counted(len(self.misses), f'{self.family} shape')}"
         return Estimate(time_us, time_us / factor, time_us * factor, source, FITTED)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from treering.core.groups import parse_group
@@ -20,7 +21,9 @@ from treering.estimators.schemas import COLLECTIVE_POINTS, OP_POINTS
 from treering.sweeps.labels import candidate_names
 from treering.sweeps.schemas import CANDIDATE
 from treering.traces import inputs
-from treering.traces.schemas import ARRIVALS, COLLECTIVES, INSTANCES, OPS, TRACES
+from treering.traces.columns import Flags
+from treering.traces.link import sum_upwards
+from treering.traces.schemas import ARRIVALS, COLLECTIVES, CPU_TIME, INSTANCES, OPS, TRACES
 
 _PLACE = ["collective", "world_size", "nodes", "backend", "device", "origin"]
 _OP_NAME = re.compile(r"(?!c10d|_c10d|symm_mem|profiler::)\w+::\w+")
@@ -150,10 +153,30 @@ def op_point(call: OpCall, times_us: Sequence[float]) -> dict[str, Any]:
 
 def _times_by_inputs(path: Path) -> Iterator[dict[str, Any]]:
     keys = ["trace", "name", "shapes", "dtypes", "strides", "scalars"]
-    table = OPS.read_arrow(path, [*keys, "inclusive_time_us", "communication_us"])
+    times = ["time_kind", "inclusive_time_us", "communication_us"]
+    table = OPS.read_arrow(path, [*keys, *times, "event", "parent_event"])
+    table = table.filter(~_intercepted(table))
     works = (pc.field("inclusive_time_us") > 0) & (pc.field("communication_us") == 0)
     groups = table.filter(works & pc.field("shapes").is_valid()).group_by(keys, use_threads=False)
     yield from groups.aggregate([("inclusive_time_us", "list")]).to_pylist()
+
+
+def _intercepted(ops: pa.Table) -> Flags:
+    """Ops whose shapes are not those of the work that was timed.
+
+    A DTensor's op shows global shapes, around the op that ran on its shard. Inside a dispatch mode,
+    as while compiling, tensors may be fake: that launches no kernel, but it does take CPU time.
+    """
+    is_mode, is_subclass = (
+        pc.equal(ops["name"], name).to_numpy() for name in ("PythonDispatchMode", "PythonSubclass")
+    )
+    above = ops["parent_event"].fill_null(-1).to_numpy()
+    parent = np.where(above >= 0, np.searchsorted(ops["event"].to_numpy(), above), -1)
+    around = sum_upwards((is_mode | is_subclass).astype(float), parent) > 0
+    inside = is_mode & pc.equal(ops["time_kind"], CPU_TIME).to_numpy()
+    while (more := ~inside & (parent >= 0) & inside[parent]).any():
+        inside |= more
+    return np.asarray(around | inside)
 
 
 def call_from_trace(row: Mapping[str, Any]) -> OpCall | None:

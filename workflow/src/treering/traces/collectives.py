@@ -85,12 +85,15 @@ class CollectiveFinder:
                 yield row, issuer, "custom", Call("all_reduce", described_by="kernel name")
 
     def _library_call(self, row: int, ancestors: list[int]) -> Call:
+        described = []
         for source in (row, *ancestors):
             if source in self.args:
                 where = "kernel" if source == row else "record_param_comms"
                 call = calls.from_args(self.args[source], self.groups, where)
-                if call.collective not in (None, WAIT):
-                    return call
+                described += [call] * (call.collective not in (None, WAIT))
+        if described:
+            # Older kernels lack the peer, which their record has.
+            return replace(described[0], peer_index=described[-1].peer_index)
         names = {above: self.linked.name(above) for above in ancestors}
         annotation = next(
             (above for above, name in names.items() if name.startswith("nccl:")), None

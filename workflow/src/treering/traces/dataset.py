@@ -83,9 +83,12 @@ def gather_batches(batch_dirs: Sequence[Path], out_dir: Path, *, origin: str) ->
 def top_ops(ops_dir: Path) -> pd.DataFrame:
     """Compute ops by their own time, over all ranks. Read file by file, to save memory."""
     keys = ["name", "time_kind"]
+    # In CPU time, queueing a collective or waiting for one is an op like any other.
+    talks = pc.match_substring_regex(pc.field("name"), r"^_?c10d\w*::|^record_param_comms$")
+    computes = (pc.field("communication_us") == 0) & ~talks
     totals = [
         OPS.read_arrow(path, [*keys, "own_time_us", "communication_us"])
-        .filter(pc.field("communication_us") == 0)
+        .filter(computes)
         .group_by(keys, use_threads=False)
         .aggregate([("own_time_us", "count"), ("own_time_us", "sum")])
         .to_pandas()

@@ -13,6 +13,8 @@ from treering.traces.schemas import COLLECTIVES, CPU_TIME, KERNELS, OPS, STEPS
 
 # Ops that only queue a collective, wait for one, or wrap other ops.
 _NOT_COMPUTE = r"^(?:c10d|_c10d_functional\w*|autograd|_dtensor|fsdp)::|^record_param_comms$"
+# Inductor's own CPU kernels leave no event. They run between the ops inside these.
+_COMPILED = r"^(?:Torch-Compiled Region|CompiledFunction)"
 
 Floats = NDArray[np.float64]
 
@@ -44,8 +46,10 @@ def _cpu_steps(trace_dir: Path, info: dict[str, Any]) -> Iterator[dict[str, Any]
     ops = OPS.read(
         trace_dir / "ops.parquet", ["event", "parent_event", "name", "start_us", "cpu_us"]
     )
-    ops = ops[ops.name.str.contains(r"^\w+::") & ~ops.name.str.contains(_NOT_COMPUTE)]
-    compute = ops[~ops.parent_event.isin(ops.event)].rename(columns={"cpu_us": "duration_us"})
+    ops = ops.rename(columns={"cpu_us": "duration_us"})
+    eager = ops[ops.name.str.contains(r"^\w+::") & ~ops.name.str.contains(_NOT_COMPUTE)]
+    compiled = _between_children(ops[ops.name.str.contains(_COMPILED)], ops)
+    compute = pd.concat([eager[~eager.parent_event.isin(eager.event)], compiled])
     calls = COLLECTIVES.read(trace_dir / "collectives.parquet", ["start_ns", "duration_us"])
     calls = calls.assign(start_us=(calls.start_ns - info["base_time_ns"]) / 1e3)
     events = trace_dir / "events.parquet"
@@ -65,6 +69,15 @@ def _cpu_steps(trace_dir: Path, info: dict[str, Any]) -> Iterator[dict[str, Any]
     edges = np.array([*starts, (steps.start_us + steps.duration_us).max()])
     for step, row in zip(numbers, _split(edges, compute, calls, calls[:0]), strict=True):
         yield {"device": "cpu", "step": step, **row}
+
+
+def _between_children(parents: pd.DataFrame, ops: pd.DataFrame) -> pd.DataFrame:
+    children = ops[ops.parent_event.isin(parents.event)]
+    owner = np.concatenate([parents.event, children.parent_event.to_numpy(np.int64)])
+    opens = np.concatenate([parents.start_us, children.start_us + children.duration_us])
+    closes = np.concatenate([parents.start_us + parents.duration_us, children.start_us])
+    start, end = (times[np.lexsort((times, owner))] for times in (opens, closes))
+    return pd.DataFrame({"start_us": start, "duration_us": np.maximum(end - start, 0)})
 
 
 def _split(
