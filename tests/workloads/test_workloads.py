@@ -13,7 +13,7 @@ from support.estimators import collective_rows, contiguous, op_row, write_estima
 from treering import Estimator
 from treering.bridge.dump import to_graph
 from treering.bridge.export import export_graph
-from treering.bridge.private import fake_world
+from treering.bridge.private import fake_world, functional_collectives
 from treering.bridge.schedule import plan_graph
 from treering.config.models import Build, Coverage
 from treering.core.errors import TreeringError
@@ -21,9 +21,10 @@ from treering.estimators.calls import CollectiveCall, op_call
 from treering.graphs.format import WAIT, GraphOf, Node, write_graph
 from treering.measure.machine import cpu_name
 from treering.ranks import ops
-from treering.workloads.assess import PricedStep
+from treering.workloads.assess import PricedStep, write_assessment
 from treering.workloads.files import lowest_rank_graphs
 from treering.workloads.fill import fill_gaps
+from treering.workloads.findings import workload_findings
 from treering.workloads.gaps import find_gaps
 from treering.workloads.pricing import price_graph
 from treering.workloads.replay import perfetto_trace, replay
@@ -215,6 +216,25 @@ def test_an_eager_collective_is_priced_as_one():
     assert [node.collective for node in graph.nodes if node.collective] == [
         CollectiveCall("all_gather", 32, 2, "0..1")
     ]
+
+
+@pytest.mark.parametrize("has_values", [True, False])
+def test_a_call_that_nothing_can_price_is_not_free_in_silence(tmp_path, has_values):
+    def step(x):
+        x = functional_collectives.wait_tensor(functional_collectives.broadcast(x, 0, "0"))
+        return x @ x
+
+    with fake_world(0, 2):
+        module = make_fx(step, tracing_mode="fake")(torch.ones(2, 2))
+        for node in [] if has_values else module.graph.nodes:
+            node.meta.clear()
+        graph = to_graph(module)
+    estimator = Estimator.load(write_estimator(tmp_path / "tables", collective_rows()))
+    plan = plan_graph(graph, estimator, reorder=True, **HARDWARE)
+    steps = [PricedStep([graph], [plan], estimator, Coverage())]
+    write_assessment(tmp_path, steps, None, origin="", real=None)
+    findings = workload_findings(tmp_path, {"ok": True, "headline": ""}, None, {})
+    assert any("the step too short" in each.finding for each in findings)
 
 
 def test_code_that_was_compiled_again_is_no_part_of_the_step(tmp_path):

@@ -12,7 +12,7 @@ from treering.bridge import private
 from treering.bridge.describe import read_operator
 from treering.core.groups import parse_group
 from treering.estimators.calls import FREE_OPS
-from treering.graphs.format import GETITEM, Graph
+from treering.graphs.format import GETITEM, WAIT, Graph, Node
 
 Decoders = Mapping[str, Callable[[Any], Any]]
 
@@ -88,7 +88,7 @@ def rebuild_module(graph: Graph) -> fx.GraphModule:
             continue
         if not node.op.startswith("call"):
             new = rebuilt.placeholder(f"input{len(nodes)}")
-        elif target is None or node.target.startswith("c10d."):
+        elif target is None or not _can_schedule(node, inputs):
             new = rebuilt.call_function(opaque, inputs)
         else:
             new = rebuilt.call_function(target, *call_arguments(target, node.args, decoders))
@@ -97,6 +97,15 @@ def rebuild_module(graph: Graph) -> fx.GraphModule:
             new.meta["val"] = _share_storage(new, inputs[0].meta["val"])
         nodes[node.name] = new
     return fx.GraphModule(torch.nn.Module(), rebuilt)
+
+
+def _can_schedule(node: Node, inputs: tuple[fx.Node, ...]) -> bool:
+    """The scheduler raises on an op without example values, and on a wait for an unknown op."""
+    if node.target == WAIT:
+        source: Any = inputs[0].args[0] if inputs[0].target is operator.getitem else inputs[0]
+        return read_operator(source.target) is not None
+    has_values = node.priced is not None or all(each.meta["val"] is not None for each in inputs)
+    return has_values and not node.target.startswith("c10d.")
 
 
 def _new_group(ranks: str | None) -> str:

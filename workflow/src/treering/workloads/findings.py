@@ -73,13 +73,12 @@ def workload_findings(
     )
     yield from (Finding("warning", f"{text}.") for text in shortfalls(coverage, minimums))
     gaps = schemas.GAPS.read(folder / "gaps.csv")
-    if len(unknown := gaps[gaps.reason == "invalid_args"]):
+    if len(unknown := gaps[(gaps.reason == "invalid_args") | (gaps.at_stake_us == 0)]):
         yield Finding(
             "warning",
-            f"The work of {counted(int(unknown.calls.sum()), 'call')} is unknown "
+            f"Neither the tables nor PyTorch can price {counted(int(unknown.calls.sum()), 'call')} "
             f"({listed(unknown.target, 3)}), so M5 may be too high and the step too short. "
-            "Only operators with example values can be priced, as from make_fx or "
-            "dump_compiled_graphs.",
+            "coverage.txt says how to mend it.",
         )
     for gap in rows_of(gaps.nlargest(1, "at_stake_us")):
         yield Finding(

@@ -16,7 +16,8 @@ _MENDS = {
     "or add a trace of this model",
     "unmapped": "never measured; set `fill: true`, add a trace that runs it, "
     "or declare it under `coverage`",
-    "invalid_args": "not an operator with known sizes; declare it under `coverage.accepted_misses`",
+    "invalid_args": "not an operator with known sizes and groups; dump the job's graphs with "
+    "`dump_compiled_graphs`, or declare it under `coverage.accepted_misses`",
     "no_sub_kernels": "list its parts under `coverage.composites`",
     "partial": "some of its parts were never measured; set `fill: true`",
 }
