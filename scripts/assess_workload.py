@@ -10,7 +10,7 @@ from treering.graphs.compare import SPMD_VERSION
 from treering.pipeline.job import Job, logged
 from treering.traces.schemas import STEPS
 from treering.workloads.assess import PricedStep, RealStep, write_assessment
-from treering.workloads.files import graphs_to_price, lowest_rank_graphs, read_plans
+from treering.workloads.files import graphs_to_price, lowest_rank_graphs, read_plans, readable
 from treering.workloads.findings import step_findings, workload_findings
 from treering.workloads.schemas import FILLED
 
@@ -18,16 +18,15 @@ snakemake: Job
 
 with logged(snakemake):
     given, params, out_dir = snakemake.input, snakemake.params, Path(snakemake.output.report).parent
+    sources = readable(given.graphs, given.problems)
     steps, unfilled, origin = [], None, "no estimator, so only the SPMD check ran"
     if given.estimator:
         folders = [Path(given.estimator[0]).parent, *given.filling[:1]]
         estimators = [
             Estimator.load(each, ranks_per_node=params.ranks_per_node) for each in folders
         ]
-        rules, pairs = (
-            Coverage(**params.rules),
-            list(zip(graphs_to_price(given.graphs), read_plans(given.plans), strict=True)),
-        )
+        rules = Coverage(**params.rules)
+        pairs = list(zip(graphs_to_price(sources), read_plans(given.plans), strict=True))
         steps = [PricedStep(*pair, estimators[-1], rules) for pair in pairs]
         unfilled = PricedStep(*pairs[0], estimators[0], rules) if given.filling else None
         origin = f"predicted, from tables that are {estimators[-1].origin}"
@@ -37,6 +36,6 @@ with logged(snakemake):
     filled = FILLED.read(given.filling[1]) if given.filling else None
     findings = list(workload_findings(out_dir, spmd, filled, params.minimums))
     if given.estimator:
-        own, recompiled = lowest_rank_graphs(given.graphs)
+        own, recompiled = lowest_rank_graphs(sources)
         findings += step_findings(len(own), recompiled)
     write_findings(findings, snakemake.output.findings)

@@ -3,16 +3,25 @@
 from dataclasses import asdict
 
 from treering.core.files import write_json, write_text
+from treering.core.notes import record_problems
 from treering.graphs.compare import SPMD_VERSION, compare_graphs
 from treering.pipeline.job import Job, logged
-from treering.workloads.files import rank_files
+from treering.workloads.files import find_unreadable, rank_files, readable
 
 snakemake: Job
 
 with logged(snakemake):
-    report = compare_graphs(
-        rank_files(snakemake.input.graphs), rank_sets=snakemake.params.rank_sets
+    sources, params, output = snakemake.input.graphs, snakemake.params, snakemake.output
+    problems = find_unreadable(sources)
+    record_problems(
+        problems,
+        output.problems,
+        source=f"workload {snakemake.wildcards.name}",
+        strict=params.strict,
+        usable=len(problems) < len(sources),
     )
+    files = rank_files(readable(sources, output.problems))
+    report = compare_graphs(files, rank_sets=params.rank_sets)
     verdict = {"ok": report.ok, "headline": report.headline, **asdict(report)}
-    write_json(verdict, snakemake.output.verdict, version=SPMD_VERSION)
-    write_text(f"{report}\n", snakemake.output.text)
+    write_json(verdict, output.verdict, version=SPMD_VERSION)
+    write_text(f"{report}\n", output.text)

@@ -6,17 +6,17 @@ from treering.config.models import Coverage
 from treering.core.files import write_json
 from treering.measure.launches import FILL_VERSION
 from treering.pipeline.job import Job, logged
-from treering.workloads.files import graphs_to_price
+from treering.workloads.files import graphs_to_price, readable
 from treering.workloads.fill import fill_gaps
 from treering.workloads.schemas import FILLED
 
 snakemake: Job
 
 with logged(snakemake):
-    params, output = snakemake.params, snakemake.output
+    given, params, output = snakemake.input, snakemake.params, snakemake.output
     filling = fill_gaps(
-        graphs_to_price(snakemake.input.graphs)[0],
-        Path(snakemake.input.estimator[0]).parent,
+        graphs_to_price(readable(given.graphs, given.problems))[0],
+        Path(given.estimator[0]).parent,
         Path(output.estimator),
         Path(params.raw),
         rules=Coverage(**params.rules),

@@ -6,7 +6,7 @@ from treering.core.files import read_json
 from treering.estimators.estimator import Estimator
 from treering.graphs.compare import SPMD_VERSION
 from treering.pipeline.job import Job, logged
-from treering.workloads.files import graphs_to_price, write_plans
+from treering.workloads.files import graphs_to_price, readable, write_plans
 
 snakemake: Job
 
@@ -24,6 +24,6 @@ with logged(snakemake):
         }
         plans = [
             [plan_graph(graph, estimator, **options) for graph in step]
-            for step in graphs_to_price(given.graphs)
+            for step in graphs_to_price(readable(given.graphs, given.problems))
         ]
     write_plans(plans, snakemake.output.plans)

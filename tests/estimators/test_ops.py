@@ -70,6 +70,12 @@ def test_a_convolution_works_on_the_pixels_that_its_filter_visits(padding, trans
     assert measure_work(call).flops == 2 * pixels * 4 * 3 * 3 * 3
 
 
+def test_a_fit_to_large_shapes_prices_no_op_at_nanoseconds(tmp_path):
+    rows = [op_row("aten::neg", [contiguous(10**n)], 10 ** (1.2 * n - 4)) for n in (5, 6, 7, 8)]
+    estimator = Estimator.load(write_estimator(tmp_path, ops=rows))
+    assert estimator.price(op_call("aten::neg", [contiguous(1)], [])).time_us >= 1
+
+
 def test_views_cost_nothing(price):
     assert price("aten::permute", [contiguous(10**9)]).time_us == 0
 

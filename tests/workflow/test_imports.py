@@ -93,6 +93,7 @@ def awkward(tmp_path_factory):
             Node("y", "call_function", target, {"self": {"node": "x"}}),
         ]
         write_graph(GraphOf(rank=rank, nodes=nodes), folder / f"graphs/{rank}.json")
+    (folder / "graphs/2.json").write_text((folder / "graphs/1.json").read_text()[:-30])
     config = (
         "\ufeffresults_dir: résultats finaux\r\n"
         "sweeps: {Été: {logs: ['été (2026)/*.log']}}\r\n"
@@ -120,9 +121,9 @@ def test_a_bad_file_is_on_the_console_in_the_table_and_atop_the_report(awkward):
     workflow, console = awkward
     page, cause = (workflow.results / "report.html").read_text(), "holds no nccl-tests table"
     assert cause in console
-    assert list(pd.read_csv(workflow.results / "problems.csv").problem.str.contains(cause)) == [
-        True
-    ]
+    log, graph = pd.read_csv(workflow.results / "problems.csv").problem
+    assert cause in log
+    assert "is not a graph from dump_graph" in graph
     assert page.index(cause) < page.index("What is wrong")
 
 

@@ -32,6 +32,7 @@ rule write_report:
             *for_each(
                 "traces", rules.gather_traces.output.problems, rules.match_ranks.output.problems
             ),
+            *for_each("workloads", rules.check_spmd.output.problems),
         ],
     output:
         page=report(f"{RESULTS}/report.html", category="Report"),

@@ -24,12 +24,14 @@ rule check_spmd:
             "workloads/{name}",
             verdict="spmd.json",
             text="spmd.txt",
+            problems="problems.csv",
         ),
     log:
         log_file("check_spmd", "name"),
     resources:
         mem_mb=memory_mb(1),
     params:
+        strict=settings.strict,
         rank_sets=get_setting("workloads", "rank_sets"),
         code=code_digest("check_spmd"),
     script:
@@ -40,6 +42,7 @@ rule fill_gaps:
     """Benchmark what the estimator misses. The same gaps are measured only once."""
     input:
         graphs=get_graphs,
+        problems=rules.check_spmd.output.problems,
         estimator=get_given_estimator,
     output:
         **files(
@@ -67,6 +70,7 @@ rule run_scheduler:
     """PyTorch's analytical figures, and its overlap scheduler under both estimates."""
     input:
         graphs=get_graphs,
+        problems=rules.check_spmd.output.problems,
         estimator=get_given_estimator,
         filling=get_filling,
         verdict=rules.check_spmd.output.verdict,
@@ -92,6 +96,7 @@ rule assess_workload:
     """Coverage, estimates and predicted steps."""
     input:
         graphs=get_graphs,
+        problems=rules.check_spmd.output.problems,
         estimator=get_given_estimator,
         filling=get_filling,
         verdict=rules.check_spmd.output.verdict,

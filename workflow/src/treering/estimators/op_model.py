@@ -20,6 +20,7 @@ _DEPENDS_ON_OPTIONS = re.compile(rf"conv|pool|index|{RESIZING}")
 _DEPENDS_ON_SCALARS = re.compile(r"^aten::.*(?:attention|conv)")
 _NEIGHBOURHOOD = 1.0  # Distance between positions, in logarithms, over which efficiency carries.
 _PULL_TO_ROOFLINE = 0.05
+_QUICKEST_US = 1.0  # A fit to large shapes alone can lack the cost of starting at all.
 _OTHER_STRIDES = 1.3  # Widens the interval of a time that was measured with other strides.
 _OTHER_ARGUMENTS = 3.0
 
@@ -45,6 +46,7 @@ class Fit:
         weights = [1 / (0.1 + (distance / _NEIGHBOURHOOD) ** 2) ** 2 for distance in distances]
         miss = sum(weight * miss for weight, miss in zip(weights, self.misses, strict=True))
         time_us = self.roofline_us(work) * math.exp(miss / (sum(weights) + _PULL_TO_ROOFLINE))
+        time_us = max(time_us, _QUICKEST_US)
         # Far from anything measured the roofline is in doubt, and more so on a shape or two.
         doubt = (0.15 + 0.4 / len(distances) ** 2) * max(0.0, min(distances) - 1)
         factor = math.exp(math.hypot(self.reach, doubt))

@@ -115,7 +115,7 @@ def _scaling(scaling: pd.DataFrame, origin: str) -> Drawing:
             **look | {"linestyle": "", "markerfacecolor": "white"},
         )
     sizes = sorted(set(scaling.world_size))
-    axes.set(xscale="log", xlabel="ranks", ylim=(0, None))
+    axes.set(xscale="log", xlabel="ranks", ylim=(0, 1.08 * scaling.step_us.max() or None))
     axes.set_xticks(sizes, map(str, sizes))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(TIME_TICKS)

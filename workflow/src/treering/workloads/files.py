@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from treering.core.errors import StrPath
+from treering.core.errors import InputError, Problem, StrPath
 from treering.core.files import read_json, write_json
+from treering.core.notes import PROBLEMS
 from treering.graphs.format import Graph, read_graph, read_lazily
 
 ORIGINAL, ANALYTICAL, TREERING = "original", "analytical", "treering"
@@ -35,6 +36,21 @@ def rank_files(sources: Iterable[StrPath]) -> list[Path]:
         for path in paths
         for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])
     ]
+
+
+def find_unreadable(sources: Iterable[StrPath]) -> list[Problem]:
+    problems = []
+    for file in rank_files(sources):
+        try:
+            read_lazily(file)
+        except InputError as error:
+            problems.append(error.as_problem())
+    return problems
+
+
+def readable(sources: Iterable[StrPath], problems_file: StrPath) -> list[Path]:
+    left_out = set(map(Path, PROBLEMS.read(problems_file).file))
+    return [path for path in map(Path, sources) if path not in left_out]
 
 
 def lowest_rank_graphs(sources: Sequence[StrPath]) -> tuple[list[Graph], list[Path]]:

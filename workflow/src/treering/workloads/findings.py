@@ -58,19 +58,18 @@ def workload_findings(
         if first["m5_percent"] < last["m5_percent"] - 0.5
         else ""
     )
-    ratio = last["m6_ratio"]
     yield Finding(
-        "note"
-        if last["m5_percent"] >= 80 and (ratio is None or _TRUSTED_M6[0] <= ratio <= _TRUSTED_M6[1])
-        else "warning",
+        "note" if last["m5_percent"] >= 80 else "warning",
         f"Measurements cover {last['m5_percent']:.0f}% of its time (M5){before}, and "
-        f"{last['m3_percent']:.0f}% of its working ops (M3)."
-        + (
-            ""
-            if ratio is None
-            else f" They add up to {ratio:.2f} times a real step's kernels (M6)."
-        ),
+        f"{last['m3_percent']:.0f}% of its working ops (M3).",
     )
+    if (ratio := last["m6_ratio"]) is not None:
+        text = f"Its measured nodes add up to {ratio:.2f} times a real step's kernels (M6)"
+        if _TRUSTED_M6[0] <= ratio <= _TRUSTED_M6[1]:
+            yield Finding("note", f"{text}.")
+        else:
+            side = "short" if ratio < 1 else "long"
+            yield Finding("warning", f"{text}, so its predicted steps may be too {side}.")
     yield from (Finding("warning", f"{text}.") for text in shortfalls(coverage, minimums))
     gaps = schemas.GAPS.read(folder / "gaps.csv")
     if len(unknown := gaps[(gaps.reason == "invalid_args") | (gaps.at_stake_us == 0)]):
