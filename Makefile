@@ -9,7 +9,7 @@ run: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES) all
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

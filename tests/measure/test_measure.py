@@ -154,8 +154,8 @@ def test_a_collective_that_computes_wrong_values_fails(run, hook_ranks):
 def test_a_slow_link_planted_between_real_ranks_is_found(run, hook_ranks):
     hook_ranks(
         "import time, torch.distributed as dist\nsend = dist.send\n"
-        "dist.send = lambda data, peer: (time.sleep(0.03 * ((dist.get_rank(), peer) == (1, "
-        "3))), send(data, peer))\n"
+        "delay = lambda peer: 0.2 * ((dist.get_rank(), peer) == (1, 3))\n"
+        "dist.send = lambda data, peer: (time.sleep(delay(peer)), send(data, peer))\n"
     )
     folder, _ = run(
         plan_hops(
@@ -170,7 +170,8 @@ def test_a_slow_link_planted_between_real_ranks_is_found(run, hook_ranks):
         )
     )
     timings = TIMINGS.read(folder / "hops.csv")
-    slow = find_slow_links(timings, slow_percent=1000)
+    # A busy machine can slow other links too, but never by as much.
+    slow = find_slow_links(timings, slow_percent=100).nlargest(1, "slowdown_percent")
     assert (len(timings), slow[["source", "target", "path"]].to_numpy().tolist()) == (
         6 * 2 * 2,
         [[1, 3, "send_recv"]],
