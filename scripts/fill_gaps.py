@@ -6,7 +6,7 @@ from treering.config.models import Coverage
 from treering.core.files import write_json
 from treering.measure.launches import FILL_VERSION
 from treering.pipeline.job import Job, logged
-from treering.workloads.files import graphs_to_price, readable
+from treering.workloads.files import lowest_rank_graphs, readable
 from treering.workloads.fill import fill_gaps
 from treering.workloads.schemas import FILLED
 
@@ -15,7 +15,7 @@ snakemake: Job
 with logged(snakemake):
     given, params, output = snakemake.input, snakemake.params, snakemake.output
     filling = fill_gaps(
-        graphs_to_price(readable(given.graphs, given.problems))[0],
+        lowest_rank_graphs(readable(given.graphs, given.problems))[0],
         Path(given.estimator[0]).parent,
         Path(output.estimator),
         Path(params.raw),

@@ -6,7 +6,7 @@ from treering.core.files import read_json
 from treering.estimators.estimator import Estimator
 from treering.graphs.compare import SPMD_VERSION
 from treering.pipeline.job import Job, logged
-from treering.workloads.files import graphs_to_price, readable, write_plans
+from treering.workloads.files import lowest_rank_graphs, readable, scaling_steps, write_plans
 
 snakemake: Job
 
@@ -22,8 +22,9 @@ with logged(snakemake):
             "peak_tflops": params.peak_tflops,
             "memory_GBs": params.memory_GBs,
         }
+        sources = readable(given.graphs, given.problems)
         plans = [
             [plan_graph(graph, estimator, **options) for graph in step]
-            for step in graphs_to_price(readable(given.graphs, given.problems))
+            for step in [lowest_rank_graphs(sources)[0], *scaling_steps(sources)]
         ]
     write_plans(plans, snakemake.output.plans)

@@ -21,13 +21,8 @@ def plan_graph(
     stored = {node.name: node for node in graph.nodes}
 
     def estimation(node: fx.Node, override_size: int | None) -> float | None:
-        own = stored[node.meta["stored_name"]]
-        resized = (
-            own.collective
-            and override_size is not None
-            and own.collective._replace(size_bytes=override_size)
-        )
-        estimate = estimator.price(call) if (call := resized or own.priced) else None
+        call = stored[node.meta["stored_name"]].priced
+        estimate = estimator.price(call, override_size) if call else None
         return None if estimate is None else estimate.time_us / 1e3
 
     sizes = [len(parse_group(ranks)) for ranks in graph.groups.values() if ranks]

@@ -82,16 +82,17 @@ class Estimator:
         from treering.bridge.describe import describe_node
 
         call = describe_node(node)
-        if isinstance(call, CollectiveCall) and override_size is not None:
-            call = call._replace(size_bytes=override_size)
-        return None if call is None else self.price(call)
+        return None if call is None else self.price(call, override_size)
 
-    def price(self, call: OpCall | CollectiveCall) -> Estimate | None:
+    def price(
+        self, call: OpCall | CollectiveCall, override_size: int | None = None
+    ) -> Estimate | None:
         if isinstance(call, OpCall):
             return self.ops.predict(call)
         nodes, group = self.place(call.group)
+        size_bytes = call.size_bytes if override_size is None else override_size
         return self.collectives.predict_group(
-            call.collective, call.world_size, call.size_bytes, nodes, group
+            call.collective, call.world_size, size_bytes, nodes, group
         )
 
     def place(self, group: str | None) -> tuple[int | None, str | None]:

@@ -9,6 +9,7 @@ from treering.core.phrases import listed
 from treering.core.tables import groups_of, rows_of
 from treering.figures import style
 from treering.figures.style import Drawing, legend_below, new_figure, series_style, shortened
+from treering.traces.timeline import whole_steps
 
 _STATES = {
     "compute_us": ("compute", style.BLUE),
@@ -40,7 +41,7 @@ def draw_traces(
 
 
 def _steps(steps: pd.DataFrame, origin: str) -> Drawing:
-    steps = steps[steps.step.notna()] if steps.step.notna().any() else steps
+    steps = whole_steps(steps)
     shown, note = steps, ""
     if len(steps) > _MOST_BARS:
         # The steps with the most exposed communication, and those with the least: the stragglers.

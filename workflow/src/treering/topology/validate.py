@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from treering.core.phrases import numbered
 from treering.topology.double_tree import NONE, build_trees
@@ -117,7 +118,7 @@ def check_ring(
     printed: list[int], steps: Mapping[int, tuple[int, int]], world_size: int
 ) -> RingCheck:
     """Join rank 0's printed order, which may be cut, with each rank's own neighbours."""
-    claims = [(a, b, 0) for a, b in zip(printed, printed[1:], strict=False)]  # noqa: RUF007
+    claims = [(a, b, 0) for a, b in pairwise(printed)]
     if len(printed) >= world_size:
         claims.append((printed[-1], printed[0], 0))
     for rank, (before, after) in steps.items():

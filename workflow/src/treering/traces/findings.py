@@ -9,6 +9,7 @@ from treering.core.phrases import counted, duration
 from treering.core.tables import groups_of, rows_of
 from treering.traces.process_groups import ASSUMED
 from treering.traces.schemas import CPU_TIME
+from treering.traces.timeline import whole_steps
 
 _WORTH_A_WORD = 0.02  # Of all kernel time.
 _MENDS = {
@@ -29,7 +30,7 @@ def trace_findings(
     traces: pd.DataFrame, steps: pd.DataFrame, collectives: pd.DataFrame
 ) -> Iterator[Finding]:
     for kind, own in groups_of(steps, ["time_kind"]):
-        whole = own[own.step.notna()] if own.step.notna().any() else own
+        whole = whole_steps(own)
         if (span := whole.span_us.sum()) > 0:
             busy = whole.compute_us.sum() + whole.overlapped_communication_us.sum()
             subject = "A step" if own.step.notna().any() else "The recording"

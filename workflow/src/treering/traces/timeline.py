@@ -27,6 +27,11 @@ def summarize_steps(trace_dir: Path, info: dict[str, Any]) -> pd.DataFrame:
     return STEPS.from_rows({**shared, **row} for row in rows)
 
 
+def whole_steps(steps: pd.DataFrame) -> pd.DataFrame:
+    """The steps that the profiler numbered, or the whole recording where it numbered none."""
+    return steps[steps.step.notna()] if steps.step.notna().any() else steps
+
+
 def _device_steps(trace_dir: Path) -> Iterator[dict[str, Any]]:
     """A device runs behind its host, so a step lasts from its first kernel to the next step's."""
     columns = ["device", "category", "start_us", "duration_us", "step", "is_communication"]

@@ -14,6 +14,7 @@ from treering.core.tables import rows_of
 from treering.estimators.estimate import EXTRAPOLATED, FITTED, SCALED
 from treering.estimators.estimator import Estimator
 from treering.graphs.format import Graph
+from treering.traces.timeline import whole_steps
 from treering.workloads import schemas
 from treering.workloads.coverage import HIT, RATES, coverage_report, end_to_end_ratio
 from treering.workloads.files import Plan
@@ -34,7 +35,7 @@ class RealStep:
 
     @staticmethod
     def of(trace: str, steps: pd.DataFrame) -> "RealStep":
-        whole = steps[steps.step.notna()] if steps.step.notna().any() else steps
+        whole = whole_steps(steps)
         return RealStep(trace, whole.compute_sum_us.median(), whole.communication_sum_us.median())
 
 

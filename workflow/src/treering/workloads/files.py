@@ -69,11 +69,11 @@ def lowest_rank_graphs(sources: Sequence[StrPath]) -> tuple[list[Graph], list[Pa
     return step, again
 
 
-def graphs_to_price(sources: Sequence[StrPath]) -> list[list[Graph]]:
-    """The step of the lowest rank, and after it that of each further world size."""
+def scaling_steps(sources: Sequence[StrPath]) -> list[list[Graph]]:
+    """The step at each further world size, which only a built workload has."""
     others = [read_graph(file) for file in Path(sources[0]).glob("scaling/*.json")]
     others.sort(key=lambda graph: graph.world_size or 0)
-    return [lowest_rank_graphs(sources)[0], *([graph] for graph in others)]
+    return [[graph] for graph in others]
 
 
 def write_plans(plans: list[list[Plan]], path: StrPath) -> None:
