@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from treering.config.models import Coverage
+from treering.config.workloads import CoverageRules
 from treering.core.files import read_json
 from treering.core.notes import Finding, write_findings
 from treering.estimators.estimator import Estimator
 from treering.graphs.compare import SPMD_VERSION
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.traces.schemas import STEPS
 from treering.workloads.assess import PricedStep, RealStep, write_assessment
 from treering.workloads.files import lowest_rank_graphs, read_plans, readable, scaling_steps
@@ -26,7 +26,7 @@ with logged(snakemake):
         estimators = [
             Estimator.load(each, ranks_per_node=params.ranks_per_node) for each in folders
         ]
-        rules = Coverage(**params.rules)
+        rules = CoverageRules(**params.rules)
         own, recompiled = lowest_rank_graphs(sources)
         remarks += step_findings(len(own), recompiled)
         pairs = list(zip([own, *scaling_steps(sources)], read_plans(given.plans), strict=True))

@@ -7,7 +7,7 @@ import pandas as pd
 from treering.estimators.build import build_estimator
 from treering.estimators.points import op_points, sweep_points, trace_points
 from treering.estimators.schemas import OP_POINTS
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.sweeps.schemas import SUMMARY
 
 snakemake: Job

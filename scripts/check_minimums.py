@@ -1,7 +1,7 @@
 """Fail if a workload's coverage is under its minimums."""
 
 from treering.core.errors import TreeringError
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.workloads.findings import shortfalls
 from treering.workloads.schemas import COVERAGE
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from treering.bridge.export import export_workload
-from treering.config.models import Build
-from treering.pipeline.job import Job, logged
+from treering.config.workloads import GraphExport
+from treering.orchestration.job import Job, logged
+from treering.pytorch.export import export_workload
 
 snakemake: Job
 
 with logged(snakemake):
-    export_workload(Build(**snakemake.params.workload), Path(snakemake.output.graphs))
+    export_workload(GraphExport(**snakemake.params.workload), Path(snakemake.output.graphs))

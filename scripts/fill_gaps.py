@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from treering.config.models import Coverage
+from treering.config.workloads import CoverageRules
 from treering.core.files import write_json
+from treering.measure.fill import fill_gaps
 from treering.measure.launches import FILL_VERSION
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.workloads.files import lowest_rank_graphs, readable
-from treering.workloads.fill import fill_gaps
 from treering.workloads.schemas import FILLED
 
 snakemake: Job
@@ -19,7 +19,7 @@ with logged(snakemake):
         Path(given.estimator[0]).parent,
         Path(output.estimator),
         Path(params.raw),
-        rules=Coverage(**params.rules),
+        rules=CoverageRules(**params.rules),
         ranks_per_node=params.ranks_per_node,
     )
     FILLED.write(filling.table(), output.filled)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from treering.core.notes import record_problems
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.traces.dataset import gather_batches, top_ops
 from treering.traces.schemas import STEPS, TOP_OPS, TRACES
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.traces.dataset import ingest_batch
 
 snakemake: Job

@@ -2,7 +2,7 @@
 
 from treering.core.files import write_text
 from treering.core.notes import Finding, write_findings
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.sweeps import findings, schemas
 from treering.sweeps.outliers import find_outliers
 from treering.sweeps.tuner import tuner_config

@@ -1,7 +1,7 @@
 """Pair each collective across ranks, and tell transfer from waiting."""
 
 from treering.core.notes import record_problems, write_findings
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.traces import schemas
 from treering.traces.findings import trace_findings, wait_findings
 from treering.traces.match import match_ranks

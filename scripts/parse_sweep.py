@@ -2,7 +2,7 @@
 
 from treering.core.notes import record_problems
 from treering.measure.receipts import with_receipt
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.sweeps.collect import SweepLog, collect_measurements
 from treering.sweeps.schemas import MEASUREMENTS, RUNS
 

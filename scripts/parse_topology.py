@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from treering.core.notes import record_problems, write_findings
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.topology import schemas
 from treering.topology.read import build_topology
 

@@ -2,7 +2,7 @@
 
 from treering.figures.style import save_drawings
 from treering.figures.topology import draw_double_trees
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.topology.double_tree import build_trees, depths
 
 snakemake: Job

@@ -6,7 +6,7 @@ from treering.estimators.estimator import Estimator
 from treering.estimators.schemas import COLLECTIVE_POINTS, VALIDATION
 from treering.figures.estimators import draw_estimator
 from treering.figures.style import save_drawings
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 
 snakemake: Job
 

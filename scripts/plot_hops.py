@@ -3,7 +3,7 @@
 from treering.figures.hops import draw_hops
 from treering.figures.style import save_drawings
 from treering.hops.schemas import PAIRS, SLOW_LINKS, SUMMARY
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 
 snakemake: Job
 

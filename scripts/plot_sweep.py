@@ -2,7 +2,7 @@
 
 from treering.figures.style import save_drawings
 from treering.figures.sweeps import draw_sweep
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.sweeps.schemas import SUMMARY, WINNERS
 
 snakemake: Job

@@ -2,7 +2,7 @@
 
 from treering.figures.style import save_drawings
 from treering.figures.topology import draw_topology
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.topology.schemas import CHANNELS, COMMUNICATORS, RINGS, TREES
 
 snakemake: Job

@@ -2,7 +2,7 @@
 
 from treering.figures.style import save_drawings
 from treering.figures.traces import draw_traces
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.traces.schemas import INSTANCES, STEPS, TOP_OPS, TRACES, WAITS
 
 snakemake: Job

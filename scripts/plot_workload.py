@@ -4,7 +4,7 @@ from pathlib import Path
 
 from treering.figures.style import save_drawings
 from treering.figures.workloads import draw_workload
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.workloads.schemas import COVERAGE, SCALING, TIMELINE, read_origin
 
 snakemake: Job

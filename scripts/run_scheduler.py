@@ -5,7 +5,7 @@ from pathlib import Path
 from treering.core.files import read_json
 from treering.estimators.estimator import Estimator
 from treering.graphs.compare import SPMD_VERSION
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.workloads.files import lowest_rank_graphs, readable, scaling_steps, write_plans
 
 snakemake: Job
@@ -13,7 +13,9 @@ snakemake: Job
 with logged(snakemake):
     given, params, plans = snakemake.input, snakemake.params, []
     if given.estimator:
-        from treering.bridge.schedule import plan_graph  # Without an estimator, no torch is needed.
+        from treering.pytorch.schedule import (
+            plan_graph,  # Without an estimator, no torch is needed.
+        )
 
         folder = given.filling[0] if given.filling else Path(given.estimator[0]).parent
         estimator = Estimator.load(folder, ranks_per_node=params.ranks_per_node)

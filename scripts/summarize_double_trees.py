@@ -1,6 +1,6 @@
 """NCCL's double binary tree for each number of nodes."""
 
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.topology.double_tree import summarize_double_trees
 from treering.topology.schemas import DTREE_SUMMARY
 

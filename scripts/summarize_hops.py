@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from treering.chipsim.hops import simulate_hops
 from treering.config.fabric import FabricSpec
 from treering.config.hops import Hops
 from treering.core.notes import write_findings
-from treering.fabric.hops import simulate_hops
 from treering.hops import analysis, schemas
 from treering.measure.launches import HOPS_FILE
 from treering.measure.receipts import read_receipt
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 
 snakemake: Job
 

@@ -1,6 +1,6 @@
 """Statistics for each point and each curve."""
 
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.sweeps.curves import describe_curves
 from treering.sweeps.schemas import CURVES, DIPS, MEASUREMENTS, SUMMARY
 from treering.sweeps.summary import summarize

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from treering.core.files import write_json
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.report.manifest import MANIFEST_VERSION, build_manifest
 
 snakemake: Job

@@ -6,7 +6,7 @@ import pandas as pd
 
 from treering.core.files import write_text
 from treering.core.notes import PROBLEMS
-from treering.pipeline.job import Job, logged
+from treering.orchestration.job import Job, logged
 from treering.report.render import render_report
 
 snakemake: Job

@@ -87,7 +87,7 @@ def graphs(folder):
 
 
 def fabric(folder):
-    setup = "from treering.fabric.hops import FabricSpec, Hops, simulate_hops"
+    setup = "from treering.chipsim.hops import FabricSpec, Hops, simulate_hops"
     show("80 simulated points", cost(setup, "list(simulate_hops(Hops(), FabricSpec()))"))
 
 

@@ -64,7 +64,7 @@ def time_lookups(tables):
     import torch
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    from treering.bridge import private
+    from treering.pytorch import private
 
     def step(a, b, c):
         ops, name = private.functional_collectives, torch.distributed.group.WORLD.group_name

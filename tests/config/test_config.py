@@ -2,7 +2,7 @@ import pytest
 
 from treering.config.load import read_yaml
 from treering.core.errors import TreeringError
-from treering.pipeline.project import open_project
+from treering.orchestration.project import open_project
 
 
 @pytest.fixture

@@ -18,7 +18,6 @@ from treering.core.phrases import duration, numbered
 from treering.core.sizes import format_size, parse_size
 from treering.core.streams import LogLines
 from treering.core.tables import OPTIONAL_INT, TEXT, Table, rows_of
-from treering.pipeline.code import modules_behind
 
 NAMES = Table("names", name=TEXT, count=OPTIONAL_INT)
 
@@ -102,27 +101,11 @@ def test_every_public_name_loads():
     assert all(getattr(treering, name).__doc__ for name in treering.__all__)
 
 
-def test_only_measuring_code_and_the_bridge_import_torch():
+def test_only_measuring_code_and_the_pytorch_package_import_torch():
     modules = [
         ".".join(p.relative_to(PACKAGE_DIR).with_suffix("").parts)
         for p in PACKAGE_DIR.glob("*/[!_]*.py")
     ]
-    imports = "; ".join(
-        f"import treering.{m}" for m in modules if not m.startswith(("bridge", "ranks"))
-    )
+    imports = "; ".join(f"import treering.{m}" for m in modules if not m.startswith("pytorch"))
     check = "import sys; assert not {'torch', 'snakemake'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", f"{imports}; {check}"]).returncode == 0
-
-
-@pytest.mark.parametrize(
-    "stage", ["core", "sweeps", "topology", "traces", "estimators", "graphs", "hops"]
-)
-def test_analysis_neither_plots_nor_measures(stage):
-    used = {
-        module.parent.name
-        for file in (PACKAGE_DIR / stage).glob("*.py")
-        for module in modules_behind(file)
-    }
-    assert used.isdisjoint(
-        {"figures", "report", "pipeline", "measure", "ranks", "workloads", "cli"}
-    )

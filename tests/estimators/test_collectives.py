@@ -12,10 +12,10 @@ from treering import CollectiveModel, Estimator
 from treering.cli.main import main
 from treering.core.errors import TreeringError
 from treering.estimators.accuracy import pge_time_us
-from treering.estimators.calls import CollectiveCall
 from treering.estimators.points import sweep_points
 from treering.estimators.prior import shipped_prior
 from treering.estimators.prior_fit import fit_prior, fit_shapes
+from treering.ops.calls import CollectiveCall
 from treering.sweeps.schemas import SUMMARY
 
 TARGETS = {

@@ -8,10 +8,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from support.estimators import contiguous, op_row, write_estimator
 from support.traces import event, matmul, shapes, trace
 from treering import Estimator
-from treering.bridge.describe import describe_node
 from treering.core.tables import rows_of
 from treering.estimators.op_work import _IS_CAUSAL
 from treering.estimators.points import op_points, trace_points
+from treering.pytorch.describe import describe_node
 from treering.traces import schemas
 from treering.traces.dataset import gather_batches, ingest_batch
 from treering.traces.match import match_ranks

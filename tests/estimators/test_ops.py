@@ -3,8 +3,8 @@ import pytest
 from benchmarks import op_accuracy
 from support.estimators import contiguous, op_row, write_estimator
 from treering import Estimator
-from treering.estimators.calls import Tensor, op_call
 from treering.estimators.op_work import measure_work
+from treering.ops.calls import Tensor, op_call
 
 CONVOLVED = [contiguous(1, 3, 8, 8), contiguous(4, 3, 3, 3)]
 

@@ -9,8 +9,8 @@ from torch.fx.passes.shape_prop import ShapeProp
 
 from support import spmd_cases
 from treering import InputError, compare_graphs, dump_graph
-from treering.bridge.private import fake_world
 from treering.graphs.format import GraphOf, Node, write_graph
+from treering.pytorch.private import fake_world
 
 
 @pytest.fixture(scope="module")

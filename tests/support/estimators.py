@@ -1,9 +1,9 @@
 """Estimators from made-up points."""
 
 from treering.estimators.build import build_estimator
-from treering.estimators.calls import Tensor, op_call
 from treering.estimators.points import op_point
 from treering.estimators.schemas import COLLECTIVE_POINTS, OP_POINTS
+from treering.ops.calls import Tensor, op_call
 
 LABELS = {
     "source": "sweep test",

@@ -11,19 +11,19 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from support.estimators import collective_rows, contiguous, op_row, write_estimator
 from treering import Estimator
-from treering.bridge.dump import to_graph
-from treering.bridge.export import export_graph
-from treering.bridge.private import fake_world, functional_collectives
-from treering.bridge.schedule import plan_graph
-from treering.config.models import Build, Coverage
+from treering.config.workloads import CoverageRules, GraphExport
 from treering.core.errors import TreeringError
-from treering.estimators.calls import CollectiveCall, op_call
 from treering.graphs.format import WAIT, GraphOf, Node, write_graph
+from treering.measure.fill import fill_gaps
 from treering.measure.machine import cpu_name
-from treering.ranks import ops
+from treering.measure.workers import ops
+from treering.ops.calls import CollectiveCall, op_call
+from treering.pytorch.dump import to_graph
+from treering.pytorch.export import export_graph
+from treering.pytorch.private import fake_world, functional_collectives
+from treering.pytorch.schedule import plan_graph
 from treering.workloads.assess import PricedStep, write_assessment
 from treering.workloads.files import lowest_rank_graphs
-from treering.workloads.fill import fill_gaps
 from treering.workloads.findings import workload_findings
 from treering.workloads.gaps import find_gaps
 from treering.workloads.pricing import price_graph
@@ -50,7 +50,7 @@ def priced(tmp_path, *nodes, **rules):
     return {
         p.node.name: p
         for p in price_graph(
-            graph, estimator, Coverage(**rules), {node.name: 1.0 for node in nodes}
+            graph, estimator, CoverageRules(**rules), {node.name: 1.0 for node in nodes}
         )
     }
 
@@ -124,7 +124,7 @@ def test_the_replay_hides_a_collective_behind_what_lies_before_its_wait(tmp_path
     ],
 )
 def test_the_built_in_transformer_has_the_collectives_of_its_parallelism(model, wanted):
-    graph = export_graph(Build(model=TINY | model), 63, 64)
+    graph = export_graph(GraphExport(model=TINY | model), 63, 64)
     assert (
         Counter((n.collective.collective, n.collective.group) for n in graph.nodes if n.collective)
         == wanted
@@ -136,7 +136,7 @@ def test_a_users_model_is_traced_backward_and_its_gradients_are_reduced(write):
         "import torch\n\ndef build(rank, world_size):\n    return torch.nn.Linear(2**15, 2**20), "
         "(torch.ones(2, 2**15),)\n"
     )
-    graph = export_graph(Build(function=f"{write(code, 'model.py')}:build"), 0, 8)
+    graph = export_graph(GraphExport(function=f"{write(code, 'model.py')}:build"), 0, 8)
     assert sorted(node.collective.size_bytes for node in graph.nodes if node.collective) == [
         4 * 2**20,
         4 * 2**35,
@@ -187,7 +187,9 @@ def broken(rank, size):
 
 
 def exported(write, name):
-    return export_graph(Build(function=f"{write(MODELS, 'models.py')}:{name}", device="cpu"), 0, 2)
+    return export_graph(
+        GraphExport(function=f"{write(MODELS, 'models.py')}:{name}", device="cpu"), 0, 2
+    )
 
 
 @pytest.mark.parametrize(
@@ -231,7 +233,7 @@ def test_a_call_that_nothing_can_price_is_not_free_in_silence(tmp_path, has_valu
         graph = to_graph(module)
     estimator = Estimator.load(write_estimator(tmp_path / "tables", collective_rows()))
     plan = plan_graph(graph, estimator, reorder=True, **HARDWARE)
-    steps = [PricedStep([graph], [plan], estimator, Coverage())]
+    steps = [PricedStep([graph], [plan], estimator, CoverageRules())]
     write_assessment(tmp_path, steps, None, origin="", real=None)
     findings = workload_findings(tmp_path, {"ok": True, "headline": ""}, None, {})
     assert any("the step too short" in each.finding for each in findings)
@@ -249,7 +251,7 @@ def test_filling_takes_symbolic_sizes(tmp_path):
     given = write_estimator(tmp_path / "given", collective_rows(device=cpu_name()))
     folders = given, tmp_path / "filled", tmp_path / "raw"
     (outcome,) = fill_gaps(
-        [to_graph(module)], *folders, rules=Coverage(), ranks_per_node=None
+        [to_graph(module)], *folders, rules=CoverageRules(), ranks_per_node=None
     ).outcomes
     assert outcome["time_us"] > 0
 
@@ -265,7 +267,7 @@ def test_an_op_that_kills_its_process_costs_only_its_own_time(tmp_path, monkeypa
 
 @pytest.mark.parametrize("decompose", [False, True])
 def test_filling_covers_the_graph_and_the_scheduler_hides_communication(tmp_path, decompose):
-    graph = export_graph(Build(model=TINY, decompose=decompose), 0, 2)
+    graph = export_graph(GraphExport(model=TINY, decompose=decompose), 0, 2)
     given = write_estimator(
         tmp_path / "given", collective_rows(collective="all_gather", device=cpu_name())
     )
@@ -276,13 +278,13 @@ def test_filling_covers_the_graph_and_the_scheduler_hides_communication(tmp_path
             given,
             tmp_path / "filled",
             tmp_path / "raw",
-            rules=Coverage(),
+            rules=CoverageRules(),
             ranks_per_node=None,
         )
 
     filling, estimator = fill(), Estimator.load(tmp_path / "filled")
     plan = plan_graph(graph, estimator, reorder=True, **HARDWARE)
-    step = PricedStep([graph], [plan], estimator, Coverage())
+    step = PricedStep([graph], [plan], estimator, CoverageRules())
     assert step.coverage("w", None)["misses"] == [], (
         filling.table().dropna(subset="not_run").to_string()
     )
@@ -295,9 +297,14 @@ def test_filling_refuses_another_device(tmp_path):
     given = write_estimator(
         tmp_path / "given", collective_rows(backend="nccl", device="Some Other GPU")
     )
-    graph = export_graph(Build(model=TINY), 0, 2)
+    graph = export_graph(GraphExport(model=TINY), 0, 2)
     filling = fill_gaps(
-        [graph], given, tmp_path / "filled", tmp_path / "raw", rules=Coverage(), ranks_per_node=None
+        [graph],
+        given,
+        tmp_path / "filled",
+        tmp_path / "raw",
+        rules=CoverageRules(),
+        ranks_per_node=None,
     )
     assert filling.table().not_run.str.contains("the estimator is for Some Other GPU").all()
     assert not (tmp_path / "raw").exists()

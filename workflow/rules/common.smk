@@ -2,13 +2,13 @@ import posixpath
 import shlex
 import sys
 
-from treering.config.models import Build
+from treering.config.workloads import GraphExport
 from treering.core.errors import TreeringError
-from treering.pipeline.code import code_digest
-from treering.pipeline.locks import claim_locks, release_dead_locks
-from treering.pipeline.project import open_project
-from treering.pipeline.resources import LAUNCH_RESOURCES, launch_resources
-from treering.pipeline.start import check_programs, restore_measurements
+from treering.orchestration.code import code_digest
+from treering.orchestration.locks import claim_locks, release_dead_locks
+from treering.orchestration.project import open_project
+from treering.orchestration.resources import LAUNCH_RESOURCES, launch_resources
+from treering.orchestration.start import check_programs, restore_measurements
 
 
 def stop(error):
@@ -148,7 +148,7 @@ def get_trace_placements(wildcards):
 
 
 def get_export_settings(wildcards):
-    return settings.workloads[wildcards.name].model_dump(include=set(Build.model_fields))
+    return settings.workloads[wildcards.name].model_dump(include=set(GraphExport.model_fields))
 
 
 def get_graphs(wildcards):

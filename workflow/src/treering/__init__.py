@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from treering.bridge.dump import dump_compiled_graphs, dump_graph
-    from treering.bridge.hook import install
-    from treering.bridge.live import SpmdError, check_spmd
     from treering.core.errors import InputError
     from treering.estimators.collective_model import CollectiveModel
     from treering.estimators.estimate import Estimate
     from treering.estimators.estimator import Estimator
     from treering.graphs.compare import SpmdReport, compare_graphs
+    from treering.pytorch.dump import dump_compiled_graphs, dump_graph
+    from treering.pytorch.hook import install
+    from treering.pytorch.live import SpmdError, check_spmd
     from treering.sweeps.read import read_perf_log
     from treering.topology.double_tree import double_binary_tree
     from treering.topology.read import Topology, read_topology_log
@@ -48,16 +48,16 @@ _HOMES = {
     "Estimator": "estimators.estimator",
     "InputError": "core.errors",
     "Topology": "topology.read",
-    "SpmdError": "bridge.live",
+    "SpmdError": "pytorch.live",
     "SpmdReport": "graphs.compare",
-    "check_spmd": "bridge.live",
+    "check_spmd": "pytorch.live",
     "compare_graphs": "graphs.compare",
     "coverage_report": "workloads.coverage",
-    "dump_compiled_graphs": "bridge.dump",
-    "dump_graph": "bridge.dump",
+    "dump_compiled_graphs": "pytorch.dump",
+    "dump_graph": "pytorch.dump",
     "double_binary_tree": "topology.double_tree",
     "ingest_trace": "traces.ingest",
-    "install": "bridge.hook",
+    "install": "pytorch.hook",
     "read_perf_log": "sweeps.read",
     "read_topology_log": "topology.read",
 }

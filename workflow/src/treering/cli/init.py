@@ -19,7 +19,7 @@ from treering.core.errors import InputError, TreeringError
 from treering.core.files import write_text
 from treering.core.home import DEFAULT_CONFIG, WORKFLOW_DIR
 from treering.core.phrases import counted, listed
-from treering.core.vocabulary import algorithms, squash
+from treering.core.vocabulary import algorithms, normalise
 from treering.sweeps.collect import ALGORITHM_IN_NAME, SweepLog, collect_measurements
 from treering.sweeps.identify import identify_collective, possible_collectives
 from treering.sweeps.read import read_runs
@@ -144,7 +144,7 @@ def _log_entry(path: str) -> dict[str, Any]:
         c
         for run in unnamed[:1]
         for c in possible_collectives(run, run.world_size)
-        if squash(c) in squash(name)
+        if normalise(c) in normalise(name)
     ]
     if named:
         entry["collective"] = max(named, key=len)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from treering.core.errors import InputError
-from treering.core.streams import LogLines, open_unpacked, sniff_encoding
+from treering.core.streams import LogLines, detect_encoding, open_unpacked
 from treering.sweeps.read import read_runs
 from treering.traces.stream import EventStream
 
@@ -30,7 +30,7 @@ def recognise(path: str) -> Recognised:
     try:
         with open_unpacked(path) as stream:
             data = stream.read(_HEAD_BYTES)
-        head = data.decode(sniff_encoding(data), errors="replace").lstrip()
+        head = data.decode(detect_encoding(data), errors="replace").lstrip()
         if head.startswith(("{", "[")) and re.search(r'"traceEvents"|"CPU functions"', head):
             return Recognised(path, is_trace=True)
         if (

@@ -10,6 +10,9 @@ Delay = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class FabricSpec(Section):
+    # These fields are hashed into the names of stored simulations. A new one would repeat them.
+    # A PE is a processing element: one core of the chip, with its own memory.
+
     packages: Count = 1
     """Packages in the system. No link joins them."""
     cube_columns: Count = 4

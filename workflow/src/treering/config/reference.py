@@ -8,10 +8,11 @@ from pydantic.fields import FieldInfo
 
 from treering.config.fabric import FabricSpec
 from treering.config.hops import Flow, Hops, Pair
-from treering.config.models import Coverage, Minimums, Transformer, Workload
 from treering.config.placement import Placement
 from treering.config.schema import Capture, Config, EstimatorSources, TopologySource, TraceSource
 from treering.config.sweeps import ImportedSweep, LogEntry, MeasuredSweep, Sizes
+from treering.config.transformer import Transformer
+from treering.config.workloads import CoverageRules, Minimums, Workload
 from treering.core.files import write_text
 from treering.core.home import WORKFLOW_DIR
 
@@ -47,7 +48,7 @@ _TABLES: list[tuple[str, type[BaseModel], str]] = [
     ("`traces.NAME.capture`", Capture, _PLACED),
     ("`estimators.NAME`", EstimatorSources, ""),
     ("`workloads.NAME`", Workload, ""),
-    ("`workloads.NAME.coverage`", Coverage, "These add to the defaults in docs/workloads.md."),
+    ("`workloads.NAME.coverage`", CoverageRules, "These add to the defaults in docs/workloads.md."),
     ("`workloads.NAME.coverage.minimums`", Minimums, "Fractions from 0 to 1."),
     ("`model`, of a capture or a workload", Transformer, ""),
     (

@@ -15,9 +15,10 @@ from treering.config.base import (
     key_error,
 )
 from treering.config.hops import Hops
-from treering.config.models import Transformer, Workload
 from treering.config.placement import Placement
 from treering.config.sweeps import MeasuredSweep, Sweep
+from treering.config.transformer import Transformer
+from treering.config.workloads import Workload
 from treering.core.vocabulary import suggest
 
 SECTIONS = ("sweeps", "topologies", "traces", "estimators", "workloads", "hops")

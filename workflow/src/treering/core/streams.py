@@ -80,7 +80,7 @@ def open_unpacked(path: StrPath) -> Iterator[Unpacked]:
         yield Unpacked(cast(IO[bytes], packed), source)
 
 
-def sniff_encoding(head: bytes) -> str:
+def detect_encoding(head: bytes) -> str:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     # Without a byte order mark, UTF-16 text still has a zero in every second byte.
@@ -98,7 +98,7 @@ def read_text(path: StrPath) -> str:
         data = stream.read()
     if stream.damage:
         raise InputError(path, stream.damage)
-    return data.decode(sniff_encoding(data), errors="replace")
+    return data.decode(detect_encoding(data), errors="replace")
 
 
 class LogLines:
@@ -140,7 +140,7 @@ class LogLines:
     def _blocks(self) -> Iterator[str]:
         with open_unpacked(self.path) as stream:
             block = stream.read(_BLOCK_BYTES)
-            decoder = codecs.getincrementaldecoder(sniff_encoding(block))(errors="replace")
+            decoder = codecs.getincrementaldecoder(detect_encoding(block))(errors="replace")
             while block:
                 yield decoder.decode(block)
                 block = stream.read(_BLOCK_BYTES)

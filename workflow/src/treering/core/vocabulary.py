@@ -3,22 +3,35 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
+from enum import StrEnum
 
 DEFAULT = "default"  # The algorithm or protocol was left to the backend.
 
-COLLECTIVES = (
-    "all_reduce",
-    "all_gather",
-    "reduce_scatter",
-    "all_to_all",
-    "broadcast",
-    "reduce",
-    "send_recv",
-    "gather",
-    "scatter",
-    "all_to_allv",
-    "hypercube",
-)
+
+class Origin(StrEnum):
+    """Where a number came from. Every table and figure says which."""
+
+    MEASURED = "measured"  # By this workflow.
+    IMPORTED = "imported"  # From the user's own logs or traces.
+    SIMULATED = "simulated"
+    PREDICTED = "predicted"
+
+
+class Collective(StrEnum):
+    ALL_REDUCE = "all_reduce"
+    ALL_GATHER = "all_gather"
+    REDUCE_SCATTER = "reduce_scatter"
+    ALL_TO_ALL = "all_to_all"
+    BROADCAST = "broadcast"
+    REDUCE = "reduce"
+    SEND_RECV = "send_recv"
+    GATHER = "gather"
+    SCATTER = "scatter"
+    ALL_TO_ALLV = "all_to_allv"
+    HYPERCUBE = "hypercube"
+
+
+COLLECTIVES = tuple(collective.value for collective in Collective)
 # In the order of the numbers that NCCL prints for them.
 ALGORITHMS = ("Tree", "Ring", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree", "PAT")
 PROTOCOLS = ("LL", "LL128", "Simple")
@@ -66,7 +79,7 @@ _DTYPE_ALIASES = {
 }
 
 
-def squash(word: str) -> str:
+def normalise(word: str) -> str:
     """Drop the letter case and punctuation in which spellings differ."""
     return re.sub(r"[^a-z0-9]", "", word.lower())
 
@@ -79,14 +92,17 @@ class Spellings:
     ) -> None:
         self.what = what
         self.words = tuple(words)
-        self._by_spelling = {squash(word): word for word in self.words}
+        self._by_spelling = {normalise(word): word for word in self.words}
         for word, others in (aliases or {}).items():
-            self._by_spelling.update({squash(other): word for other in others})
+            for other in others:
+                self._by_spelling[normalise(other)] = word
 
     def get(self, spelling: str) -> str | None:
-        return self._by_spelling.get(squash(spelling))
+        """The word that a spelling stands for, or None."""
+        return self._by_spelling.get(normalise(spelling))
 
     def parse(self, spelling: object) -> str:
+        """Like `get`, but an unknown spelling raises a ValueError that suggests a known one."""
         word = self.get(str(spelling))
         if word is None:
             hint = suggest(str(spelling), self.words)
@@ -96,26 +112,29 @@ class Spellings:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """Name the nearest known word, or list them all."""
-    by_spelling = {squash(option): option for option in known}
-    nearest = difflib.get_close_matches(squash(word), by_spelling, n=1)
+    by_spelling = {normalise(option): option for option in known}
+    nearest = difflib.get_close_matches(normalise(word), by_spelling, n=1)
     if nearest:
         return f"did you mean {by_spelling[nearest[0]]!r}?"
-    return f"choose from {', '.join(by_spelling.values())}" if by_spelling else "there are none"
+    if not by_spelling:
+        return "there are none"
+    return f"choose from {', '.join(by_spelling.values())}"
 
 
-collectives = Spellings("collective", COLLECTIVES, {c: [f"{c}_perf"] for c in COLLECTIVES})
+_NCCL_TESTS_PROGRAMS = {name: [f"{name}_perf"] for name in COLLECTIVES}
+collectives = Spellings("collective", COLLECTIVES, _NCCL_TESTS_PROGRAMS)
 algorithms = Spellings("algorithm", (DEFAULT, *ALGORITHMS), {DEFAULT: ["auto"]})
 protocols = Spellings("protocol", (DEFAULT, *PROTOCOLS), {DEFAULT: ["auto"]})
 dtypes = Spellings("dtype", DTYPE_BYTES, _DTYPE_ALIASES)
 
-# Their size is that of the buffer that holds every rank's part.
+# Collectives that split a buffer among the ranks. Their size is that of the whole buffer.
 SHARDED = frozenset(
     {"all_gather", "reduce_scatter", "all_to_all", "all_to_allv", "gather", "scatter"}
 )
 
 
 def bus_factor(collective: str, world_size: int) -> float:
-    """Bus bandwidth over size per time, by the convention of nccl-tests."""
+    """What nccl-tests multiplies size / time by to get the bus bandwidth."""
     if collective == "all_reduce":
         return 2 * (world_size - 1) / world_size
     if collective in SHARDED or collective == "hypercube":

@@ -14,7 +14,7 @@ from treering.core.tables import rows_of
 from treering.estimators.curve import WAITING, Curve
 from treering.estimators.curve_fit import Points, fit_curve
 from treering.estimators.prior import Prior
-from treering.traces.kinds import table_name
+from treering.ops.collectives import canonical_name
 
 _REQUIRED = ("collective", "world_size", "nodes", "size_bytes", "time_us")
 _OPTIONAL = ("group", "samples", "scatter_percent", "includes_waiting")
@@ -44,7 +44,7 @@ def sort_observations(observations: pd.DataFrame) -> dict[Place, list[Row]]:
             if not 1 <= (nodes or 1) <= world_size:
                 raise ValueError(f"the observations put {world_size} ranks on {nodes} nodes")
             row["group"] = _if_ranks(row.get("group"), world_size)
-            places[Place(table_name(row["collective"]), world_size, nodes)].append(row)
+            places[Place(canonical_name(row["collective"]), world_size, nodes)].append(row)
     return dict(sorted(places.items(), key=lambda item: (*item[0][:2], item[0].nodes or 0)))
 
 

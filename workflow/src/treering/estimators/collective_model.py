@@ -11,7 +11,7 @@ from treering.estimators.curve import Curve
 from treering.estimators.estimate import FREE, SCALED, Estimate
 from treering.estimators.prior import Prior, shipped_prior
 from treering.estimators.scaling import doubted_if_wide, scale_curve
-from treering.traces.kinds import table_name
+from treering.ops.collectives import canonical_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,7 +92,7 @@ class CollectiveModel:
     def _choose(
         self, name: str, world_size: int, nodes: int | None, group: str | None
     ) -> Curve | None:
-        collective = table_name(name)
+        collective = canonical_name(name)
         own = [curve for curve in self.curves if curve.collective == collective]
         alike = [
             curve

@@ -8,13 +8,13 @@ from treering.core.errors import InputError, StrPath
 from treering.core.files import read_json, short_digest
 from treering.core.groups import format_group, parse_group
 from treering.core.phrases import listed
-from treering.estimators.calls import CollectiveCall, OpCall
 from treering.estimators.collective_model import CollectiveModel
 from treering.estimators.curve import Curve
 from treering.estimators.estimate import Estimate
 from treering.estimators.op_model import Fit, OpModel
 from treering.estimators.prior import PRIOR_FILE
 from treering.estimators.schemas import ESTIMATOR_FILE, ESTIMATOR_VERSION, OP_POINTS
+from treering.ops.calls import CollectiveCall, OpCall
 
 if TYPE_CHECKING:
     from torch import fx
@@ -79,7 +79,7 @@ class Estimator:
 
     def estimate(self, node: "fx.Node", override_size: int | None = None) -> Estimate | None:
         """The same answer in microseconds, with its interval and source."""
-        from treering.bridge.describe import describe_node
+        from treering.pytorch.describe import describe_node
 
         call = describe_node(node)
         return None if call is None else self.price(call, override_size)

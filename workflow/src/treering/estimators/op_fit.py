@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from treering.estimators.calls import FREE_OPS, OpCall
 from treering.estimators.estimate import Estimate
 from treering.estimators.op_model import Fit, call_from_cells
 from treering.estimators.op_work import MEMORY_BOUND, POINTWISE, Work, measure_work, traffic
+from treering.ops.calls import FREE_OPS, OpCall
 
 _MOST_SHAPES = 200  # For one fit, so that a lookup stays quick.
 _MOST_FOLDS = 60

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from treering.core.phrases import counted
-from treering.estimators.calls import FREE_OPS, OpCall, Shape, Tensor
 from treering.estimators.estimate import FITTED, FREE, MEASURED, Estimate
 from treering.estimators.op_work import RESIZING, Work, measure_work, traffic
+from treering.ops.calls import FREE_OPS, OpCall, Shape, Tensor
 
 FREE_ESTIMATE = Estimate(0.0, 0.0, 0.0, "free: it launches nothing", FREE)
 # The lists among their arguments change the amount of work, so those must match too.

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from treering.core.vocabulary import DTYPE_BYTES
-from treering.estimators.calls import OpCall, Tensor
+from treering.ops.calls import OpCall, Tensor
 
 MATMUL = "matmul"
 ATTENTION = "attention"

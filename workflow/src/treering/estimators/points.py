@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from treering.core.groups import parse_group
 from treering.core.tables import groups_of, rows_of
 from treering.core.vocabulary import DEFAULT, DTYPE_BYTES
-from treering.estimators.calls import FREE_OPS, OpCall, Shape, Tensor, op_call
 from treering.estimators.op_model import call_to_cells
 from treering.estimators.schemas import COLLECTIVE_POINTS, OP_POINTS
+from treering.ops.calls import FREE_OPS, OpCall, Shape, Tensor, op_call
 from treering.sweeps.labels import candidate_names
 from treering.sweeps.schemas import CANDIDATE
 from treering.traces import inputs

@@ -9,8 +9,8 @@ from msgspec import Raw, Struct
 
 from treering.core.errors import InputError, StrPath
 from treering.core.files import atomic_path, check_version
-from treering.core.streams import open_unpacked, sniff_encoding
-from treering.estimators.calls import CollectiveCall, OpCall
+from treering.core.streams import detect_encoding, open_unpacked
+from treering.ops.calls import CollectiveCall, OpCall
 
 GRAPH_VERSION = 1
 WAIT = "_c10d_functional.wait_tensor.default"
@@ -109,7 +109,7 @@ def read_lazily(path: StrPath) -> LazyGraph:
     with open_unpacked(path) as stream:
         data = stream.read()
     if not data.startswith(b'{"'):
-        data = data.decode(sniff_encoding(data), errors="replace").encode()
+        data = data.decode(detect_encoding(data), errors="replace").encode()
     try:
         if version := re.search(rb'"format_version"\s*:\s*(\d+)', data):
             check_version(path, int(version[1]), GRAPH_VERSION)

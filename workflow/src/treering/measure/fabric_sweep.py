@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from treering.chipsim.all_reduce import all_reduce
+from treering.chipsim.layout import FabricError
 from treering.config.fabric import FabricSpec
 from treering.core.errors import MeasurementError
 from treering.core.vocabulary import DTYPE_BYTES
-from treering.fabric.all_reduce import all_reduce
-from treering.fabric.layout import FabricError
 from treering.measure import table_text
 from treering.measure.launches import SweepLaunch
 from treering.measure.plan import buffer_sizes

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from treering.config.placement import LOCAL
 from treering.core.errors import MeasurementError
-from treering.core.vocabulary import squash
+from treering.core.vocabulary import normalise
 from treering.measure.launches import SweepLaunch
 from treering.measure.plan import NCCL_TESTS_DTYPES
 from treering.measure.session import Session, explain_exit
@@ -18,7 +18,7 @@ _SLOWEST_RANK = 3
 
 def program_name(collective: str) -> str:
     joined = collective in ("all_to_all", "all_to_allv", "send_recv")
-    return f"{squash(collective) if joined else collective}_perf"
+    return f"{normalise(collective) if joined else collective}_perf"
 
 
 def find_program(launch: SweepLaunch) -> str:

@@ -33,7 +33,7 @@ class Session:
         launch = launch or self.launch
         settings = self.scratch / f"{launch.digest}.json"
         settings.write_text(json.dumps(launch.settings()))
-        return [sys.executable, "-m", f"treering.ranks.{module}", str(settings)]
+        return [sys.executable, "-m", f"treering.measure.workers.{module}", str(settings)]
 
     def run(
         self,

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from treering.core.errors import InputError, InputWarning, Problem, StrPath
-from treering.core.streams import open_unpacked, sniff_encoding
+from treering.core.streams import detect_encoding, open_unpacked
 from treering.sweeps.identify import bandwidth_doubt, identify_collective
 from treering.sweeps.json_log import read_json_run
 from treering.sweeps.runs import Half, Row, Run
@@ -38,7 +38,7 @@ def _opens_like_json(path: StrPath) -> bool:
         head = stream.read(256)
     if not head:
         raise InputError(path, stream.damage or "is empty")
-    return bool(re.match(r'\s*\{\s*"', head.decode(sniff_encoding(head), errors="ignore")))
+    return bool(re.match(r'\s*\{\s*"', head.decode(detect_encoding(head), errors="ignore")))
 
 
 def read_perf_log(path: StrPath) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from treering.core.tables import groups_of
-from treering.core.vocabulary import squash
+from treering.core.vocabulary import normalise
 from treering.sweeps.labels import ABOVE_NOISE, describe_origin, describe_shape
 from treering.sweeps.noise import Point, measure_points
 from treering.sweeps.schemas import CANDIDATE, SHAPE
@@ -88,7 +88,7 @@ def _shape_lines(
     choices = zip(_choices(verdicts, forced, tie_percent), ends, strict=True)
     for choice, stretch in groupby(choices, key=lambda pair: pair[0]):
         end = list(stretch)[-1][1]
-        collective = squash(shape["collective"])
+        collective = normalise(shape["collective"])
         yield f"{collective},{start},{end},{choice},{shape['nodes']},{shape['world_size']}"
         start = end + 1
 

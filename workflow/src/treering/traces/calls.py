@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from treering.core.groups import parse_group
 from treering.core.vocabulary import DTYPE_BYTES, dtypes
+from treering.ops.collectives import collective_kind
 from treering.traces.events import Args
 from treering.traces.inputs import Inputs
-from treering.traces.kinds import collective_kind
 from treering.traces.process_groups import Group, ProcessGroups
 
 _PEER = re.compile(r"\d+(?:->|<-)(\d+)")

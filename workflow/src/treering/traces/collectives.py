@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from treering.ops.collectives import BARRIER, WAIT, collective_kind
 from treering.traces import calls
 from treering.traces.calls import Call
 from treering.traces.inputs import Inputs
-from treering.traces.kinds import BARRIER, WAIT, collective_kind
 from treering.traces.link import Linked
 from treering.traces.process_groups import Group, ProcessGroups
 from treering.traces.scan import ANNOTATION, KERNEL, LAUNCH, OP

@@ -19,7 +19,7 @@ import msgspec
 
 from treering.core.errors import InputError, StrPath
 from treering.core.sizes import format_size
-from treering.core.streams import Unpacked, open_unpacked, sniff_encoding
+from treering.core.streams import Unpacked, detect_encoding, open_unpacked
 from treering.traces.events import Event, decode_events, decode_one
 
 CHUNK_BYTES = 1 << 18
@@ -103,7 +103,7 @@ class EventStream:
     def _read_blocks(self, stream: Unpacked) -> Iterator[bytes]:
         packed_bytes, unpacked_bytes = Path(self.path).stat().st_size, 0
         block = stream.read(max(self._chunk_bytes, 256))
-        encoding = sniff_encoding(block)
+        encoding = detect_encoding(block)
         decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
         reported = time.monotonic()
         while block:

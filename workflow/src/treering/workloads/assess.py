@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from treering.config.models import Coverage
+from treering.config.workloads import CoverageRules
 from treering.core.files import write_json, write_text
 from treering.core.tables import rows_of
 from treering.estimators.estimate import EXTRAPOLATED, FITTED, SCALED
@@ -43,7 +43,11 @@ class PricedStep:
     """The graphs of one rank at one world size, priced by one estimator."""
 
     def __init__(
-        self, graphs: Sequence[Graph], plans: Sequence[Plan], estimator: Estimator, rules: Coverage
+        self,
+        graphs: Sequence[Graph],
+        plans: Sequence[Plan],
+        estimator: Estimator,
+        rules: CoverageRules,
     ) -> None:
         self.world_size = graphs[0].world_size
         self.rules = rules

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from treering.config.models import Coverage
-from treering.estimators.calls import Shape
+from treering.config.workloads import CoverageRules
 from treering.estimators.estimate import FITTED, FREE, INTERPOLATED, MEASURED, Estimate
 from treering.estimators.estimator import Estimator
 from treering.estimators.op_model import FREE_ESTIMATE
 from treering.graphs.format import Graph, Node, tensors_in
+from treering.ops.calls import Shape
 from treering.workloads.coverage import ACCEPTED_MISS, HIT, MISS, PARTIAL, ZERO_COST, longest_prefix
 
 _FUSED_GROUPS = {
@@ -30,7 +30,7 @@ _COMPOSITES = {
 _PARTS_REACH = 1.5  # The interval of a time that was put together from parts.
 
 
-def with_defaults(rules: Coverage) -> Coverage:
+def with_defaults(rules: CoverageRules) -> CoverageRules:
     return rules.model_copy(
         update={
             "fused_groups": _FUSED_GROUPS | rules.fused_groups,
@@ -65,7 +65,7 @@ class Priced:
 
 
 def price_graph(
-    graph: Graph, estimator: Estimator, rules: Coverage, analytical_us: Mapping[str, float]
+    graph: Graph, estimator: Estimator, rules: CoverageRules, analytical_us: Mapping[str, float]
 ) -> list[Priced]:
     values, rules = {node.name: node.value for node in graph.nodes}, with_defaults(rules)
     priced = []
@@ -82,7 +82,7 @@ def price_graph(
 
 
 def _judge(
-    node: Node, tensors: set[tuple[Shape, str]], estimator: Estimator, rules: Coverage
+    node: Node, tensors: set[tuple[Shape, str]], estimator: Estimator, rules: CoverageRules
 ) -> tuple[Estimate | None, str, str | None]:
     estimate = estimator.price(node.priced) if node.priced else None
     if estimate and estimate.basis == FREE:
