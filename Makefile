@@ -26,7 +26,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	$(BIN)/snakefmt Snakefile workflow/rules
-	$(BIN)/python -m treering.config.reference
+	$(BIN)/python -m treering.orchestration.config_reference
 
 install: $(INSTALLED)
 

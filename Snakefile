@@ -5,13 +5,13 @@ min_version("9.27")
 
 include: "workflow/rules/common.smk"
 include: "workflow/rules/measure.smk"
-include: "workflow/rules/sweeps.smk"
-include: "workflow/rules/topology.smk"
-include: "workflow/rules/traces.smk"
-include: "workflow/rules/estimators.smk"
-include: "workflow/rules/workloads.smk"
-include: "workflow/rules/hops.smk"
-include: "workflow/rules/figures.smk"
+
+
+for stage in STAGES:
+
+    include: f"workflow/rules/{stage.name}.smk"
+
+
 include: "workflow/rules/report.smk"
 include: "workflow/rules/collect.smk"
 

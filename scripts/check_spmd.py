@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from treering.core.files import write_json, write_text
-from treering.core.notes import record_problems
+from treering.core.problems import record_problems
 from treering.graphs.compare import SPMD_VERSION, compare_graphs
 from treering.orchestration.job import Job, logged
 from treering.workloads.files import find_unreadable, rank_files, readable

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from treering.core.notes import record_problems
+from treering.core.problems import record_problems
 from treering.orchestration.job import Job, logged
 from treering.traces.dataset import gather_batches, top_ops
 from treering.traces.schemas import STEPS, TOP_OPS, TRACES

@@ -1,6 +1,7 @@
 """Pair each collective across ranks, and tell transfer from waiting."""
 
-from treering.core.notes import record_problems, write_findings
+from treering.core.notes import write_findings
+from treering.core.problems import record_problems
 from treering.orchestration.job import Job, logged
 from treering.traces import schemas
 from treering.traces.findings import trace_findings, wait_findings

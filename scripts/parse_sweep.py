@@ -1,6 +1,6 @@
 """Read a sweep's logs into one table."""
 
-from treering.core.notes import record_problems
+from treering.core.problems import record_problems
 from treering.measure.receipts import with_receipt
 from treering.orchestration.job import Job, logged
 from treering.sweeps.collect import SweepLog, collect_measurements

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from treering.core.notes import record_problems, write_findings
+from treering.core.notes import write_findings
+from treering.core.problems import record_problems
 from treering.orchestration.job import Job, logged
 from treering.topology import schemas
 from treering.topology.read import build_topology

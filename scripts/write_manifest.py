@@ -9,11 +9,12 @@ from treering.report.manifest import MANIFEST_VERSION, build_manifest
 snakemake: Job
 
 with logged(snakemake):
+    given = snakemake.input
     manifest = build_manifest(
-        Path(snakemake.output[0]).parent,
+        Path(snakemake.params.results),
         config=snakemake.params.config,
-        inputs=snakemake.input.given,
-        outputs=snakemake.input.outputs,
+        inputs=given.imported,
+        outputs=[*given.raw, *given.tables, *given.figures, *given.report],
         command=snakemake.resources.command,
     )
     write_json(manifest, snakemake.output[0], version=MANIFEST_VERSION)

@@ -2,19 +2,17 @@
 
 from pathlib import Path
 
-import pandas as pd
-
 from treering.core.files import write_text
-from treering.core.notes import PROBLEMS
+from treering.core.problems import join_problems, read_problems
 from treering.orchestration.job import Job, logged
-from treering.report.render import render_report
+from treering.orchestration.report import build_report
 
 snakemake: Job
 
 with logged(snakemake):
+    params = snakemake.params
     output = snakemake.output
-    problems = [PROBLEMS.from_rows([]), *map(PROBLEMS.read, snakemake.input.problems)]
-    PROBLEMS.write(pd.concat(problems), output.problems)
-    page, summary = render_report(Path(output.page).parent, snakemake.params.sources)
-    write_text(page, output.page)
-    write_text(summary, output.summary)
+    join_problems(snakemake.input.problems, output.problems)
+    report = build_report(Path(params.results), params.sources, read_problems(output.problems))
+    write_text(report.page, output.page)
+    write_text(report.summary, output.summary)

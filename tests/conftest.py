@@ -16,9 +16,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
 def pytest_collection_modifyitems(items):
     """Whole workflows take longest, so they start first and the workers end together."""
     items.sort(key=lambda item: item.path.parent.name != "workflow")
+    for item in items:
+        if item.path.parent.name == "workflow":
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +43,7 @@ def expected(corpus):
     """For a folder of the corpus, each file's reference values."""
     facts = json.loads((corpus / "expected.json").read_text())
     return lambda folder: {
-        corpus / name: own for name, own in facts.items() if name.startswith(f"{folder}/")
+        corpus / name: values for name, values in facts.items() if name.startswith(f"{folder}/")
     }
 
 

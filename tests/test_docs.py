@@ -8,9 +8,9 @@ import yaml
 
 from support.workflow import ROOT
 from treering.config.load import validate
-from treering.config.reference import reference_files
-from treering.config.schema import Config
 from treering.core.tables import Table
+from treering.orchestration.config import Config
+from treering.orchestration.config_reference import reference_files
 
 PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -2,7 +2,7 @@ import pytest
 
 from treering.config.load import read_yaml
 from treering.core.errors import TreeringError
-from treering.orchestration.project import open_project
+from treering.orchestration.config import open_project
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def project(write, monkeypatch, tmp_path):
         ("sweeps: [a]", "should hold keys and values"),
     ],
 )
-def test_a_bad_config_names_its_line_its_key_and_the_mend(project, text, message):
+def test_a_bad_config_names_its_line_its_key_and_the_fix(project, text, message):
     with pytest.raises(TreeringError) as error:
         project(text)
     assert message in str(error.value)
@@ -104,7 +104,7 @@ def test_a_file_that_two_entries_match_is_read_once_with_both_statements(project
         "sweeps:\n  a:\n    logs: [{path: logs, collective: allreduce}, {path: "
         "'logs/tree[1].log', algorithm: tree}]"
     )
-    assert project(config).sweep_logs["a"] == [
+    assert project(config).sources["sweeps"]["a"].params["logs"] == [
         {"path": "logs/tree[1].log", "collective": "all_reduce", "algorithm": "Tree"}
     ]
 

@@ -5,7 +5,6 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,8 +15,8 @@ from treering.core.groups import format_group, parse_group
 from treering.core.home import PACKAGE_DIR
 from treering.core.phrases import duration, numbered
 from treering.core.sizes import format_size, parse_size
-from treering.core.streams import LogLines
-from treering.core.tables import OPTIONAL_INT, TEXT, Table, rows_of
+from treering.core.streams import LogLines, zstd
+from treering.core.tables import OPTIONAL_INT, TEXT, Migration, Table, rows_of
 
 NAMES = Table("names", name=TEXT, count=OPTIONAL_INT)
 
@@ -65,9 +64,9 @@ def test_a_formula_stays_text_in_a_spreadsheet(tmp_path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    Table("names", version=2, **NAMES.kinds).write(
-        NAMES.from_tuples([("a", 1)]), tmp_path / "t.parquet"
-    )
+    Table(
+        "names", [Migration(adds="count", upgrade=lambda stored: stored)], **NAMES.column_types
+    ).write(NAMES.from_tuples([("a", 1)]), tmp_path / "t.parquet")
     write_json({}, tmp_path / "t.json", version=2)
     with pytest.raises(InputError, match="format version 2"):
         NAMES.read(tmp_path / "t.parquet")
@@ -89,7 +88,7 @@ def test_a_failed_write_keeps_the_old_file(write):
     assert [file.read_text() for file in path.parent.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstandard.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd.compress])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_lines_are_numbered_as_grep_numbers_them(write, pack, encoding):
     lines = LogLines(write(pack("one\r\n10%\r20%\nthré".encode(encoding))))

@@ -5,13 +5,13 @@ import duckdb
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-import zstandard
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support.traces import collective, comm_args, event, launched, matmul, shapes, trace
 from treering import InputError, ingest_trace
 from treering.core.errors import InputWarning
+from treering.core.streams import zstd
 from treering.core.tables import rows_of
 from treering.traces import stream
 from treering.traces.ingest import TABLES, ingest
@@ -102,7 +102,7 @@ def test_chunk_size_and_whitespace_never_change_the_tables(
     "pack",
     [
         gzip.compress,
-        zstandard.compress,
+        zstd.compress,
         lambda data: data.decode().encode("utf-16"),
         lambda data: b"\xef\xbb\xbf" + data,
     ],
@@ -354,7 +354,7 @@ def test_a_refused_file_says_why_and_leaves_nothing(write, tmp_path, content, ca
 def test_a_compression_bomb_is_refused(write, tmp_path, monkeypatch):
     monkeypatch.setattr(stream, "_RATIO_FLOOR_BYTES", 1 << 20)
     with pytest.raises(InputError, match="unpacks to over 500 times"):
-        ingest_trace(write(zstandard.compress(b'{"traceEvents": [' + b" " * (64 << 20))), tmp_path)
+        ingest_trace(write(zstd.compress(b'{"traceEvents": [' + b" " * (64 << 20))), tmp_path)
 
 
 def test_an_interrupted_job_leaves_no_parquet(write, tmp_path, monkeypatch):

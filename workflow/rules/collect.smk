@@ -1,43 +1,18 @@
-rule sweeps:
-    """Timings, winners and tuner configs."""
-    input:
-        lambda _: STAGE_OUTPUTS["sweeps"],
+for stage in STAGES:
 
+    rule:
+        name:
+            stage.name
+        input:
+            get_tables(stage),
 
-rule topology:
-    """Trees, rings and links."""
-    input:
-        lambda _: STAGE_OUTPUTS["topology"],
-
-
-rule traces:
-    """Traces as Parquet, matched across ranks."""
-    input:
-        lambda _: STAGE_OUTPUTS["traces"],
-
-
-rule estimators:
-    """Estimator tables and their accuracy."""
-    input:
-        lambda _: STAGE_OUTPUTS["estimators"],
-
-
-rule workloads:
-    """SPMD checks, coverage and schedules."""
-    input:
-        lambda _: STAGE_OUTPUTS["workloads"],
-
-
-rule hops:
-    """Hop latencies."""
-    input:
-        lambda _: STAGE_OUTPUTS["hops"],
+    getattr(rules, stage.name).rule.docstring = stage.description
 
 
 rule figures:
     """All figures."""
     input:
-        lambda _: STAGE_OUTPUTS["figures"],
+        get_all_figures,
 
 
 rule report:

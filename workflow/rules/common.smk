@@ -1,13 +1,15 @@
+import json
 import posixpath
 import shlex
 import sys
 
-from treering.config.workloads import GraphExport
 from treering.core.errors import TreeringError
-from treering.orchestration.code import code_digest
+from treering.core.vocabulary import Origin
+from treering.orchestration.code_digest import code_digest
+from treering.orchestration.config import open_project
 from treering.orchestration.locks import claim_locks, release_dead_locks
-from treering.orchestration.project import open_project
 from treering.orchestration.resources import LAUNCH_RESOURCES, launch_resources
+from treering.orchestration.stages import STAGES
 from treering.orchestration.start import check_programs, restore_measurements
 
 
@@ -17,11 +19,11 @@ def stop(error):
 
 
 def runs_jobs_here():
-    """Only once the Snakefile has been read does Snakemake know its executor."""
+    """Whether jobs run on this machine. Snakemake knows only after it has read the Snakefile."""
     return workflow.is_main_process and workflow.local_exec
 
 
-# Until then, the sign of a cluster is that its executor cannot do without `--jobs`.
+# While the Snakefile is read, the sign of a cluster is `--jobs`, which its executor requires.
 SEEMS_LOCAL = workflow.is_main_process and workflow.resource_settings.nodes is None
 try:
     project = open_project(config, workflow.configfiles, measures_here=SEEMS_LOCAL)
@@ -35,9 +37,8 @@ container: settings.container
 
 
 if workflow.is_main_process:
-    for name, reasons in project.skipped.items():
-        for reason in reasons:
-            logger.warning(f"Sweep {name} skips a combination: {reason}.")
+    for warning in project.warnings():
+        logger.warning(warning)
     if not workflow.output_settings.dryrun:
         if release_dead_locks():
             logger.warning("The last run was killed. Resuming.")
@@ -51,13 +52,17 @@ wildcard_constraints:
 
 
 onstart:
-    starting = [job.wildcards.get("digest") for job in workflow.dag.needrun_jobs()]
+    digests = {job.wildcards.get("digest") for job in workflow.dag.needrun_jobs()}
+    launches = [launch for digest, launch in project.launches.items() if digest in digests]
     try:
         if runs_jobs_here():
             claim_locks()
-            check_programs(project, [each for each in starting if each in project.launches])
+            check_programs(launches)
     except TreeringError as error:
         stop(error)
+
+
+# What the rules of any stage use.
 
 
 def files(folder, **names):
@@ -65,33 +70,86 @@ def files(folder, **names):
     return {key: f"{RESULTS}/{folder}/{name}" for key, name in names.items()}
 
 
+def figure_folder(stage, category):
+    folder = directory(f"{RESULTS}/figures/{stage}/{{name}}")
+    return report(folder, patterns=["{figure}.png"], category=category, subcategory="{name}")
+
+
 def log_file(rule_name, *wildcards):
     parts = (f"{{{wildcard}}}" for wildcard in wildcards)
     return posixpath.join(RESULTS, "logs", rule_name, *parts) + ".log"
 
 
-def for_each(stage, *outputs):
-    """The given outputs of every source of a stage."""
-    patterns = [str(p) for each in outputs for p in ([each] if isinstance(each, str) else each)]
-    return [p.replace("{name}", name) for name in project.sources[stage] for p in patterns]
+def memory_mb(per_input_mb, base=1000):
+    """Memory by the size of the input, and more on each retry."""
+    return lambda wildcards, input, attempt: attempt * int(base + per_input_mb * input.size_mb)
 
 
-def get_needs(stage):
-    return lambda wildcards: project.needs.get((stage, wildcards.name), [])
+def get_inputs(stage):
+    """The files or raw folders of the job's source."""
+    return lambda wildcards: project.sources[stage][wildcards.name].inputs
+
+
+def get_param(stage, key):
+    """One of the `params` that the stage gave the job's source."""
+    return lambda wildcards: project.sources[stage][wildcards.name].params[key]
 
 
 def get_setting(section, key):
-    """One key of the job's entry, as plain data. Only a change of that key repeats the job."""
-
-    def get(wildcards):
-        return getattr(settings, section)[wildcards.name].model_dump(include={key})[key]
-
-    return get
+    """One key of the job's config entry. Only a change of that key repeats the job."""
+    return lambda wildcards: project.entries(section)[wildcards.name].model_dump()[key]
 
 
-def memory_mb(per_input_mb, base=1000):
-    """By the size of the input, and more on each retry."""
-    return lambda wildcards, input, attempt: attempt * int(base + per_input_mb * input.size_mb)
+def get_outputs(output, stage, key):
+    """Another rule's output, for each source that a param names: a list, one name or None."""
+    return lambda wildcards: expand(output, name=get_param(stage, key)(wildcards) or [])
+
+
+# What the targets, the report and the manifest use.
+
+
+def outputs_of(stage, rule_names, only=None):
+    """The outputs of a stage's rules for all its sources, or only the output of one name."""
+    paths = []
+    for rule_name in rule_names:
+        outputs = getattr(rules, rule_name).output
+        if only:
+            outputs = [outputs.get(only)] if outputs.get(only) else []
+        for pattern in map(str, outputs):
+            if "{name}" not in pattern:
+                paths.append(pattern)
+                continue
+            for name, source in project.sources[stage.name].items():
+                if rule_name not in source.unused_rules:
+                    paths.append(pattern.replace("{name}", name))
+    return paths
+
+
+def get_tables(stage):
+    return lambda _: outputs_of(stage, stage.rules)
+
+
+def get_all_tables(_):
+    return [path for stage in STAGES for path in outputs_of(stage, stage.rules)]
+
+
+def get_all_figures(_):
+    return [path for stage in STAGES for path in outputs_of(stage, stage.figure_rules)]
+
+
+def get_all_problems(_):
+    return [path for stage in STAGES for path in outputs_of(stage, stage.rules, only="problems")]
+
+
+def get_raw_folders(_):
+    return [f"{RESULTS}/raw/{launch.kind}/{digest}" for digest, launch in project.launches.items()]
+
+
+# What single rules use.
+
+
+def get_launch_settings(wildcards):
+    return json.dumps(project.launches[wildcards.digest].settings(), sort_keys=True)
 
 
 def get_launch_resource(key):
@@ -108,111 +166,37 @@ def get_launch_threads(wildcards):
 
 
 def get_launch_priority(wildcards):
+    """Higher for an earlier launch, so that they run in their planned order."""
     return len(project.launches) - list(project.launches).index(wildcards.digest)
 
 
 def get_batch_files(wildcards):
-    return project.trace_batches[wildcards.name][wildcards.digest]
+    return project.sources["traces"][wildcards.name].params["batches"][wildcards.digest]
 
 
 def get_batch_input(wildcards):
-    return project.needs.get(("traces", wildcards.name)) or get_batch_files(wildcards)
+    """The files of a capture are not outputs by themselves, so its folder stands for them."""
+    source = project.sources["traces"][wildcards.name]
+    is_captured = source.params["origin"] == Origin.MEASURED
+    return source.inputs if is_captured else get_batch_files(wildcards)
 
 
 def get_batches(wildcards):
-    pattern = rules.ingest_traces.output.batch
-    return expand(pattern, name=wildcards.name, digest=project.trace_batches[wildcards.name])
-
-
-def get_estimator_sweeps(wildcards):
-    names = settings.estimators[wildcards.name].sweeps
-    return expand(rules.summarize_sweep.output.summary, name=names)
-
-
-def get_estimator_traces(wildcards):
-    gathered, matched = rules.gather_traces.output, rules.match_ranks.output
-    patterns = [
-        gathered.traces,
-        gathered.ops,
-        gathered.collectives,
-        matched.instances,
-        matched.arrivals,
-    ]
-    return expand(patterns, name=settings.estimators[wildcards.name].traces)
-
-
-def get_trace_placements(wildcards):
-    return {
-        name: project.ranks_per_node(name) for name in settings.estimators[wildcards.name].traces
-    }
-
-
-def get_export_settings(wildcards):
-    return settings.workloads[wildcards.name].model_dump(include=set(GraphExport.model_fields))
+    digests = project.sources["traces"][wildcards.name].params["batches"]
+    return expand(rules.ingest_traces.output.batch, name=wildcards.name, digest=digests)
 
 
 def get_graphs(wildcards):
+    """The user's dumped graphs, or else the folder of exported ones."""
     if settings.workloads[wildcards.name].graphs:
-        return project.needs["workloads", wildcards.name]
+        return project.sources["workloads"][wildcards.name].inputs
     return expand(rules.export_workload.output.graphs, name=wildcards.name)
 
 
-def get_given_estimator(wildcards):
-    name = settings.workloads[wildcards.name].estimator
-    outputs = rules.build_estimator.output
-    return expand([outputs.description, outputs.ops, outputs.collectives], name=name or [])
-
-
-def get_filling(wildcards):
-    outputs = rules.fill_gaps.output
-    names = [wildcards.name] if settings.workloads[wildcards.name].fill else []
-    return expand([outputs.estimator, outputs.filled], name=names)
-
-
-def get_real_steps(wildcards):
-    return expand(
-        rules.gather_traces.output.steps, name=settings.workloads[wildcards.name].trace or []
-    )
-
-
-def get_coverage_rules(wildcards):
-    return settings.workloads[wildcards.name].coverage.model_dump(exclude={"minimums"})
-
-
 def get_minimums():
-    return {name: each.coverage.minimums.model_dump() for name, each in settings.workloads.items()}
+    workloads = project.sources["workloads"]
+    return {name: source.params["minimums"] for name, source in workloads.items()}
 
 
 def has_minimums():
-    return any(any(own.values()) for own in get_minimums().values())
-
-
-def get_hop_settings(wildcards):
-    return settings.hops[wildcards.name].model_dump(
-        exclude_unset=True, exclude={"timeout_s", "exclusive"}
-    )
-
-
-def get_workload_outputs():
-    entries = settings.workloads.items()
-    return [
-        *expand(
-            rules.export_workload.output, name=[name for name, each in entries if not each.graphs]
-        ),
-        *expand(rules.fill_gaps.output, name=[name for name, each in entries if each.fill]),
-        *for_each(
-            "workloads",
-            rules.check_spmd.output,
-            rules.run_scheduler.output,
-            rules.assess_workload.output,
-        ),
-    ]
-
-
-def get_raw_folders():
-    return [f"{RESULTS}/raw/{launch.kind}/{digest}" for digest, launch in project.launches.items()]
-
-
-def figure_folder(stage, category):
-    folder = directory(f"{RESULTS}/figures/{stage}/{{name}}")
-    return report(folder, patterns=["{figure}.png"], category=category, subcategory="{name}")
+    return any(any(minimums.values()) for minimums in get_minimums().values())

@@ -1,7 +1,7 @@
 rule summarize_hops:
     """Simulate hops or read measured ones, and fit latency and bandwidth."""
     input:
-        get_needs("hops"),
+        get_inputs("hops"),
     output:
         **files(
             "hops/{name}",
@@ -16,8 +16,26 @@ rule summarize_hops:
     resources:
         mem_mb=memory_mb(10),
     params:
-        hops=get_hop_settings,
-        fabric=lambda wildcards: project.fabrics.get(wildcards.name),
+        hops=get_param("hops", "settings"),
+        fabric=get_param("hops", "fabric"),
         code=code_digest("summarize_hops"),
     script:
         "../../scripts/summarize_hops.py"
+
+
+rule plot_hops:
+    """Each hop, the overview and the heat maps."""
+    input:
+        summary=rules.summarize_hops.output.summary,
+        pairs=rules.summarize_hops.output.pairs,
+        slow_links=rules.summarize_hops.output.slow_links,
+    output:
+        figure_folder("hops", "Hops"),
+    log:
+        log_file("plot_hops", "name"),
+    resources:
+        mem_mb=memory_mb(20),
+    params:
+        code=code_digest("plot_hops"),
+    script:
+        "../../scripts/plot_hops.py"

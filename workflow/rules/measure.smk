@@ -13,7 +13,7 @@ rule measure_sweep:
         python=lambda _: sys.executable,
         timeout_s=lambda wildcards: str(project.placements[wildcards.digest].timeout_s),
     params:
-        settings=lambda wildcards: project.settings_of(wildcards.digest),
+        settings=get_launch_settings,
     # An edit of this command repeats every user's measurements.
     shell:
         "exec {resources.python:q} -m treering.measure"

@@ -1,7 +1,7 @@
 rule parse_sweep:
     """Read a sweep's logs, measured or imported, into one table."""
     input:
-        get_needs("sweeps"),
+        get_inputs("sweeps"),
     output:
         **files(
             "sweeps/{name}",
@@ -14,7 +14,7 @@ rule parse_sweep:
     resources:
         mem_mb=memory_mb(20),
     params:
-        logs=lambda wildcards: project.sweep_logs[wildcards.name],
+        logs=get_param("sweeps", "logs"),
         strict=settings.strict,
         code=code_digest("parse_sweep"),
     script:
@@ -67,7 +67,24 @@ rule judge_sweep:
     params:
         tie_percent=get_setting("sweeps", "tie_percent"),
         outlier_percent=get_setting("sweeps", "outlier_percent"),
-        skipped=lambda wildcards: project.skipped.get(wildcards.name, []),
+        skipped=get_param("sweeps", "skipped"),
         code=code_digest("judge_sweep"),
     script:
         "../../scripts/judge_sweep.py"
+
+
+rule plot_sweep:
+    """Latency, bus bandwidth and the winner map."""
+    input:
+        summary=rules.summarize_sweep.output.summary,
+        winners=rules.judge_sweep.output.winners,
+    output:
+        figure_folder("sweeps", "Sweeps"),
+    log:
+        log_file("plot_sweep", "name"),
+    resources:
+        mem_mb=memory_mb(20),
+    params:
+        code=code_digest("plot_sweep"),
+    script:
+        "../../scripts/plot_sweep.py"

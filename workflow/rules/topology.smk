@@ -1,7 +1,7 @@
 rule parse_topology:
     """Rebuild and validate the communicators of one job."""
     input:
-        get_needs("topology"),
+        get_inputs("topology"),
     output:
         **files(
             "topology/{name}",
@@ -21,8 +21,8 @@ rule parse_topology:
     resources:
         mem_mb=memory_mb(4),
     params:
-        logs=lambda wildcards: project.topology_logs[wildcards.name],
-        origin=lambda wildcards: project.origin_of("topology", wildcards.name),
+        logs=get_param("topology", "logs"),
+        origin=get_param("topology", "origin"),
         strict=settings.strict,
         code=code_digest("parse_topology"),
     script:
@@ -44,3 +44,40 @@ rule summarize_double_trees:
         code=code_digest("summarize_double_trees"),
     script:
         "../../scripts/summarize_double_trees.py"
+
+
+rule plot_topology:
+    """Each distinct tree and ring."""
+    input:
+        communicators=rules.parse_topology.output.communicators,
+        channels=rules.parse_topology.output.channels,
+        trees=rules.parse_topology.output.trees,
+        rings=rules.parse_topology.output.rings,
+    output:
+        figure_folder("topology", "Topology"),
+    log:
+        log_file("plot_topology", "name"),
+    resources:
+        mem_mb=memory_mb(20),
+    params:
+        code=code_digest("plot_topology"),
+    script:
+        "../../scripts/plot_topology.py"
+
+
+rule plot_double_trees:
+    """Both halves of the double binary tree."""
+    output:
+        report(
+            directory(f"{RESULTS}/figures/double_trees"),
+            patterns=["{figure}.png"],
+            category="Topology",
+        ),
+    log:
+        log_file("plot_double_trees"),
+    localrule: True
+    params:
+        nodes=settings.dtree_nodes,
+        code=code_digest("plot_double_trees"),
+    script:
+        "../../scripts/plot_double_trees.py"

@@ -36,7 +36,7 @@ rule gather_traces:
     resources:
         mem_mb=memory_mb(1, base=2000),
     params:
-        origin=lambda wildcards: project.origin_of("traces", wildcards.name),
+        origin=get_param("traces", "origin"),
         strict=settings.strict,
         code=code_digest("gather_traces"),
     script:
@@ -67,3 +67,23 @@ rule match_ranks:
         code=code_digest("match_ranks"),
     script:
         "../../scripts/match_ranks.py"
+
+
+rule plot_traces:
+    """Steps, top ops, waiting and achieved bandwidth."""
+    input:
+        traces=rules.gather_traces.output.traces,
+        steps=rules.gather_traces.output.steps,
+        top_ops=rules.gather_traces.output.top_ops,
+        waits=rules.match_ranks.output.waits,
+        instances=rules.match_ranks.output.instances,
+    output:
+        figure_folder("traces", "Traces"),
+    log:
+        log_file("plot_traces", "name"),
+    resources:
+        mem_mb=memory_mb(20),
+    params:
+        code=code_digest("plot_traces"),
+    script:
+        "../../scripts/plot_traces.py"

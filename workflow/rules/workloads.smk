@@ -1,7 +1,14 @@
+ESTIMATOR_FILES = [
+    rules.build_estimator.output.description,
+    rules.build_estimator.output.ops,
+    rules.build_estimator.output.collectives,
+]
+
+
 rule export_workload:
     """Trace a built workload's training step, without a GPU."""
     input:
-        get_needs("workloads"),
+        get_inputs("workloads"),
     output:
         graphs=directory(f"{RESULTS}/workloads/{{name}}/graphs"),
     log:
@@ -9,7 +16,7 @@ rule export_workload:
     resources:
         mem_mb=memory_mb(0, base=4000),
     params:
-        workload=get_export_settings,
+        workload=get_param("workloads", "export"),
         code=code_digest("export_workload"),
     script:
         "../../scripts/export_workload.py"
@@ -43,7 +50,7 @@ rule fill_gaps:
     input:
         graphs=get_graphs,
         problems=rules.check_spmd.output.problems,
-        estimator=get_given_estimator,
+        estimator=get_outputs(ESTIMATOR_FILES, "workloads", "estimator"),
     output:
         **files(
             "workloads/{name}",
@@ -58,7 +65,7 @@ rule fill_gaps:
         mem_mb=memory_mb(1, base=8000),
         bench=1,
     params:
-        rules=get_coverage_rules,
+        rules=get_param("workloads", "coverage_rules"),
         ranks_per_node=get_setting("workloads", "ranks_per_node"),
         raw=str(project.raw),
         code=code_digest("fill_gaps"),
@@ -71,8 +78,12 @@ rule run_scheduler:
     input:
         graphs=get_graphs,
         problems=rules.check_spmd.output.problems,
-        estimator=get_given_estimator,
-        filling=get_filling,
+        estimator=get_outputs(ESTIMATOR_FILES, "workloads", "estimator"),
+        filling=get_outputs(
+            [rules.fill_gaps.output.estimator, rules.fill_gaps.output.filled],
+            "workloads",
+            "filled",
+        ),
         verdict=rules.check_spmd.output.verdict,
     output:
         **files(
@@ -97,11 +108,15 @@ rule assess_workload:
     input:
         graphs=get_graphs,
         problems=rules.check_spmd.output.problems,
-        estimator=get_given_estimator,
-        filling=get_filling,
+        estimator=get_outputs(ESTIMATOR_FILES, "workloads", "estimator"),
+        filling=get_outputs(
+            [rules.fill_gaps.output.estimator, rules.fill_gaps.output.filled],
+            "workloads",
+            "filled",
+        ),
         verdict=rules.check_spmd.output.verdict,
         plans=rules.run_scheduler.output.plans,
-        real_steps=get_real_steps,
+        real_steps=get_outputs(rules.gather_traces.output.steps, "workloads", "trace"),
     output:
         **files(
             "workloads/{name}",
@@ -122,10 +137,29 @@ rule assess_workload:
     resources:
         mem_mb=memory_mb(1, base=2000),
     params:
-        rules=get_coverage_rules,
+        rules=get_param("workloads", "coverage_rules"),
         ranks_per_node=get_setting("workloads", "ranks_per_node"),
         trace=get_setting("workloads", "trace"),
-        minimums=lambda wildcards: get_minimums()[wildcards.name],
+        minimums=get_param("workloads", "minimums"),
         code=code_digest("assess_workload"),
     script:
         "../../scripts/assess_workload.py"
+
+
+rule plot_workload:
+    """Coverage, predicted timelines and predicted scaling."""
+    input:
+        coverage=rules.assess_workload.output.coverage,
+        timeline=rules.assess_workload.output.timeline,
+        scaling=rules.assess_workload.output.scaling,
+        schedule=rules.assess_workload.output.schedule,
+    output:
+        figure_folder("workloads", "Workloads"),
+    log:
+        log_file("plot_workload", "name"),
+    resources:
+        mem_mb=memory_mb(20),
+    params:
+        code=code_digest("plot_workload"),
+    script:
+        "../../scripts/plot_workload.py"

@@ -41,32 +41,32 @@ __all__ = [
     "read_topology_log",
 ]
 
-# Loaded on first use, so that a job pays only for the stage that it runs.
-_HOMES = {
-    "CollectiveModel": "estimators.collective_model",
-    "Estimate": "estimators.estimate",
-    "Estimator": "estimators.estimator",
-    "InputError": "core.errors",
-    "Topology": "topology.read",
-    "SpmdError": "pytorch.live",
-    "SpmdReport": "graphs.compare",
-    "check_spmd": "pytorch.live",
-    "compare_graphs": "graphs.compare",
-    "coverage_report": "workloads.coverage",
-    "dump_compiled_graphs": "pytorch.dump",
-    "dump_graph": "pytorch.dump",
-    "double_binary_tree": "topology.double_tree",
-    "ingest_trace": "traces.ingest",
-    "install": "pytorch.hook",
-    "read_perf_log": "sweeps.read",
-    "read_topology_log": "topology.read",
+# The module of each public name. It is loaded on first use, so that a job loads only its stage.
+PUBLIC_MODULES = {
+    "CollectiveModel": "treering.estimators.collective_model",
+    "Estimate": "treering.estimators.estimate",
+    "Estimator": "treering.estimators.estimator",
+    "InputError": "treering.core.errors",
+    "Topology": "treering.topology.read",
+    "SpmdError": "treering.pytorch.live",
+    "SpmdReport": "treering.graphs.compare",
+    "check_spmd": "treering.pytorch.live",
+    "compare_graphs": "treering.graphs.compare",
+    "coverage_report": "treering.workloads.coverage",
+    "dump_compiled_graphs": "treering.pytorch.dump",
+    "dump_graph": "treering.pytorch.dump",
+    "double_binary_tree": "treering.topology.double_tree",
+    "ingest_trace": "treering.traces.ingest",
+    "install": "treering.pytorch.hook",
+    "read_perf_log": "treering.sweeps.read",
+    "read_topology_log": "treering.topology.read",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in PUBLIC_MODULES:
         raise AttributeError(f"module 'treering' has no attribute {name!r}")
-    return getattr(import_module(f"treering.{_HOMES[name]}"), name)
+    return getattr(import_module(PUBLIC_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

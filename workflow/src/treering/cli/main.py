@@ -14,7 +14,9 @@ Value = TypeVar("Value")
 ERROR_STATUS = 2  # 1 is an answer: a regression, a changed file, or no estimate.
 
 
-def _checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+def _argument_type(parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """Have argparse show the message of a parser's ValueError."""
+
     def convert(text: str) -> Value:
         try:
             return parse(text)
@@ -26,11 +28,12 @@ def _checked(parse: Callable[[str], Value]) -> Callable[[str], Value]:
 
 def _at_least(least: float, parse: Callable[[str], float]) -> Callable[[str], float]:
     def convert(text: str) -> float:
-        if not (value := parse(text.rstrip("%"))) >= least:
+        value = parse(text.rstrip("%"))
+        if not value >= least:  # Also true for NaN.
             raise ValueError(f"must be at least {least}")
         return value
 
-    return _checked(convert)
+    return _argument_type(convert)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=metadata.version("treering"))
     commands = parser.add_subparsers(dest="command", required=True)
-    collective = _checked(vocabulary.collectives.parse)
+    collective = _argument_type(vocabulary.collectives.parse)
 
     init = commands.add_parser("init", help="write config/config.yaml, for your files or as a demo")
     init.add_argument(
@@ -57,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     estimate.add_argument("--world-size", type=_at_least(1, int), required=True)
     estimate.add_argument(
         "--size",
-        type=_checked(parse_size),
+        type=_argument_type(parse_size),
         required=True,
         help="of the larger buffer, such as 64MiB",
     )
@@ -91,14 +94,13 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    is_run = words[:1] == ["run"]
-    arguments = (
-        argparse.Namespace(command="run", words=words[1:])
-        if is_run
-        else _parser().parse_args(words)
-    )
+    if words[:1] == ["run"]:  # Its arguments are Snakemake's, which argparse must not touch.
+        arguments = argparse.Namespace(command="run", words=words[1:])
+    else:
+        arguments = _parser().parse_args(words)
+    command = import_module(f"treering.cli.{arguments.command}")
     try:
-        return int(import_module(f"treering.cli.{arguments.command}").main(arguments))
+        return int(command.main(arguments))
     except (TreeringError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return ERROR_STATUS

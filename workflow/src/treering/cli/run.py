@@ -3,31 +3,40 @@
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn
 
 from treering.core.home import WORKFLOW_DIR
 
-PROFILES_DIR = WORKFLOW_DIR / "workflow" / "profiles"
-
-
-def _with_profile_path(word: str) -> str:
-    """`--profile slurm` means the packaged profile, unless the user has a folder of that name."""
-    is_packaged = word in {folder.name for folder in PROFILES_DIR.iterdir()}
-    return str(PROFILES_DIR / word) if is_packaged and not Path(word).exists() else word
+_PROFILES_DIR = WORKFLOW_DIR / "workflow" / "profiles"
+# Snakemake refuses to start without one of these.
+_CORE_FLAGS = ("-c", "--cores", "-j", "--jobs", "--profile")
 
 
 def main(arguments: Namespace) -> NoReturn:
-    words = [
-        part
-        for word in arguments.words
-        for part in (word.split("=", 1) if word.startswith("--profile=") else [word])
-    ]
-    words = [
-        _with_profile_path(word) if index and words[index - 1] == "--profile" else word
-        for index, word in enumerate(words)
-    ]
-    if not any(word.startswith(("-c", "--cores", "-j", "--jobs", "--profile")) for word in words):
+    words = _with_profile_paths(arguments.words)
+    if not any(word.startswith(_CORE_FLAGS) for word in words):
         words = ["--cores", "all", *words]
     snakefile = str(WORKFLOW_DIR / "Snakefile")
     os.execv(sys.executable, [sys.executable, "-m", "snakemake", "--snakefile", snakefile, *words])
+
+
+def _with_profile_paths(given: Iterable[str]) -> list[str]:
+    words: list[str] = []
+    for word in given:
+        if word.startswith("--profile="):
+            words += ["--profile", _profile_path(word.removeprefix("--profile="))]
+        elif words[-1:] == ["--profile"]:
+            words.append(_profile_path(word))
+        else:
+            words.append(word)
+    return words
+
+
+def _profile_path(profile: str) -> str:
+    """`slurm` means the packaged profile, unless the user has a folder of that name."""
+    is_packaged = profile in {folder.name for folder in _PROFILES_DIR.iterdir()}
+    if is_packaged and not Path(profile).exists():
+        return str(_PROFILES_DIR / profile)
+    return profile

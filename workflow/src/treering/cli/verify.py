@@ -1,20 +1,22 @@
-"""`treering verify`."""
+"""`treering verify`: check a results folder against its manifest."""
 
 from argparse import Namespace
 from pathlib import Path
 
 from treering.core.phrases import counted, listed
-from treering.report.manifest import verify_results
+from treering.report.verify import verify_results
 
 
 def main(arguments: Namespace) -> int:
-    checked, faults, absent = verify_results(Path(arguments.directory))
-    for fault in faults:
-        print(fault)
-    if absent:
-        print(f"Not checked, since they are not on this machine: {listed(absent, 3)}.")
-    print(
-        f"Checked {counted(checked, 'file')}: "
-        f"{counted(len(faults), 'fault') if faults else 'all match'}."
-    )
-    return int(bool(faults))
+    verification = verify_results(Path(arguments.directory))
+    for difference in verification.differences:
+        print(difference)
+    if verification.absent_inputs:
+        absent = listed(verification.absent_inputs, 3)
+        print(f"Not checked, since they are not on this machine: {absent}.")
+    checked = counted(verification.files_checked, "file")
+    if verification.differences:
+        print(f"Checked {checked}: {counted(len(verification.differences), 'fault')}.")
+        return 1
+    print(f"Checked {checked}: all match.")
+    return 0

@@ -16,8 +16,10 @@ def key_error(key: str, text: str) -> PydanticCustomError:
 
 
 class Section(BaseModel):
+    # A mapping in the config. The docstring under each key is its line in config/README.md.
+
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-    # Keys of an entry's other form, which a typo may have been meant as.
+    # Keys that an entry of another form would take. They too are suggested for a typo.
     sibling_keys: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
@@ -53,6 +55,10 @@ def _not_bool(value: Any) -> Any:
     return value
 
 
+def _without_percent_sign(value: Any) -> Any:
+    return value.rstrip("% ") if isinstance(value, str) else _not_bool(value)
+
+
 def _check_name(name: object) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,99}", str(name)) or str(name).endswith(".csv"):
         raise ValueError("a name becomes a folder, so use only letters, digits and _ . + -")
@@ -73,13 +79,7 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
 CountOrZero = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
 WorldSize = Annotated[int, Field(ge=2), BeforeValidator(_not_bool)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_bool)]
-Percent = Annotated[
-    float,
-    Field(ge=0, allow_inf_nan=False),
-    BeforeValidator(
-        lambda value: value.rstrip("% ") if isinstance(value, str) else _not_bool(value)
-    ),
-]
+Percent = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_without_percent_sign)]
 Size = Annotated[int, Field(ge=1), BeforeValidator(parse_size, json_schema_input_type=int | str)]
 Collective = Annotated[str, BeforeValidator(vocabulary.collectives.parse)]
 Algorithm = Annotated[str, BeforeValidator(vocabulary.algorithms.parse)]

@@ -19,7 +19,11 @@ from treering.config.base import (
 from treering.config.placement import Placement
 
 PATHS = {"fabric": ("ipcq", "raw"), "torch": ("send_recv", "copy")}
+_FABRIC_KEYS = ("fabric", "pairs", "messages", "background")
+_COMMON_KEYS = {"runner", "sizes", "paths"}  # All other keys belong to the torch runner.
+
 Address = Annotated[list[CountOrZero], Field(min_length=3, max_length=3)]
+PathName = Annotated[str, choice(*PATHS["fabric"], *PATHS["torch"])]
 
 
 class Pair(Section):
@@ -39,9 +43,7 @@ class Hops(Placement):
     """`fabric` simulates a chip; `torch` measures between real ranks."""
     sizes: Annotated[list[Size], *ONE_OR_MORE] | None = None
     """Message sizes. Unset: ten from 128 B to 10 KiB for `fabric`, 64 B to 4 MiB for `torch`."""
-    paths: (
-        Annotated[list[Annotated[str, choice(*sum(PATHS.values(), ()))]], *ONE_OR_MORE] | None
-    ) = None
+    paths: Annotated[list[PathName], *ONE_OR_MORE] | None = None
     """`ipcq` and `raw` for `fabric`; `send_recv` and `copy` for `torch`. Unset, both."""
     fabric: str | None = None
     """For `fabric`: a topology YAML. Unset, the built-in one."""
@@ -62,10 +64,9 @@ class Hops(Placement):
 
     @model_validator(mode="after")
     def _check_runner(self) -> Self:
-        simulated = ("fabric", "pairs", "messages", "background")
-        shared = ("runner", "sizes", "paths")
-        for key in sorted(self.model_fields_set - {*shared}):
-            if (key in simulated) != (self.runner == "fabric"):
+        for key in sorted(self.model_fields_set - _COMMON_KEYS):
+            runner_of_key = "fabric" if key in _FABRIC_KEYS else "torch"
+            if runner_of_key != self.runner:
                 raise key_error(key, f"does not apply to the {self.runner} runner")
         for path in self.paths or ():
             if path not in PATHS[self.runner]:

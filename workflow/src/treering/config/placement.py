@@ -15,11 +15,12 @@ _LAUNCHERS = {
 
 
 def launcher_words(launcher: str, *, world_size: int, nodes: int) -> list[str]:
-    """What goes in front of a rank's command. No shell ever sees it."""
+    """The launcher's words, which go in front of a rank's command. No shell reads them."""
     if launcher == LOCAL:
         return []
     values = {"world_size": world_size, "nodes": nodes, "ranks_per_node": world_size // nodes}
-    return [word.format(**values) for word in shlex.split(_LAUNCHERS.get(launcher, launcher))]
+    template = _LAUNCHERS.get(launcher, launcher)
+    return [word.format(**values) for word in shlex.split(template)]
 
 
 def _check_launcher(value: Any) -> str:
@@ -52,7 +53,7 @@ class Placement(Section):
     """Any label. A new one measures afresh, and the data of the old one stays."""
 
     def nodes_for(self, world_size: int) -> int:
-        """Raises ValueError with the reason if the ranks cannot be placed."""
+        """How many nodes these ranks fill. Raises ValueError if they cannot be placed."""
         per_node = min(self.ranks_per_node or world_size, world_size)
         if per_node < world_size and self.launcher == LOCAL:
             raise ValueError(

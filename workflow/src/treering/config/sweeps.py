@@ -25,7 +25,8 @@ from treering.core.vocabulary import DEFAULT
 
 # Values are recorded in the manifest, so variables that may hold secrets cannot be axes.
 _VARIABLE = re.compile(r"(NCCL|RCCL|TORCH_NCCL|GLOO|UCX|FI|OFI|HSA|CUDA)_[A-Z0-9_]+")
-OWN_VARIABLES = {
+# Variables that treering sets itself, each with the config key that controls it.
+MANAGED_VARIABLES = {
     "NCCL_ALGO": "algorithms",
     "NCCL_PROTO": "protocols",
     "NCCL_MIN_NCHANNELS": "channels",
@@ -34,17 +35,19 @@ OWN_VARIABLES = {
 
 
 def _check_variable(name: str) -> str:
-    if name in OWN_VARIABLES:
-        raise ValueError(f"set this with `{OWN_VARIABLES[name]}`")
+    if name in MANAGED_VARIABLES:
+        raise ValueError(f"set this with `{MANAGED_VARIABLES[name]}`")
     if name.startswith("NCCL_DEBUG"):
-        raise ValueError("debug output disturbs the timing, and treering logs a run of its own")
+        raise ValueError("debug output disturbs the timing; treering records it in a separate run")
     if not _VARIABLE.fullmatch(name):
         raise ValueError("only communication variables, such as NCCL_BUFFSIZE, can be swept")
     return name
 
 
 def _variable_value(value: Any) -> str | None:
-    return None if value is None else str(int(value) if isinstance(value, bool) else value)
+    if isinstance(value, bool):  # YAML reads `on` and `true` as booleans.
+        return "1" if value else "0"
+    return None if value is None else str(value)
 
 
 Variable = Annotated[str, AfterValidator(_check_variable)]
@@ -76,8 +79,10 @@ class Sizes(Section):
 
 
 class Analysis(Section):
+    # The keys that measured and imported sweeps share.
+
     tie_percent: Percent = 5
-    """A margin under this is a Tie."""
+    """The best two candidates tie if they differ by less than this."""
     outlier_percent: Percent = 10
     """A run must be at least this much slower than its peers to be an outlier."""
 
@@ -138,27 +143,26 @@ class LogEntry(Section):
     """For runs without a device list, or whose host names hide the nodes."""
 
 
+def _path_as_entry(entry: Any) -> Any:
+    return {"path": entry} if isinstance(entry, str) else entry
+
+
 class ImportedSweep(Analysis):
-    logs: Annotated[
-        list[
-            Annotated[LogEntry, BeforeValidator(lambda v: {"path": v} if isinstance(v, str) else v)]
-        ],
-        *ONE_OR_MORE,
-    ]
+    logs: Annotated[list[Annotated[LogEntry, BeforeValidator(_path_as_entry)]], *ONE_OR_MORE]
     """nccl-tests output to import, as text or JSON."""
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:
-        if key.removesuffix("s") in LogEntry.model_fields:
-            return (
-                f"state this for a log, as in `logs: [{{path: ..., {key.removesuffix('s')}: ...}}]`"
-            )
+        singular = key.removesuffix("s")
+        if singular in LogEntry.model_fields:
+            return f"state this for a log, as in `logs: [{{path: ..., {singular}: ...}}]`"
         if key in MeasuredSweep.model_fields:
             return "a sweep either imports `logs` or measures; give each an entry of its own"
         return super().explain_unknown(key)
 
 
 def _form(entry: Any) -> str:
+    """Which of the two forms an entry has. Error messages leave out keys in angle brackets."""
     has_logs = isinstance(entry, ImportedSweep) or (isinstance(entry, dict) and "logs" in entry)
     return "<imported>" if has_logs else "<measured>"
 

@@ -47,5 +47,5 @@ class Transformer(Section):
     def check_world(self, world_size: int, key: str) -> None:
         """Raise an error about `key` unless the model can be split over this many ranks."""
         if world_size % self.tensor_parallel:
-            text = f"{world_size} is not a multiple of tensor_parallel, which is {self.tensor_parallel}"
+            text = f"{world_size} is not a multiple of tensor_parallel ({self.tensor_parallel})"
             raise key_error(key, text)

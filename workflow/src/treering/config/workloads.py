@@ -17,20 +17,22 @@ from treering.config.base import (
 )
 from treering.config.transformer import Transformer
 
+_GRAPH_SOURCES = ("graphs", "function", "model")
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 class Minimums(Section):
     m1: Fraction = 0
-    """Share of calls."""
+    """Share of the graph's calls that measurements must cover."""
     m2: Fraction = 0
-    """Share of units."""
+    """Share of its distinct ops, with each fused group counted as one."""
     m3: Fraction = 0
-    """Share of working units."""
+    """Like `m2`, without the ops that launch nothing."""
     m4: Fraction = 0
-    """Share of shapes."""
+    """Share of its distinct pairs of op and input shapes."""
     m5: Fraction = 0
-    """Share of time."""
+    """Share of its time, by PyTorch's analytical estimates."""
 
 
 Prefixes = Annotated[list[str], ANY_NUMBER_OF]
@@ -46,7 +48,7 @@ class CoverageRules(Section):
     composites: dict[str, Prefixes] = {}
     """For an op, the profiler ops that make it up, besides the built-in ones."""
     minimums: Minimums = Minimums()
-    """Rates under which the run fails, after the report is written."""
+    """The run fails if coverage is below these shares, after it has written the report."""
 
 
 def _check_function(reference: str) -> str:
@@ -64,13 +66,13 @@ class GraphExport(Section):
     model: Annotated[Transformer, BeforeValidator(lambda value: value or {})] | None = None
     """The built-in transformer. It is the default when `graphs` and `function` are unset."""
     world_size: WorldSize = 2
-    """Ranks of a built workload."""
+    """Number of ranks, for `model` and `function`."""
     scaling: Annotated[list[WorldSize], ANY_NUMBER_OF] = []
-    """Further world sizes at which to predict a built workload's step time."""
+    """Further world sizes at which to predict the step, for `model` and `function`."""
     decompose: bool = False
-    """Apply Inductor's decompositions to a built workload, as `torch.compile` does."""
+    """Apply Inductor's decompositions to `model` or `function`, as `torch.compile` does."""
     device: Annotated[Literal["auto", "cpu", "cuda"], choice("auto", "cpu", "cuda")] = "auto"
-    """Whose ops a built workload uses. `auto` is `cuda` where there are two or more GPUs."""
+    """The device to trace `model` or `function` for. `auto` is `cuda` with two or more GPUs."""
     rank_sets: list[list[Annotated[int, Field(ge=0)]]] = []
     """Sets of ranks whose graphs differ by design, such as pipeline stages."""
 
@@ -83,11 +85,11 @@ class Workload(GraphExport):
     ranks_per_node: Count | None = None
     """Tells which groups span nodes. Unset, the estimator's own is used."""
     peak_tflops: Positive = 312
-    """For PyTorch's analytical figures on a machine without a GPU. The default is an A100's."""
+    """The GPU's peak TFLOP/s, for PyTorch's estimates on a machine without one (an A100's)."""
     memory_GBs: Positive = 2039
-    """Likewise."""
+    """The GPU's memory bandwidth in GB/s, for the same figures. The default is an A100's."""
     trace: Name | None = None
-    """A trace of this very workload, for M6."""
+    """A trace of this same workload, to compare its predicted time with a real step (M6)."""
     fill: bool = False
     """Benchmark on this machine what the estimator misses, and price with the result."""
     coverage: CoverageRules = CoverageRules()
@@ -97,18 +99,18 @@ class Workload(GraphExport):
     @classmethod
     def _default_to_built_in(cls, data: Any) -> Any:
         data = data or {}
-        if isinstance(data, dict) and not any(data.get(k) for k in ("graphs", "function", "model")):
+        if isinstance(data, dict) and not any(data.get(key) for key in _GRAPH_SOURCES):
             return {**data, "model": {}}
         return data
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        given = [key for key in ("graphs", "function", "model") if getattr(self, key) is not None]
+        given = [key for key in _GRAPH_SOURCES if getattr(self, key) is not None]
         if len(given) > 1:
             raise key_error(given[1], f"give either `{given[0]}` or `{given[1]}`")
         for key in ("world_size", "scaling", "decompose", "device"):
             if self.graphs and key in self.model_fields_set:
-                raise key_error(key, "applies to built workloads; dumped graphs are what they are")
+                raise key_error(key, "applies only to `model` and `function`, not to `graphs`")
         for key in ("trace", "fill", "scaling"):
             if getattr(self, key) and not self.estimator:
                 raise key_error(key, "needs an `estimator`")

@@ -36,7 +36,7 @@ class MeasurementError(TreeringError):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """A row of problems.csv."""
+    """A part of an input file that was left out or needs care: a row of problems.csv."""
 
     file: str
     line: int | None

@@ -1,4 +1,4 @@
-"""Writing files so that a half-written one never looks finished."""
+"""Write treering's own files so that a half-written one never looks finished, and read them."""
 
 import hashlib
 import json
@@ -33,12 +33,13 @@ def write_text(text: str, path: StrPath) -> None:
 def write_json(
     document: Mapping[str, Any], path: StrPath, *, version: int, indent: int | None = 2
 ) -> None:
+    """Write a JSON object, with `format_version` as its first key."""
     body = {"format_version": version, **document}
     write_text(json.dumps(body, indent=indent, ensure_ascii=False, allow_nan=False) + "\n", path)
 
 
 def read_json(path: StrPath, *, version: int) -> dict[str, Any]:
-    """Open a JSON file of ours, unless a newer treering wrote it."""
+    """Read what `write_json` wrote, unless its format is newer than `version`."""
     try:
         document = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -54,12 +55,14 @@ def read_json(path: StrPath, *, version: int) -> dict[str, Any]:
 
 
 def check_version(path: StrPath, found: int, supported: int) -> None:
+    """Refuse a file that a newer treering wrote."""
     if found > supported:
         cause = f"has format version {found}, but this treering reads up to {supported}; upgrade it"
         raise InputError(path, cause)
 
 
 def link_or_copy(source: StrPath, target: StrPath) -> None:
+    """Make a hard link, or a copy on a file system that has no links."""
     with atomic_path(target) as partial:
         try:
             partial.hardlink_to(source)

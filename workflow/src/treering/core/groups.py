@@ -8,21 +8,24 @@ _PROGRESSION = re.compile(r"(\d+)\.\.(\d+)(?:/(\d+))?")
 
 
 def format_group(ranks: Iterable[int]) -> str:
+    """`first..last/stride` for evenly spaced ranks, and else the ranks with commas."""
     ordered = sorted(ranks)
     strides = {high - low for low, high in pairwise(ordered)}
     if len(strides) != 1:
         return ",".join(map(str, ordered))
     stride = strides.pop()
-    return f"{ordered[0]}..{ordered[-1]}" + ("" if stride == 1 else f"/{stride}")
+    span = f"{ordered[0]}..{ordered[-1]}"
+    return span if stride == 1 else f"{span}/{stride}"
 
 
 def parse_group(group: str) -> range | list[int]:
+    """The ranks that `format_group` wrote, in order."""
     if match := _PROGRESSION.fullmatch(group):
         return range(int(match[1]), int(match[2]) + 1, int(match[3] or 1))
     return [int(rank) for rank in group.split(",")]
 
 
 def group_stride(group: str) -> int | None:
-    """The step between members, which together with their number names a mesh axis."""
+    """The step between evenly spaced members. Groups on one axis of a device mesh share it."""
     ranks = parse_group(group)
     return ranks.step if isinstance(ranks, range) else None

@@ -2,16 +2,25 @@
 
 from collections.abc import Iterable
 
+# From here on, three digits round up to 1 of the next larger unit.
+_ROUNDS_TO_ONE = 0.9995
+
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """`1 rank`, or `1,024 ranks`."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {plural or noun + 's'}"
 
 
 def listed(items: Iterable[object], most: int = 6) -> str:
+    """`a, b and c`. Past `most` items it ends in `and 3 more`."""
     words = [str(item) for item in items]
     if len(words) > most:
         return f"{', '.join(words[:most])} and {len(words) - most:,} more"
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    if len(words) > 1:
+        return f"{', '.join(words[:-1])} and {words[-1]}"
+    return "".join(words)
 
 
 def numbered(noun: str, numbers: Iterable[int]) -> str:
@@ -23,12 +32,18 @@ def numbered(noun: str, numbers: Iterable[int]) -> str:
             spans[-1][1] = number
         else:
             spans.append([number, number])
-    text = listed(str(low) if low == high else f"{low}-{high}" for low, high in spans)
+    text = listed(str(first) if first == last else f"{first}-{last}" for first, last in spans)
     return f"{noun if len(ordered) == 1 else noun + 's'} {text}"
 
 
 def duration(time_us: float) -> str:
-    for unit, scale in (("s", 1e6), ("ms", 1e3)):
-        if time_us >= 0.9995 * scale:
-            return f"{time_us / scale:.3g} {unit}" if time_us < 1e9 else f"{time_us / 1e6:.0f} s"
-    return f"{time_us * 1e3:.3g} ns" if 0 < time_us < 0.9995 else f"{time_us:.3g} µs"
+    """A time to three digits, in the unit that suits it: `185 ns`, `1.25 ms`."""
+    if time_us >= 1e9:
+        return f"{time_us / 1e6:.0f} s"
+    if time_us >= _ROUNDS_TO_ONE * 1e6:
+        return f"{time_us / 1e6:.3g} s"
+    if time_us >= _ROUNDS_TO_ONE * 1e3:
+        return f"{time_us / 1e3:.3g} ms"
+    if 0 < time_us < _ROUNDS_TO_ONE:
+        return f"{time_us * 1e3:.3g} ns"
+    return f"{time_us:.3g} µs"

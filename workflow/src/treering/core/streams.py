@@ -1,4 +1,4 @@
-"""Open a file whatever it was packed with and encoded in."""
+"""Read users' files, which may be compressed, UTF-16, cut short or gigabytes long."""
 
 import bz2
 import codecs
@@ -7,106 +7,109 @@ import io
 import json
 import lzma
 import re
+import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
-import zstandard
+import filetype
 
 from treering.core.errors import InputError, StrPath
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_LINE_CHARS = 1 << 24  # Far above NCCL's longest line, and still small to hold in memory.
 _BLOCK_BYTES = 1 << 20
-MAX_LINE_CHARS = 1 << 24
+_SIGNATURE_BYTES = 16
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    "gz": gzip.open,
+    "bz2": bz2.open,
+    "xz": lzma.open,
+    "zst": zstd.open,
+}
+_READ_ERRORS = (EOFError, OSError, lzma.LZMAError, zlib.error, zstd.ZstdError)
 _COLOUR_CODE = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\([A-Z])")
-_STRAY = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff\ufffd]")
-_DAMAGE = (EOFError, OSError, lzma.LZMAError, zlib.error, zstandard.ZstdError)
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff\ufffd]")
 
 
-class Unpacked(io.RawIOBase):
-    """The unpacked bytes of a file. A damaged archive ends early and says why in `damage`."""
+class Unpacked:
+    """The decompressed bytes of a file. A damaged file ends early, and `damage` says why."""
 
-    def __init__(self, packed: IO[bytes], source: Any) -> None:
-        self._packed = packed
-        self._source = source
+    def __init__(self, file: io.BufferedReader, decompressed: io.BufferedIOBase) -> None:
+        self._file = file
+        self._decompressed = decompressed
         self.damage: str | None = None
 
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int = sys.maxsize) -> bytes:
         pieces: list[bytes] = []
-        missing = size if size >= 0 else 1 << 62
+        remaining = size
         try:
             # Piece by piece, so that what precedes the damage is kept.
-            while missing and self.damage is None:
-                piece = self._source.read1(min(missing, _BLOCK_BYTES))
+            while remaining and self.damage is None:
+                piece = self._decompressed.read1(min(remaining, _BLOCK_BYTES))
                 if not piece:
                     break
                 pieces.append(piece)
-                missing -= len(piece)
-        except _DAMAGE as error:
-            what = "data" if self._source is self._packed else "compressed data"
+                remaining -= len(piece)
+        except _READ_ERRORS as error:
+            what = "data" if self._decompressed is self._file else "compressed data"
             self.damage = f"the {what} is damaged or cut short ({error})"
         return b"".join(pieces)
 
     @property
     def packed_position(self) -> int:
-        return self._packed.tell()
+        """How many bytes of the file on disk have been read."""
+        return self._file.tell()
 
 
 @contextmanager
 def open_unpacked(path: StrPath) -> Iterator[Unpacked]:
-    """Tell gzip, zstd, bzip2 and xz by their first bytes, since names lie."""
+    """Open a plain, gzip, bzip2, xz or zstd file. Its content tells which, whatever its name."""
     with ExitStack() as stack:
         try:
-            packed = stack.enter_context(Path(path).open("rb"))
+            file = stack.enter_context(Path(path).open("rb"))
         except OSError as error:
             raise InputError(path, f"cannot be opened: {error.strerror}") from None
-        magic = packed.peek(4)[:4]
-        source: Any = packed
-        if magic[:2] == b"\x1f\x8b":
-            source = stack.enter_context(gzip.GzipFile(fileobj=packed))
-        elif magic == b"\x28\xb5\x2f\xfd":
-            reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-            source = stack.enter_context(reader)
-        elif re.fullmatch(rb"BZh[1-9]", magic):
-            source = stack.enter_context(bz2.BZ2File(packed))
-        elif magic == b"\xfd7zX":
-            source = stack.enter_context(lzma.LZMAFile(packed))
-        elif magic == b"PK\x03\x04":
+        file_type = filetype.guess_extension(file.peek(_SIGNATURE_BYTES)[:_SIGNATURE_BYTES])
+        if file_type == "zip":
             raise InputError(path, "is a zip archive; unpack it, or use gzip or zstd")
-        yield Unpacked(cast(IO[bytes], packed), source)
+        if file_type in _DECOMPRESSORS:
+            yield Unpacked(file, stack.enter_context(_DECOMPRESSORS[file_type](file)))
+        else:
+            yield Unpacked(file, file)
 
 
 def detect_encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a byte order mark, UTF-16 text still has a zero in every second byte.
-    even, odd = head[0:256:2], head[1:256:2]
-    if odd and odd.count(0) > 0.8 * len(odd) and 0 not in even:
-        return "utf-16-le"
-    if odd and even.count(0) > 0.8 * len(even) and 0 not in odd:
-        return "utf-16-be"
-    return "utf-8-sig"
+    """The Unicode encoding of the text that starts with `head`."""
+    # A log that was truncated while a job wrote to it starts with zeros. They are not text.
+    return json.detect_encoding(re.sub(rb"\0{2,}", b"", head[:256]))
+
+
+def decode(data: bytes) -> str:
+    """The text of a file, or of its beginning. An invalid byte becomes U+FFFD."""
+    return data.decode(detect_encoding(data), errors="replace")
 
 
 def read_text(path: StrPath) -> str:
-    """The whole of a small file."""
+    """The whole text of a small file."""
     with open_unpacked(path) as stream:
         data = stream.read()
     if stream.damage:
         raise InputError(path, stream.damage)
-    return data.decode(detect_encoding(data), errors="replace")
+    return decode(data)
 
 
 class LogLines:
     """The numbered lines of a log of any size, without their line ends.
 
-    Numbers are those of `grep -n`: a bare carriage return parts lines but does not count.
-    After iterating, `unended_line` is the number of a last line that has no line end, and
-    `damage` says why a compressed file stopped early.
+    Numbers are those of `grep -n`: a bare carriage return, as a progress bar prints it, starts
+    a new line that has the same number. After iterating, `unended_line` is the number of a last
+    line that has no line end, and `damage` says why a compressed file stopped early.
     """
 
     def __init__(self, path: StrPath) -> None:
@@ -115,27 +118,29 @@ class LogLines:
         self.unended_line: int | None = None
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
-        number, rest = 1, ""
+        number = 1
+        unfinished = ""  # The text after the last line feed so far.
         for block in self._blocks():
-            lines = (rest + block).split("\n")
-            rest = lines.pop()
-            if "\r" in block or (lines and "\r" in lines[0]):
-                for at, line in enumerate(lines, number):
-                    yield from ((at, part) for part in line.rstrip("\r").split("\r"))
+            text = unfinished + block
+            *lines, unfinished = text.split("\n")
+            if "\r" in text:
+                for line_number, line in enumerate(lines, number):
+                    for part in line.rstrip("\r").split("\r"):
+                        yield line_number, part
             else:
                 yield from enumerate(lines, number)
             number += len(lines)
-            if len(rest) > MAX_LINE_CHARS:
-                *redrawn, rest = rest.split("\r")  # A progress bar, or old Mac line ends.
-                yield from ((number, part) for part in redrawn)
-                if len(rest) > MAX_LINE_CHARS:
-                    cause = f"has a line of over {MAX_LINE_CHARS:,} characters, so it is not a log"
-                    raise InputError(self.path, cause, number)
-        *ended, rest = rest.split("\r")
-        yield from ((number, part) for part in ended)
-        if rest:
+            if len(unfinished) > MAX_LINE_CHARS:
+                *parts, unfinished = unfinished.split("\r")
+                yield from ((number, part) for part in parts)
+            if len(unfinished) > MAX_LINE_CHARS:
+                cause = f"has a line of over {MAX_LINE_CHARS:,} characters, so it is not a log"
+                raise InputError(self.path, cause, number)
+        *parts, unfinished = unfinished.split("\r")
+        yield from ((number, part) for part in parts)
+        if unfinished:
             self.unended_line = number
-            yield number, rest
+            yield number, unfinished
 
     def _blocks(self) -> Iterator[str]:
         with open_unpacked(self.path) as stream:
@@ -148,10 +153,10 @@ class LogLines:
 
 
 def clean_line(line: str) -> str:
-    """Remove colour codes, stray bytes, and the JSON in which Docker stores a line."""
+    """Remove colour codes, unprintable characters, and the JSON in which Docker stores a line."""
     if line.startswith('{"log":"'):
         with suppress(ValueError):
             line = str(json.loads(line)["log"]).rstrip("\r\n")
     if line.isascii() and line.isprintable():
         return line
-    return _STRAY.sub("", _COLOUR_CODE.sub("", line)).replace("\xa0", " ")
+    return _UNPRINTABLE.sub("", _COLOUR_CODE.sub("", line)).replace("\xa0", " ")

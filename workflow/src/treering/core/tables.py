@@ -1,9 +1,14 @@
-"""Tables with declared Arrow schemas, stored as Parquet or CSV."""
+"""Tables with declared Arrow schemas, stored as Parquet or CSV.
+
+A table that an earlier release stored always opens. A column that can hold a null may simply be
+added at the end, and is null in older files. Any other change needs a `Migration`.
+"""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,14 +19,18 @@ from treering.core.files import atomic_path, check_version
 if TYPE_CHECKING:
     import pandas as pd
 
-# Column kinds: an Arrow type, and whether pandas needs a dtype that can hold a null.
-Kind = tuple[pa.DataType, bool]
-TEXT: Kind = (pa.string(), True)
-FLOAT: Kind = (pa.float64(), True)
-INT: Kind = (pa.int64(), False)
-BOOL: Kind = (pa.bool_(), False)
-OPTIONAL_INT: Kind = (pa.int64(), True)
-OPTIONAL_BOOL: Kind = (pa.bool_(), True)
+
+class ColumnType(NamedTuple):
+    arrow_type: pa.DataType
+    nullable: bool
+
+
+TEXT = ColumnType(pa.string(), nullable=True)
+FLOAT = ColumnType(pa.float64(), nullable=True)
+INT = ColumnType(pa.int64(), nullable=False)
+BOOL = ColumnType(pa.bool_(), nullable=False)
+OPTIONAL_INT = ColumnType(pa.int64(), nullable=True)
+OPTIONAL_BOOL = ColumnType(pa.bool_(), nullable=True)
 
 _VERSION_KEY = b"treering.format_version"
 _TABLE_KEY = b"treering.table"
@@ -29,43 +38,63 @@ _TABLE_KEY = b"treering.table"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-class Table:
-    """The name, format version and columns of one kind of table."""
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Migration:
+    """The step from one format version of a table to the next."""
 
-    def __init__(self, name: str, /, *, version: int = 1, **columns: Kind) -> None:
+    adds: str
+    """A column that `upgrade` adds. A CSV file has no version, so this column stands for it."""
+    upgrade: Callable[[pa.Table], pa.Table]
+    """Takes all stored columns, and returns them as the next version would have stored them."""
+
+
+class Table:
+    """The name and columns of one kind of table, and the migrations from its earlier formats."""
+
+    def __init__(
+        self, name: str, migrations: Sequence[Migration] = (), /, **columns: ColumnType
+    ) -> None:
         self.name = name
-        self.version = version
-        self.kinds = columns
+        self.migrations = migrations
+        self.version = 1 + len(migrations)
+        self.column_types = columns
         self.columns = list(columns)
         self.schema = pa.schema(
-            [pa.field(column, *kind) for column, kind in columns.items()],
-            metadata={_TABLE_KEY: name, _VERSION_KEY: str(version)},
+            [pa.field(column, *column_type) for column, column_type in columns.items()],
+            metadata={_TABLE_KEY: name, _VERSION_KEY: str(self.version)},
         )
 
     def from_rows(self, rows: Iterable[Mapping[str, Any]]) -> "pd.DataFrame":
+        """Build a frame from mappings. A missing key is null, and other keys are ignored."""
         return self.from_arrow(pa.Table.from_pylist(list(rows), schema=self.schema))
 
     def from_tuples(self, rows: Sequence[Sequence[Any]]) -> "pd.DataFrame":
-        columns = zip(*rows, strict=True) if rows else ([] for _ in self.columns)
-        return self.from_arrow(pa.table(list(columns), schema=self.schema))
+        """Build a frame from rows that hold every column, in order."""
+        if not rows:
+            return self.from_arrow(self.schema.empty_table())
+        return self.from_arrow(pa.table(list(zip(*rows, strict=True)), schema=self.schema))
 
     def conform(self, frame: "pd.DataFrame") -> "pd.DataFrame":
         """Keep the declared columns, in their order and with their types."""
         return self.from_arrow(self._to_arrow(frame))
 
     def from_arrow(self, table: pa.Table) -> "pd.DataFrame":
+        """Convert to pandas, with its nullable dtypes only for the columns that need them."""
         import pandas as pd
 
-        nullable = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-        frame: pd.DataFrame = table.to_pandas(types_mapper=nullable.get)
-        plain = {
-            name: "int64" if kind == INT else "bool"
-            for name, kind in self.kinds.items()
-            if kind in (INT, BOOL) and name in frame
-        }
-        return frame.astype(plain)
+        nullable_dtypes = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+        frame: pd.DataFrame = table.to_pandas(types_mapper=nullable_dtypes.get)
+        plain_dtypes = {INT: "int64", BOOL: "bool"}
+        return frame.astype(
+            {
+                name: plain_dtypes[column_type]
+                for name, column_type in self.column_types.items()
+                if column_type in plain_dtypes and name in frame
+            }
+        )
 
     def write(self, frame: "pd.DataFrame", path: StrPath) -> None:
+        """Write CSV if the name ends in .csv, and else Parquet."""
         table = self._to_arrow(frame)
         with atomic_path(path) as partial:
             if Path(path).suffix == ".csv":
@@ -78,49 +107,77 @@ class Table:
         return self.from_arrow(self.read_arrow(path, columns))
 
     def read_arrow(self, path: StrPath, columns: Sequence[str] | None = None) -> pa.Table:
-        wanted = list(columns or self.columns)
+        """Like `read`, without loading pandas."""
+        wanted = pa.schema([self.schema.field(name) for name in columns or self.columns])
         if Path(path).is_dir():
-            parts = [self.read_arrow(part, wanted) for part in sorted(Path(path).glob("*.parquet"))]
-            return pa.concat_tables(parts) if parts else self.schema.empty_table().select(wanted)
+            files = sorted(Path(path).glob("*.parquet"))
+            parts = [self.read_arrow(file, columns) for file in files]
+            return pa.concat_tables(parts) if parts else wanted.empty_table()
         try:
             if Path(path).suffix == ".csv":
-                return self._read_csv(path).select(wanted)
-            with pq.ParquetFile(path) as file:
-                metadata = file.schema_arrow.metadata or {}
-                if metadata.get(_TABLE_KEY) != self.name.encode():
-                    raise InputError(path, f"is not a treering {self.name} table")
-                check_version(path, int(metadata[_VERSION_KEY]), self.version)
-                table = file.read(wanted)
-            return table.cast(pa.schema([self.schema.field(name) for name in wanted]))
+                stored, version = self._read_csv(path)
+            else:
+                stored, version = self._read_parquet(path, wanted.names)
+            for migration in self.migrations[version - 1 :]:
+                stored = migration.upgrade(stored)
+            return self._select(stored, wanted, path)
         except (OSError, KeyError, pa.ArrowException) as error:
             raise InputError(path, f"cannot be read as a {self.name} table: {error}") from None
 
-    def _to_arrow(self, frame: "pd.DataFrame") -> pa.Table:
-        if frame.empty:
-            return self.schema.empty_table()
-        arrays = [pa.array(frame[name], from_pandas=True) for name in self.columns]
-        typed = [
-            pa.nulls(len(array), field.type) if array.null_count == len(array) else array
-            for array, field in zip(arrays, self.schema, strict=True)
-        ]
-        return pa.table(typed, names=self.columns).cast(self.schema)
+    def _select(self, stored: pa.Table, wanted: pa.Schema, path: StrPath) -> pa.Table:
+        """The wanted columns. Those that were added after the file was written are null."""
+        for field in wanted:
+            if field.name in stored.column_names:
+                continue
+            if not field.nullable:
+                raise InputError(path, f"lacks the column {field.name} of a {self.name} table")
+            stored = stored.append_column(field, pa.nulls(stored.num_rows, field.type))
+        return stored.select(wanted.names).cast(wanted)
 
-    def _read_csv(self, path: StrPath) -> pa.Table:
+    def _read_parquet(self, path: StrPath, wanted: Sequence[str]) -> tuple[pa.Table, int]:
+        """The stored columns and their format version."""
+        with pq.ParquetFile(path) as file:
+            metadata = file.schema_arrow.metadata or {}
+            if metadata.get(_TABLE_KEY) != self.name.encode():
+                raise InputError(path, f"is not a treering {self.name} table")
+            version = int(metadata[_VERSION_KEY])
+            check_version(path, version, self.version)
+            # A migration may need any column.
+            return file.read(wanted if version == self.version else None), version
+
+    def _read_csv(self, path: StrPath) -> tuple[pa.Table, int]:
+        """The stored columns and their format version."""
         import pyarrow.compute as pc
         import pyarrow.csv
 
-        table = pyarrow.csv.read_csv(
+        stored = pyarrow.csv.read_csv(
             path,
             parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
             convert_options=pyarrow.csv.ConvertOptions(
                 column_types=self.schema, strings_can_be_null=True, null_values=[""]
             ),
         )
-        columns = [
-            pc.replace_substring_regex(table[name], "^'", "") if kind == TEXT else table[name]
-            for name, kind in self.kinds.items()
-        ]
-        return pa.table(columns, schema=self.schema)
+        header = stored.column_names
+        # Columns are only ever added at the end, so a gap means an edited or foreign file.
+        for name in self.columns[: len(header)]:
+            if name not in header:
+                raise InputError(path, f"lacks the column {name} of a {self.name} table", 1)
+        for index, name in enumerate(header):
+            if self.column_types.get(name) == TEXT:
+                unescaped = pc.replace_substring_regex(stored[name], "^'", "")
+                stored = stored.set_column(index, name, unescaped)
+        return stored, 1 + sum(migration.adds in header for migration in self.migrations)
+
+    def _to_arrow(self, frame: "pd.DataFrame") -> pa.Table:
+        if frame.empty:
+            return self.schema.empty_table()
+        arrays = []
+        for field in self.schema:
+            array = pa.array(frame[field.name], from_pandas=True)
+            if array.null_count == len(array):  # pandas gave it a type that may not cast.
+                array = pa.nulls(len(array), field.type)
+            arrays.append(array)
+        return pa.table(arrays, names=self.columns).cast(self.schema)
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:
@@ -148,7 +205,7 @@ def rows_of(frame: "pd.DataFrame") -> list[dict[str, Any]]:
 def groups_of(
     frame: "pd.DataFrame", keys: Sequence[str]
 ) -> list[tuple[dict[str, Any], "pd.DataFrame"]]:
-    """Each distinct key, in order and with None for a null, beside its rows."""
+    """Group rows by columns. Gives the values of each group (None for a null) and its rows."""
     parts = [part for _, part in frame.groupby(list(keys), dropna=False, sort=True)]
     labels = rows_of(frame.loc[[part.index[0] for part in parts], list(keys)])
     return list(zip(labels, parts, strict=True))

@@ -1,9 +1,9 @@
 """The tables of the hop stage. docs/hops.md explains every column."""
 
-from treering.core.tables import FLOAT, INT, OPTIONAL_INT, TEXT, Kind, Table
+from treering.core.tables import FLOAT, INT, OPTIONAL_INT, TEXT, ColumnType, Table
 
-_PROVENANCE: dict[str, Kind] = {"backend": TEXT, "device": TEXT, "origin": TEXT}
-_PAIR: dict[str, Kind] = {
+_PROVENANCE: dict[str, ColumnType] = {"backend": TEXT, "device": TEXT, "origin": TEXT}
+_PAIR: dict[str, ColumnType] = {
     "hop": TEXT,
     "source": INT,
     "target": INT,
@@ -13,11 +13,10 @@ _PAIR: dict[str, Kind] = {
 }
 
 TIMINGS = Table(
-    "hop_timings", version=1, **_PAIR, size_bytes=INT, low_ns=FLOAT, median_ns=FLOAT, high_ns=FLOAT
+    "hop_timings", **_PAIR, size_bytes=INT, low_ns=FLOAT, median_ns=FLOAT, high_ns=FLOAT
 )
 SUMMARY = Table(
     "hop_summary",
-    version=1,
     hop=TEXT,
     label=TEXT,
     size_bytes=INT,
@@ -29,7 +28,6 @@ SUMMARY = Table(
 )
 FITS = Table(
     "hop_fits",
-    version=1,
     hop=TEXT,
     label=TEXT,
     path=TEXT,
@@ -38,5 +36,5 @@ FITS = Table(
     crossover_bytes=OPTIONAL_INT,
     **_PROVENANCE,
 )
-PAIRS = Table("hop_pairs", version=1, **_PAIR, latency_ns=FLOAT, bandwidth_GBs=FLOAT)
-SLOW_LINKS = Table("slow_links", version=1, **_PAIR, sizes=TEXT, slowdown_percent=FLOAT)
+PAIRS = Table("hop_pairs", **_PAIR, latency_ns=FLOAT, bandwidth_GBs=FLOAT)
+SLOW_LINKS = Table("slow_links", **_PAIR, sizes=TEXT, slowdown_percent=FLOAT)

@@ -7,8 +7,8 @@ from typing import Any
 
 from treering.config.hops import PATHS, Hops
 from treering.config.placement import LOCAL, Placement
-from treering.config.schema import Capture
 from treering.config.sweeps import MeasuredSweep
+from treering.config.traces import Capture
 from treering.core.vocabulary import COLLECTIVES, DEFAULT, DTYPE_BYTES, SHARDED
 from treering.measure.launches import CaptureLaunch, HopsLaunch, Launch, SweepLaunch
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from treering.config.placement import LOCAL, launcher_words
-from treering.config.sweeps import OWN_VARIABLES
+from treering.config.sweeps import MANAGED_VARIABLES
 from treering.core.errors import MeasurementError
 from treering.measure.launches import Launch
 from treering.measure.machine import nccl_variables
@@ -46,7 +46,7 @@ class Session:
         """Append the output of `program` to a file, and return its exit status."""
         launch, variables = self.launch, variables or {}
         # A variable left in the user's shell would make the labels of a measurement false.
-        unset = [n for n in os.environ if n in OWN_VARIABLES or n.startswith("NCCL_DEBUG")]
+        unset = [n for n in os.environ if n in MANAGED_VARIABLES or n.startswith("NCCL_DEBUG")]
         settings = {**dict.fromkeys(unset), **variables}
         env = {
             name: value for name, value in {**os.environ, **settings}.items() if value is not None

@@ -1,1 +1,1 @@
-"""What the Snakefile and its scripts need, in plain Python."""
+"""The list of stages, and what the Snakefile and its scripts need, in plain Python."""

@@ -22,15 +22,18 @@ class Job(Protocol):
     log: Any
 
 
+def _is_for_console(record: logging.LogRecord) -> bool:
+    """Long jobs log their progress with `extra={"progress": True}`."""
+    return record.levelno >= logging.WARNING or hasattr(record, "progress")
+
+
 @contextmanager
 def logged(job: Job) -> Iterator[None]:
     """Everything goes to the job's log. Warnings, progress and errors reach the console too."""
     logger = logging.getLogger("treering")
     logger.setLevel(logging.INFO)
     console = logging.StreamHandler()
-    console.addFilter(
-        lambda record: record.levelno >= logging.WARNING or hasattr(record, "progress")
-    )
+    console.addFilter(_is_for_console)
     subject = " ".join([job.rule, *job.wildcards])
     try:
         with (

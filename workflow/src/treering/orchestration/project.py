@@ -1,247 +1,103 @@
 """A checked config, resolved into the files and launches that the rules work on."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from treering.chipsim.hops import hop_pairs
+from treering.config.errors import ConfigError, Key
 from treering.config.fabric import FabricSpec
-from treering.config.load import (
-    ConfigError,
-    Key,
-    expand_pattern,
-    expand_patterns,
-    load_config,
-    read_yaml,
-    validate,
-)
+from treering.config.load import read_yaml, validate
+from treering.config.patterns import expand_patterns
 from treering.config.placement import LOCAL, Placement
-from treering.config.schema import Config
-from treering.config.sweeps import ImportedSweep, MeasuredSweep
-from treering.core.errors import StrPath, TreeringError
-from treering.core.files import short_digest
-from treering.core.home import DEFAULT_CONFIG, WORKFLOW_DIR
-from treering.core.phrases import listed
+from treering.config.settings import Settings
+from treering.core.errors import TreeringError
+from treering.core.vocabulary import suggest
 from treering.measure import takes
-from treering.measure.launches import DEBUG_FILE, PERF_FILE, Launch, SweepLaunch
+from treering.measure.launches import Launch
 from treering.measure.machine import gpu_names
-from treering.measure.plan import lacks_gpus, plan_capture, plan_hops, plan_sweep
-
-_BATCH_BYTES = 8 << 20  # Traces smaller than this share a job.
-_BATCH_FILES = 64
+from treering.measure.plan import lacks_gpus
 
 
-def open_project(
-    given: Mapping[str, Any], files: Sequence[StrPath], *, measures_here: bool
-) -> "Project":
-    """Without a config of the user's, that of the working directory applies, or else the demo."""
-    default = DEFAULT_CONFIG if DEFAULT_CONFIG.is_file() else WORKFLOW_DIR / DEFAULT_CONFIG
-    config = load_config(given, files, default)
-    try:
-        return Project(config, measures_here=measures_here)
-    except ConfigError as error:
-        raise error.locate(files or [default]) from None
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Source:
+    """One named entry of a stage, such as the sweep `node`, as its rules need it."""
 
-
-@contextmanager
-def _blamed_on(*key: str | int) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TreeringError) as error:
-        raise ConfigError((key, str(error))) from None
+    inputs: Sequence[str] = ()
+    """The user's files, or the folders of its launches under raw/."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """Plain data that rules ask for by key, with `get_param` and `get_outputs`."""
+    unused_rules: Collection[str] = ()
+    """Rules of the stage that do not run for this source."""
+    warnings: Sequence[str] = ()
+    """Printed before the run starts."""
 
 
 class Project:
-    """`measures_here` says that local launches would run on this very machine."""
+    """Stages fill it one after another, so each sees the sources of those before it."""
 
-    def __init__(self, config: Config, *, measures_here: bool) -> None:
+    def __init__(self, config: Settings, *, measures_here: bool) -> None:
+        """`measures_here` says that local launches would run on this machine, not on a cluster."""
         self.config = config
         self.results = Path(config.results_dir).expanduser().as_posix()
         self.raw = Path(self.results, "raw")
-        self._measures_here = measures_here
+        self.sources: dict[str, dict[str, Source]] = {}  # By stage, and then by name.
         self.launches: dict[str, Launch] = {}  # By digest, in the order in which they run.
-        self.placements: dict[str, Placement] = {}
-        self.input_files: list[str] = []
-        # Files and raw folders, by stage and name.
-        self.needs: dict[tuple[str, str], list[str]] = {}
-        self.sweep_logs: dict[str, list[dict[str, Any]]] = {}
-        self.skipped: dict[str, list[str]] = {}
-        self.topology_logs: dict[str, list[str]] = {}
-        self.trace_batches: dict[str, dict[str, list[str]]] = {}
-        self.fabrics: dict[str, dict[str, Any]] = {}
-        for name, sweep in config.sweeps.items():
-            if isinstance(sweep, ImportedSweep):
-                self._add_imported(name, sweep)
-            else:
-                self._add_measured(name, sweep)
-        for name, source in config.topologies.items():
-            self.topology_logs[name] = self.needs["topology", name] = self._import(
-                source.logs, ("topologies", name, "logs")
-            )
-        self._add_traces()
-        self._add_workloads()
-        self._add_hops()
+        self.placements: dict[str, Placement] = {}  # By the digest of their launch.
+        self.input_files: list[str] = []  # The user's files, for the manifest.
+        self._measures_here = measures_here
 
-    def _import(self, patterns: Sequence[str], key: Key) -> list[str]:
+    def entries(self, section: str) -> dict[str, Any]:
+        """The entries of one section of the config, by name."""
+        entries: dict[str, Any] = getattr(self.config, section)
+        return entries
+
+    def warnings(self) -> Iterator[str]:
+        for sources in self.sources.values():
+            for source in sources.values():
+                yield from source.warnings
+
+    def require_entry(self, section: str, name: str, key: Key) -> None:
+        """Raise ConfigError about `key` unless the entry that it names exists."""
+        known = self.entries(section)
+        if name not in known:
+            raise ConfigError((key, f"`{section}` has no entry {name!r}; {suggest(name, known)}"))
+
+    def import_files(self, patterns: Sequence[str], key: Key) -> list[str]:
+        """Find the user's files that `key` names, and note them for the manifest."""
         files = expand_patterns(patterns, key)
         self.input_files += files
         return files
 
-    def _gpus(self, launch: Launch) -> int | None:
-        if (
-            not self._measures_here
-            or launch.launcher != LOCAL
-            or takes.is_measured(self.raw, launch)
-        ):
+    def read_fabric(self, path: str | None, key: Key) -> FabricSpec:
+        """The simulated chip in the user's topology YAML, or the built-in one."""
+        if path is None:
+            return FabricSpec()
+        file = self.import_files([path], key)[0]
+        return validate(FabricSpec, read_yaml(file), [file])
+
+    def count_gpus(self, launch: Launch) -> int | None:
+        """The GPUs that a launch would find. None if unknown, or if it has already run."""
+        runs_here = self._measures_here and launch.launcher == LOCAL
+        if not runs_here or takes.is_measured(self.raw, launch):
             return None
         names = gpu_names()
         return None if names is None else len(names)
 
-    def _add_launch(self, launch: Launch, placement: Placement) -> str:
+    def add_launch(self, launch: Launch, placement: Placement) -> str:
+        """Plan a launch, and return its folder. Raises ValueError if it lacks GPUs here."""
+        if reason := lacks_gpus(launch, self.count_gpus(launch)):
+            raise ValueError(reason)
         self.launches.setdefault(launch.digest, launch)
         self.placements.setdefault(launch.digest, placement)
         return takes.launch_dir(self.raw, launch).as_posix()
 
-    def _read_fabric(self, path: str | None, key: Key) -> FabricSpec:
-        if path is None:
-            return FabricSpec()
-        file = self._import([path], key)[0]
-        return validate(FabricSpec, read_yaml(file), [file])
 
-    def _add_imported(self, name: str, sweep: ImportedSweep) -> None:
-        logs: dict[Path, dict[str, Any]] = {}
-        for index, entry in enumerate(sweep.logs):
-            key = ("sweeps", name, "logs", index)
-            stated = entry.model_dump(exclude_none=True, exclude={"path"})
-            for file in expand_pattern(entry.path, key):
-                # A broad pattern and a narrow one may both match a file. It is read once.
-                known = logs.setdefault(Path(file).resolve(), {"path": file})
-                if clash := [
-                    label for label in stated if known.get(label, stated[label]) != stated[label]
-                ]:
-                    raise ConfigError(
-                        (key, f"an earlier entry states another {clash[0]} for {file}")
-                    )
-                known.update(stated)
-        self.sweep_logs[name] = list(logs.values())
-        self.needs["sweeps", name] = [log["path"] for log in logs.values()]
-        self.input_files += self.needs["sweeps", name]
-
-    def _add_measured(self, name: str, sweep: MeasuredSweep) -> None:
-        is_simulated = sweep.runner == "fabric"
-        fabric = (
-            self._read_fabric(sweep.fabric, ("sweeps", name, "fabric")).model_dump()
-            if is_simulated
-            else None
-        )
-        plan = plan_sweep(sweep, self._gpus, fabric)
-        if not plan.launches:
-            raise ConfigError(
-                (("sweeps", name), f"nothing can be measured: {listed(plan.skipped, 3)}")
-            )
-        folders = [self._add_launch(launch, sweep) for launch in plan.launches]
-        pairs = list(zip(plan.launches, folders, strict=True))
-        self.skipped[name], self.needs["sweeps", name] = plan.skipped, folders
-        self.sweep_logs[name] = [_labels(launch, folder) for launch, folder in pairs]
-        if not is_simulated:
-            self.needs["topology", name] = [
-                folder for launch, folder in pairs if launch.replicate == 1
-            ]
-            self.topology_logs[name] = [
-                f"{folder}/{DEBUG_FILE}" for folder in self.needs["topology", name]
-            ]
-
-    def _add_placed(self, launch: Launch, placement: Placement) -> str:
-        if reason := lacks_gpus(launch, self._gpus(launch)):
-            raise ValueError(reason)
-        return self._add_launch(launch, placement)
-
-    def _add_traces(self) -> None:
-        for name, source in self.config.traces.items():
-            if source.capture:
-                with _blamed_on("traces", name, "capture", "world_size"):
-                    launch = plan_capture(source.capture)
-                    folder = self._add_placed(launch, source.capture)
-                sizes = {f"{folder}/{file}": _BATCH_BYTES // 8 for file in launch.files}
-                self.needs["traces", name] = [folder]
-            else:
-                sizes = {
-                    f: Path(f).stat().st_size
-                    for f in self._import(source.files or [], ("traces", name, "files"))
-                }
-            self.trace_batches[name] = {short_digest(batch): batch for batch in _batches(sizes)}
-
-    def _add_workloads(self) -> None:
-        for name, workload in self.config.workloads.items():
-            module = (workload.function or "").rpartition(":")[0]
-            file = module if module.endswith(".py") else f"{module.replace('.', '/')}.py"
-            if workload.graphs:
-                self.needs["workloads", name] = self._import(
-                    workload.graphs, ("workloads", name, "graphs")
-                )
-            elif module.endswith(".py") or (module and Path(file).is_file()):
-                self.needs["workloads", name] = self._import(
-                    [file], ("workloads", name, "function")
-                )
-            elif module and not Path(top := module.split(".")[0]).is_dir() and not find_spec(top):
-                raise ConfigError(
-                    (("workloads", name, "function"), f"there is no module {module!r}")
-                )
-
-    def _add_hops(self) -> None:
-        for name, hops in self.config.hops.items():
-            spec = self._read_fabric(hops.fabric, ("hops", name, "fabric"))
-            with _blamed_on("hops", name):
-                if hops.runner == "fabric":
-                    hop_pairs(hops, spec)
-                    self.fabrics[name] = spec.model_dump()
-                else:
-                    self.needs["hops", name] = [self._add_placed(plan_hops(hops), hops)]
-
-    @property
-    def sources(self) -> dict[str, list[str]]:
-        """The names of each stage, by its folder."""
-        config = self.config
-        return {
-            "sweeps": list(config.sweeps),
-            "topology": list(self.topology_logs),
-            "traces": list(config.traces),
-            "estimators": list(config.estimators),
-            "workloads": list(config.workloads),
-            "hops": list(config.hops),
-        }
-
-    def settings_of(self, digest: str) -> str:
-        return json.dumps(self.launches[digest].settings(), sort_keys=True)
-
-    def origin_of(self, stage: str, name: str) -> str:
-        is_measured = name in self.skipped if stage == "topology" else (stage, name) in self.needs
-        return "measured" if is_measured else "imported"
-
-    def ranks_per_node(self, trace: str) -> int | None:
-        source = self.config.traces[trace]
-        return (
-            (source.capture.ranks_per_node or source.capture.world_size)
-            if source.capture
-            else source.ranks_per_node
-        )
-
-
-def _labels(launch: SweepLaunch, folder: str) -> dict[str, Any]:
-    stated = {key: getattr(launch, key) for key in ("algorithm", "protocol", "channels", "variant")}
-    return {"path": f"{folder}/{PERF_FILE}", "origin": "measured", **stated}
-
-
-def _batches(sizes: Mapping[str, int]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    for file, size in sizes.items():
-        if batch and (
-            sum(map(sizes.__getitem__, batch)) + size > _BATCH_BYTES or len(batch) == _BATCH_FILES
-        ):
-            yield batch
-            batch = []
-        batch.append(file)
-    yield batch
+@contextmanager
+def errors_about(*key: str | int) -> Iterator[None]:
+    """Report a failure in the block as a fault of this config key."""
+    try:
+        yield
+    except (ValueError, TreeringError) as error:
+        raise ConfigError((key, str(error))) from None

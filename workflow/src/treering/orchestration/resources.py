@@ -7,6 +7,9 @@ from treering.config.placement import LOCAL, Placement
 from treering.measure.launches import Launch, SweepLaunch
 
 _COMMANDS_PER_LAUNCH = 2  # The timed run and the debug run each have the deadline.
+_SETUP_MINUTES = 2
+_BASE_MEMORY_MB = 2000  # Python with torch loaded, with room to spare.
+_BUFFER_COPIES = 6  # A rank on the CPU holds its input, its output and the values that check them.
 
 LAUNCH_RESOURCES = (
     "nodes",
@@ -24,28 +27,42 @@ LAUNCH_RESOURCES = (
 
 
 def launch_resources(launch: Launch, placement: Placement) -> dict[str, Any]:
-    """None stands for a resource that is not asked for."""
-    per_node = launch.world_size // launch.nodes
+    """A value for each of LAUNCH_RESOURCES. None means that it is not asked for."""
     is_simulated = isinstance(launch, SweepLaunch) and launch.runner == "fabric"
     has_launcher = launch.launcher != LOCAL
-    tasks_per_node = per_node if has_launcher else 1
-    exclusive = int(placement.exclusive and not is_simulated)
-    gpus = 0 if launch.backend == "gloo" or is_simulated else per_node
-    # With `gres`, the executor would count `tasks` for each GPU.
-    extra = ["--exclusive"] * exclusive + [f"--gpus-per-node={gpus}"] * bool(gpus)
-    largest = max(getattr(launch, "sizes", [0])) if launch.backend == "gloo" or is_simulated else 0
+    runs_on_cpu = is_simulated or launch.backend == "gloo"
+    ranks_per_node = 1 if is_simulated else launch.world_size // launch.nodes
+    gpus_per_node = 0 if runs_on_cpu else ranks_per_node
+    exclusive = placement.exclusive and not is_simulated
+
+    if is_simulated:
+        cpus_per_task = 1
+    elif has_launcher:
+        cpus_per_task = 2
+    else:
+        cpus_per_task = ranks_per_node + 1  # One task starts all ranks.
+
+    slurm_flags = []
+    if exclusive:
+        slurm_flags.append("--exclusive")
+    if gpus_per_node:  # With `gres`, the executor would count `tasks` for each GPU.
+        slurm_flags.append(f"--gpus-per-node={gpus_per_node}")
+
+    host_buffer_bytes = max(getattr(launch, "sizes", [0])) if runs_on_cpu else 0
+    rank_memory_mb = _BASE_MEMORY_MB + _BUFFER_COPIES * host_buffer_bytes // 10**6
+    # The executor refuses `tasks_per_node=1`, so that case is given as a total.
+    has_several_tasks = has_launcher and ranks_per_node > 1
     return {
         "nodes": launch.nodes,
-        "ranks_per_node": 1 if is_simulated else per_node,
-        "gpus_per_node": gpus,
-        "exclusive": exclusive,
+        "ranks_per_node": ranks_per_node,
+        "gpus_per_node": gpus_per_node,
+        "exclusive": int(exclusive),
         # A job that names `mpi` runs its command once, and leaves the ranks to our launcher.
         "mpi": launch.launcher.split()[0] if has_launcher else None,
-        # The executor refuses one task per node, so that case is spelt as a total.
-        "tasks": None if tasks_per_node > 1 else launch.nodes,
-        "tasks_per_node": tasks_per_node if tasks_per_node > 1 else None,
-        "cpus_per_task": 1 if is_simulated else 2 if has_launcher else per_node + 1,
-        "mem_mb": (1 if is_simulated else per_node) * (2000 + 6 * largest // 10**6),
-        "runtime": math.ceil(_COMMANDS_PER_LAUNCH * placement.timeout_s / 60) + 2,
-        "slurm_extra": " ".join(extra) or None,
+        "tasks": None if has_several_tasks else launch.nodes,
+        "tasks_per_node": ranks_per_node if has_several_tasks else None,
+        "cpus_per_task": cpus_per_task,
+        "mem_mb": ranks_per_node * rank_memory_mb,
+        "runtime": math.ceil(_COMMANDS_PER_LAUNCH * placement.timeout_s / 60) + _SETUP_MINUTES,
+        "slurm_extra": " ".join(slurm_flags) or None,
     }

@@ -7,32 +7,33 @@ from importlib.util import find_spec
 from treering.config.placement import LOCAL, launcher_words
 from treering.core.errors import TreeringError
 from treering.measure import takes
-from treering.measure.launches import SweepLaunch
+from treering.measure.launches import Launch, SweepLaunch
 from treering.measure.nccl_tests import find_program
 from treering.orchestration.project import Project
 
 
 def restore_measurements(project: Project) -> list[str]:
-    """A failed re-run has cost its job's outputs, but not the take behind them."""
-    restored = [
-        launch for launch in project.launches.values() if takes.restore(project.raw, launch)
-    ]
-    return [str(takes.launch_dir(project.raw, launch)) for launch in restored]
+    """Bring back the measurements that a failed re-run deleted, and return their folders."""
+    folders = []
+    for launch in project.launches.values():
+        if takes.restore(project.raw, launch):
+            folders.append(str(takes.launch_dir(project.raw, launch)))
+    return folders
 
 
-def check_programs(project: Project, digests: Iterable[str]) -> None:
-    """For the launches that are about to start on this machine."""
-    for launch in map(project.launches.__getitem__, digests):
-        runner = launch.runner if isinstance(launch, SweepLaunch) else "torch"
-        if isinstance(launch, SweepLaunch) and runner == "nccl-tests":
-            find_program(launch)
-        if runner == "torch" and not find_spec("torch"):
+def check_programs(launches: Iterable[Launch]) -> None:
+    """Raise TreeringError if this machine lacks a program that one of these launches needs."""
+    for launch in launches:
+        uses_torch = not isinstance(launch, SweepLaunch) or launch.runner == "torch"
+        if uses_torch and not find_spec("torch"):
             raise TreeringError(
                 "measuring needs PyTorch, which is not installed; run `pip install torch`"
             )
+        if isinstance(launch, SweepLaunch) and launch.runner == "nccl-tests":
+            find_program(launch)
         if launch.launcher != LOCAL:
-            program = launcher_words(
+            words = launcher_words(
                 launch.launcher, world_size=launch.world_size, nodes=launch.nodes
-            )[0]
-            if not shutil.which(program):
-                raise TreeringError(f"the launcher {program} is not on PATH")
+            )
+            if not shutil.which(words[0]):
+                raise TreeringError(f"the launcher {words[0]} is not on PATH")

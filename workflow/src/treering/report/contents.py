@@ -1,175 +1,59 @@
-"""Which tables and columns of each stage the report shows."""
+"""How a stage declares its part of the report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from treering.core.phrases import listed
 from treering.core.tables import Table, rows_of
-from treering.estimators import schemas as estimators
-from treering.estimators.estimator import Estimator
-from treering.hops import schemas as hops
-from treering.sweeps import schemas as sweeps
-from treering.topology import schemas as topology
-from treering.traces import schemas as traces
-from treering.workloads import schemas as workloads
 
 
-class Shown(NamedTuple):
+class ShownTable(NamedTuple):
     title: str
     file: str
     table: Table
-    columns: str = ""  # Empty for all. Columns without a value are left out.
-    is_key: bool = False  # Open in the page, and part of the summary.
+    columns: str = ""  # Their names with spaces, or empty for all. Those without values are hidden.
+    is_key: bool = False  # A key table is unfolded in the page, and is part of summary.md.
 
 
-class Contents(NamedTuple):
+@dataclass(frozen=True, kw_only=True, slots=True)
+class GeneralSection:
+    """Tables directly in a stage's folder, which belong to none of its sources."""
+
+    name: str
+    origin: str
+    tables: Sequence[ShownTable]
+    figure_folder: str  # Under figures/.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ReportPart:
+    """What the report shows of each source of a stage, besides its findings and figures."""
+
     title: str
-    label: str
+    source_noun: str
+    """What one source is called, such as "sweep"."""
     origin: Callable[[Path], str]
-    tables: list[Shown]
-    texts: tuple[str, ...] = ()
-    own_tables: tuple[Shown, ...] = ()
+    """Given a source's folder, says where its numbers came from."""
+    tables: Sequence[ShownTable]
+    text_files: Sequence[str] = ()
+    general: GeneralSection | None = None
 
 
-def _origin_in(table: Table, file: str, template: str) -> Callable[[Path], str]:
+def _backend_on_device(row: Mapping[str, Any]) -> str:
+    if row["backend"] is None:
+        return f"{row['origin']}, {row['device']}"
+    return f"{row['origin']}, {row['backend']} on {row['device']}"
+
+
+def origin_from(
+    table: Table, file: str, describe: Callable[[Mapping[str, Any]], str] = _backend_on_device
+) -> Callable[[Path], str]:
+    """A `ReportPart.origin` that describes each row of a table, and lists the distinct answers."""
+
     def origin(folder: Path) -> str:
-        texts = {
-            template.format_map(row).replace("None on ", "")
-            for row in rows_of(table.read(folder / file))
-        }
-        return listed(sorted(texts), 4)
+        descriptions = {describe(row) for row in rows_of(table.read(folder / file))}
+        return listed(sorted(descriptions), 4)
 
     return origin
-
-
-_MEASURED_ON = "{origin}, {backend} on {device}"
-_CURVE = "collective world_size nodes algorithm protocol channels variant dtype mode"
-
-STAGES = {
-    "sweeps": Contents(
-        "Sweeps",
-        "sweep",
-        _origin_in(sweeps.CURVES, "curves.csv", _MEASURED_ON),
-        [
-            Shown(
-                "Winner segments",
-                "winner_segments.csv",
-                sweeps.WINNER_SEGMENTS,
-                "collective world_size nodes dtype winner start_bytes end_bytes points "
-                "median_winner_margin_percent evidence",
-                is_key=True,
-            ),
-            Shown(
-                "Curves",
-                "curves.csv",
-                sweeps.CURVES,
-                f"{_CURVE} base_latency_us peak_busbw_GBs saturated half_bandwidth_bytes dips",
-                is_key=True,
-            ),
-            Shown("Suspect hosts", "suspect_hosts.csv", sweeps.SUSPECT_HOSTS, is_key=True),
-            Shown(
-                "Slow runs",
-                "outliers.csv",
-                sweeps.OUTLIERS,
-                "collective world_size hosts sizes slowdown_percent file",
-            ),
-            Shown(
-                "Points",
-                "summary.csv",
-                sweeps.SUMMARY,
-                f"{_CURVE} size_bytes samples median_time_us p95_time_us cycle_cv_percent "
-                "median_busbw_GBs",
-            ),
-            Shown(
-                "Runs",
-                "runs.csv",
-                sweeps.RUNS,
-                "file run collective world_size nodes rows used problem",
-            ),
-        ],
-    ),
-    "topology": Contents(
-        "Topology",
-        "topology",
-        _origin_in(topology.COMMUNICATORS, "communicators.csv", "{origin}, {library}"),
-        [
-            Shown(
-                "Communicators",
-                "communicators.csv",
-                topology.COMMUNICATORS,
-                "communicator world_size nodes status ranks_logged channels tree_channels detail",
-                is_key=True,
-            ),
-            Shown("Trees", "active_tree_summary.csv", topology.CHANNELS),
-            Shown("What NCCL chose", "tuning_choices.csv", topology.TUNING_CHOICES),
-            Shown("NCCL's own model", "tuning_model.csv", topology.TUNING_MODEL),
-        ],
-        own_tables=(Shown("Double binary trees", "dtree_summary.csv", topology.DTREE_SUMMARY),),
-    ),
-    "traces": Contents(
-        "Traces",
-        "trace",
-        _origin_in(traces.TRACES, "traces.csv", _MEASURED_ON),
-        [
-            Shown("Waiting by rank", "waits.csv", traces.WAITS, is_key=True),
-            Shown(
-                "Steps",
-                "steps.csv",
-                traces.STEPS,
-                "rank step time_kind span_us compute_us overlapped_communication_us "
-                "exposed_communication_us copy_us idle_us",
-            ),
-            Shown("Top ops", "top_ops.csv", traces.TOP_OPS),
-            Shown(
-                "Files",
-                "traces.csv",
-                traces.TRACES,
-                "trace rank total_events kernels collectives kernel_time_us linked_us no_shapes_us "
-                "graph_replay_us no_op_us no_launch_us",
-            ),
-        ],
-    ),
-    "estimators": Contents(
-        "Estimators",
-        "estimator",
-        lambda folder: Estimator.load(folder).origin,
-        [
-            Shown(
-                "Accuracy on its own points, each left out",
-                "accuracy.csv",
-                estimators.ACCURACY,
-                is_key=True,
-            ),
-            Shown("Sizes worth measuring next", "next_sizes.csv", estimators.NEXT_SIZES),
-        ],
-    ),
-    "workloads": Contents(
-        "Workloads",
-        "workload",
-        workloads.read_origin,
-        [
-            Shown("Coverage", "coverage.csv", workloads.COVERAGE, is_key=True),
-            Shown("Predicted step", "schedules.csv", workloads.SCHEDULES, is_key=True),
-            Shown("What is missed, by the time at stake", "gaps.csv", workloads.GAPS),
-            Shown("Predicted step by world size", "scaling.csv", workloads.SCALING),
-        ],
-        texts=("spmd.txt",),
-    ),
-    "hops": Contents(
-        "Hops",
-        "hops",
-        _origin_in(hops.FITS, "fits.csv", _MEASURED_ON),
-        [
-            Shown(
-                "Latency and bandwidth",
-                "fits.csv",
-                hops.FITS,
-                "hop label path latency_ns bandwidth_GBs crossover_bytes",
-                is_key=True,
-            ),
-            Shown("Slow links", "slow_links.csv", hops.SLOW_LINKS, is_key=True),
-            Shown("Points", "summary.csv", hops.SUMMARY, "hop size_bytes path total_ns stall_ns"),
-        ],
-    ),
-}

@@ -1,4 +1,4 @@
-"""A record of what went in, what came out and how, and the check of a folder against it."""
+"""A record of what went in, what came out and how."""
 
 import csv
 import os
@@ -6,11 +6,10 @@ import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow.parquet as pq
 
-from treering.core.errors import InputError
 from treering.core.files import read_json, sha256
 from treering.core.home import WORKFLOW_DIR
 from treering.measure.launches import FILL_FILE, FILL_VERSION, RECEIPT_FILE, RECEIPT_VERSION
@@ -31,11 +30,8 @@ def build_manifest(
     outputs: Iterable[str],
     command: str,
 ) -> dict[str, Any]:
-    """Outputs are named from the results folder, so that it can move."""
-    paths = [Path(output) for output in outputs]
-    for path in [path for path in paths if path.name == FILL_FILE]:
-        paths += [results / folder for folder in read_json(path, version=FILL_VERSION)["raw"]]
-    files = sorted({file for path in paths for file in _files_in(path)})
+    """The content of manifest.json. Outputs are named relative to `results`, so it can move."""
+    files = _output_files(results, outputs)
     names = {file: Path(os.path.relpath(file, results)).as_posix() for file in files}
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -59,7 +55,17 @@ def build_manifest(
     }
 
 
-def _files_in(path: Path) -> Iterator[Path]:
+def _output_files(results: Path, outputs: Iterable[str]) -> list[Path]:
+    """Every file of these outputs, and of the launches that gap filling started by itself."""
+    paths = []
+    for output in map(Path, outputs):
+        paths.append(output)
+        if output.name == FILL_FILE:
+            paths += [results / folder for folder in read_json(output, version=FILL_VERSION)["raw"]]
+    return sorted({file for path in paths for file in _visible_files(path)})
+
+
+def _visible_files(path: Path) -> Iterator[Path]:
     found = path.rglob("*") if path.is_dir() else [path]
     return (file for file in found if file.is_file() and not file.name.startswith("."))
 
@@ -79,6 +85,7 @@ def _count_rows(file: Path) -> dict[str, int]:
 
 
 def _logged_versions(files: Sequence[Path]) -> dict[str, list[str]]:
+    """The versions of NCCL and nccl-tests that the logs name."""
     libraries: set[str] = set()
     benchmarks: set[str] = set()
     for file in files:
@@ -87,47 +94,6 @@ def _logged_versions(files: Sequence[Path]) -> dict[str, list[str]]:
             libraries.update(runs.library_version.dropna())
             benchmarks.update(runs.benchmark_version.dropna())
         elif file.name == "communicators.csv":
-            libraries.update(
-                name for name in COMMUNICATORS.read(file).library if name[-1].isdigit()
-            )
+            names = COMMUNICATORS.read(file).library  # Such as "NCCL 2.22.3", or only "NCCL".
+            libraries.update(name for name in names if name[-1].isdigit())
     return {"communication_libraries": sorted(libraries), "benchmarks": sorted(benchmarks)}
-
-
-class Verification(NamedTuple):
-    checked: int
-    faults: list[str]
-    absent_inputs: list[str]
-
-
-def verify_results(results: Path) -> Verification:
-    """Outputs must all be there and unchanged. Inputs are checked where they can still be found."""
-    path = results / MANIFEST_FILE
-    manifest = read_json(path, version=MANIFEST_VERSION)
-    try:
-        outputs = {results / name: facts["sha256"] for name, facts in manifest["outputs"].items()}
-        inputs = {name: facts["sha256"] for name, facts in manifest["inputs"].items()}
-        homes = (results.parent, Path(manifest["working_directory"]))
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(path, f"is damaged: {error!r}") from None
-    faults = [
-        f"{file}: {'changed' if file.is_file() else 'missing'}"
-        for file, digest in outputs.items()
-        if not file.is_file() or sha256(file) != digest
-    ]
-    # A stranger in a dataset folder changes what readers of that folder see.
-    for folder in sorted(
-        {file.parent for file in outputs if file.parent.parent.parent.name == "traces"}
-    ):
-        faults += [
-            f"{file}: not in the manifest"
-            for file in folder.glob("*.parquet")
-            if file not in outputs
-        ]
-    absent = []
-    for name, digest in inputs.items():
-        found = [home / name for home in homes if (home / name).is_file()]
-        if not found:
-            absent.append(name)
-        elif not any(sha256(file) == digest for file in found):
-            faults.append(f"{found[0]}: this input has changed since the run")
-    return Verification(len(outputs) + len(inputs) - len(absent), faults, absent)

@@ -9,79 +9,90 @@ from typing import Any, NamedTuple
 import jinja2
 
 from treering.core.errors import Problem
-from treering.core.notes import PROBLEMS
-from treering.core.tables import rows_of
-from treering.report.contents import STAGES
-from treering.report.sections import Section, read_sections
+from treering.core.findings import Finding, Level, importance
+from treering.report.sections import Chapter
 
-_EMBEDDED_BYTES = 30 << 20  # Past this, figures are linked, or the page would crawl.
-_GROUPS = {"warning": "What is wrong", "advice": "What to do", "note": "What else was found"}
+_MAX_EMBEDDED_BYTES = 30 << 20  # Further figures are linked, or browsers would be slow to open it.
+_HEADINGS = {
+    Level.ERROR: "What is wrong",
+    Level.WARNING: "What is wrong",
+    Level.ADVICE: "What to do",
+    Level.NOTE: "What else was found",
+}
+
+
+class Report(NamedTuple):
+    page: str
+    summary: str
 
 
 class Headline(NamedTuple):
-    anchor: str
+    """A finding at the top of the report, with a link to its source."""
+
+    finding: Finding
     source: str
-    text: str
+    anchor: str
+    position: int  # Among the findings of its source and level.
 
 
-def render_report(results: Path, sources: Mapping[str, Sequence[str]]) -> tuple[str, str]:
-    """The text of report.html and of summary.md."""
-    sections = list(read_sections(results, sources))
-    problems = rows_of(PROBLEMS.read(results / "problems.csv"))
+def render_report(
+    results: Path, chapters: Sequence[Chapter], problems: Sequence[Problem]
+) -> Report:
     context = {
-        "stages": [
-            (STAGES[stage].title, stage, own)
-            for stage in STAGES
-            if (own := [section for section in sections if section.stage == stage])
-        ],
-        "headlines": _headlines(sections),
-        "problems": [str(Problem(row["file"], row["line"], row["problem"])) for row in problems],
-        "images": _embed(results, sections),
-        "anchor": _anchor,
+        "chapters": [chapter for chapter in chapters if chapter.sections],
+        "source_count": sum(len(chapter.sections) for chapter in chapters),
+        "headlines": _headlines(chapters),
+        "problems": [str(problem) for problem in problems],
+        "images": _embedded_images(results, chapters),
     }
-    return _render("report.html.j2", context), _render("summary.md.j2", context)
+    return Report(_render("report.html.j2", context), _render("summary.md.j2", context))
 
 
-def _anchor(section: Section) -> str:
-    return f"{section.stage}-{section.name}".replace(" ", "-")
+def _headlines(chapters: Sequence[Chapter]) -> dict[str, list[Headline]]:
+    """All findings under their headings, the most important first.
+
+    Among equals, every source's first finding precedes any source's second, so that one source
+    cannot crowd out the others.
+    """
+    headlines = []
+    for chapter in chapters:
+        for section in chapter.sections:
+            source = f"{chapter.part.source_noun} {section.name}"
+            for level in Level:
+                findings = [finding for finding in section.findings if finding.level == level]
+                for position, finding in enumerate(findings):
+                    headlines.append(Headline(finding, source, section.anchor, position))
+    headlines.sort(key=lambda headline: (importance(headline.finding), headline.position))
+    by_heading: dict[str, list[Headline]] = {}
+    for headline in headlines:
+        by_heading.setdefault(_HEADINGS[headline.finding.level], []).append(headline)
+    return by_heading
 
 
-def _headlines(sections: list[Section]) -> list[tuple[str, str, list[Headline]]]:
-    """Each source's first finding comes before any source's second, so that none is crowded out."""
-    groups = []
-    for level, title in _GROUPS.items():
-        ranked = [
-            (
-                turn,
-                Headline(
-                    _anchor(section),
-                    f"{STAGES[section.stage].label} {section.name}",
-                    finding.finding,
-                ),
-            )
-            for section in sections
-            for turn, finding in enumerate(f for f in section.findings if f.level == level)
-        ]
-        if ranked:
-            groups.append((level, title, [line for _, line in sorted(ranked, key=lambda r: r[0])]))
-    return groups
-
-
-def _embed(results: Path, sections: list[Section]) -> dict[str, str]:
-    pictures = [pair for section in sections for pair in enumerate(section.pictures)]
-    images, budget = {}, _EMBEDDED_BYTES
-    for _, picture in sorted(pictures, key=lambda pair: pair[0]):
+def _embedded_images(results: Path, chapters: Sequence[Chapter]) -> dict[str, str]:
+    """A data URL for each picture that fits. Every source's first picture is taken first."""
+    numbered_pictures = [
+        (position, picture)
+        for chapter in chapters
+        for section in chapter.sections
+        for position, picture in enumerate(section.pictures)
+    ]
+    images = {}
+    embedded_bytes = 0
+    for _, picture in sorted(numbered_pictures, key=lambda pair: pair[0]):
         data = (results / picture.file).read_bytes()
-        if (budget := budget - len(data)) < 0:
+        embedded_bytes += len(data)
+        if embedded_bytes > _MAX_EMBEDDED_BYTES:
             break
         images[picture.file] = f"data:image/png;base64,{base64.b64encode(data).decode()}"
     return images
 
 
 def markdown_text(text: object) -> str:
-    """Users' text stays text: no tag, link, emphasis or mention comes of it."""
-    flat = re.sub(r"@(?=\w)", "@\u200b", " ".join(str(text).split()))
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|^[#+-]", r"\\\g<0>", flat)
+    """Escape users' text, so that no tag, link, emphasis or mention comes of it."""
+    one_line = " ".join(str(text).split())
+    without_mentions = re.sub(r"@(?=\w)", "@\u200b", one_line)
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|^[#+-]", r"\\\g<0>", without_mentions)
 
 
 def _render(template: str, context: Mapping[str, Any]) -> str:

@@ -1,118 +1,85 @@
-"""What the report shows of each stage, read from the results folder."""
+"""Read what the report shows of each source from the results folder."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import pandas as pd
-
-from treering.core.notes import Finding, read_findings
-from treering.core.phrases import duration
-from treering.core.sizes import format_size
+from treering.core.findings import Finding, read_findings
 from treering.core.tables import rows_of
 from treering.figures.index import INDEX, INDEX_FILE
-from treering.report.contents import STAGES, Shown
-
-_MOST_ROWS = 60
-
-
-class TextTable(NamedTuple):
-    title: str
-    file: str
-    headers: list[str]
-    rows: list[list[str]]
-    is_number: list[bool]
-    hidden_rows: int
-    is_key: bool
+from treering.report.contents import GeneralSection, ReportPart, ShownTable
+from treering.report.text_tables import TextTable, read_text_table
 
 
 class Picture(NamedTuple):
-    file: str
+    file: str  # Its path within the results folder.
     caption: str
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Section:
-    stage: str
+    """One source of a stage, such as the sweep `node`."""
+
     name: str
+    anchor: str
     origin: str
-    findings: list[Finding]
-    tables: list[TextTable]
-    texts: list[tuple[str, str]]
-    pictures: list[Picture]
+    findings: Sequence[Finding] = ()
+    tables: Sequence[TextTable]
+    texts: Sequence[tuple[str, str]] = ()  # The name and content of each text file.
+    pictures: Sequence[Picture]
 
 
-def read_sections(results: Path, sources: Mapping[str, Sequence[str]]) -> Iterator[Section]:
-    """`sources` lists the names of each stage. A stage may also have tables that no source owns."""
-    for stage, contents in STAGES.items():
-        for name in [*sources.get(stage, []), *[""] * bool(contents.own_tables)]:
-            folder, figures = (
-                Path(stage, name),
-                Path("figures", stage, name) if name else Path("figures/double_trees"),
-            )
-            shown = contents.tables if name else contents.own_tables
-            tables = [_text_table(results, folder, each) for each in shown]
-            index = results / figures / INDEX_FILE
-            section = Section(
-                stage=stage,
-                name=name or "double binary trees",
-                origin=contents.origin(results / folder) if name else "computed by NCCL's rule",
-                findings=read_findings(results / folder / "findings.csv") if name else [],
-                tables=[table for table in tables if table.rows],
-                texts=[
-                    (file, (results / folder / file).read_text("utf-8"))
-                    for file in contents.texts
-                    if name
-                ],
-                pictures=[
-                    Picture((figures / f"{row['figure']}.png").as_posix(), row["caption"])
-                    for row in rows_of(INDEX.read(index))
-                ],
-            )
-            if section.findings or section.tables:
-                yield section
+class Chapter(NamedTuple):
+    """One stage, with those of its sources that have something to show."""
+
+    stage: str
+    part: ReportPart
+    sections: list[Section]
 
 
-def _text_table(results: Path, folder: Path, shown: Shown) -> TextTable:
-    frame = shown.table.read(results / folder / shown.file)
-    columns = [c for c in shown.columns.split() or shown.table.columns if frame[c].notna().any()]
-    rows = rows_of(frame.head(_MOST_ROWS)[columns]) if columns else []
-    return TextTable(
-        title=shown.title,
-        file=(folder / shown.file).as_posix(),
-        headers=[re.sub(r"^m\d\b|^pge", lambda m: m[0].upper(), _header(c)) for c in columns],
-        rows=[[_cell(column, row[column]) for column in columns] for row in rows],
-        is_number=[pd.api.types.is_numeric_dtype(frame[column]) for column in columns],
-        hidden_rows=max(0, len(frame) - _MOST_ROWS),
-        is_key=shown.is_key,
+def read_chapter(results: Path, stage: str, part: ReportPart, names: Iterable[str]) -> Chapter:
+    sections = [_read_source(results, stage, part, name) for name in names]
+    if part.general:
+        sections.append(_read_general(results, stage, part.general))
+    return Chapter(
+        stage, part, [section for section in sections if section.findings or section.tables]
     )
 
 
-def _header(column: str) -> str:
-    """Times and sizes carry their unit in each cell instead."""
-    for suffix, unit in (
-        ("_bytes", ""),
-        ("_us", ""),
-        ("_ns", ""),
-        ("_percent", " (%)"),
-        ("_GBs", " (GB/s)"),
-    ):
-        if column.endswith(suffix):
-            return column.removesuffix(suffix).replace("_", " ") + unit
-    return column.replace("_", " ")
+def _read_source(results: Path, stage: str, part: ReportPart, name: str) -> Section:
+    folder = Path(stage, name)
+    return Section(
+        name=name,
+        anchor=f"{stage}-{name}",
+        origin=part.origin(results / folder),
+        findings=read_findings(results / folder / "findings.csv"),
+        tables=_read_tables(results, folder, part.tables),
+        texts=[(file, (results / folder / file).read_text("utf-8")) for file in part.text_files],
+        pictures=_read_pictures(results, "figures" / folder),
+    )
 
 
-def _cell(column: str, value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if column.endswith("_bytes"):
-        return format_size(value)
-    if column.endswith(("_us", "_ns")):
-        return duration(value if column.endswith("_us") else value / 1e3)
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return str(value)
+def _read_general(results: Path, stage: str, general: GeneralSection) -> Section:
+    return Section(
+        name=general.name,
+        anchor=f"{stage}-{general.name}".replace(" ", "-"),
+        origin=general.origin,
+        tables=_read_tables(results, Path(stage), general.tables),
+        pictures=_read_pictures(results, Path("figures", general.figure_folder)),
+    )
+
+
+def _read_tables(results: Path, folder: Path, shown: Iterable[ShownTable]) -> list[TextTable]:
+    tables = [read_text_table(results, folder, table) for table in shown]
+    return [table for table in tables if table.rows]
+
+
+def _read_pictures(results: Path, folder: Path) -> list[Picture]:
+    index = results / folder / INDEX_FILE
+    if not index.exists():  # A stage need not draw anything.
+        return []
+    return [
+        Picture((folder / f"{row['figure']}.png").as_posix(), row["caption"])
+        for row in rows_of(INDEX.read(index))
+    ]

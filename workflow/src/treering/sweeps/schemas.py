@@ -1,13 +1,13 @@
 """The tables of the sweep stage. docs/sweeps.md explains every column."""
 
-from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, Kind, Table
+from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, ColumnType, Table
 
 # Times are compared only within one shape, and what is compared are its candidates.
 SHAPE = ("collective", "world_size", "nodes", "dtype", "mode", "backend", "device", "origin")
 CANDIDATE = ("algorithm", "protocol", "channels", "variant")
 CURVE = (*SHAPE, *CANDIDATE)
 
-_CURVE_START: dict[str, Kind] = {
+_CURVE_START: dict[str, ColumnType] = {
     "collective": TEXT,
     "world_size": INT,
     "nodes": INT,
@@ -16,9 +16,9 @@ _CURVE_START: dict[str, Kind] = {
     "channels": OPTIONAL_INT,
     "dtype": TEXT,
 }
-_PROVENANCE: dict[str, Kind] = {"mode": TEXT, "backend": TEXT, "device": TEXT, "origin": TEXT}
-_SHAPE_END: dict[str, Kind] = {"nodes": INT, "dtype": TEXT, **_PROVENANCE}
-_ROW: dict[str, Kind] = {
+_PROVENANCE: dict[str, ColumnType] = {"mode": TEXT, "backend": TEXT, "device": TEXT, "origin": TEXT}
+_SHAPE_END: dict[str, ColumnType] = {"nodes": INT, "dtype": TEXT, **_PROVENANCE}
+_ROW: dict[str, ColumnType] = {
     "size_bytes": INT,
     "cycle": INT,
     "time_us": FLOAT,
@@ -37,7 +37,6 @@ _ROW: dict[str, Kind] = {
 
 PERF_ROWS = Table(
     "perf_rows",
-    version=1,
     run=INT,
     run_complete=BOOL,
     collective=TEXT,
@@ -49,7 +48,6 @@ PERF_ROWS = Table(
 )
 MEASUREMENTS = Table(
     "measurements",
-    version=1,
     **_CURVE_START,
     **_ROW,
     file=TEXT,
@@ -79,7 +77,6 @@ RUNS = Table(
 )
 SUMMARY = Table(
     "sweep_summary",
-    version=1,
     **_CURVE_START,
     size_bytes=INT,
     samples=INT,
@@ -99,7 +96,6 @@ SUMMARY = Table(
 )
 WINNERS = Table(
     "winners",
-    version=1,
     collective=TEXT,
     world_size=INT,
     size_bytes=INT,
@@ -117,7 +113,6 @@ WINNERS = Table(
 )
 WINNER_SEGMENTS = Table(
     "winner_segments",
-    version=1,
     collective=TEXT,
     world_size=INT,
     winner=TEXT,
@@ -133,7 +128,6 @@ WINNER_SEGMENTS = Table(
 )
 CURVES = Table(
     "curves",
-    version=1,
     **_CURVE_START,
     points=INT,
     base_latency_us=FLOAT,
@@ -147,7 +141,6 @@ CURVES = Table(
 )
 DIPS = Table(
     "dips",
-    version=1,
     **_CURVE_START,
     size_bytes=INT,
     better_size_bytes=INT,
@@ -158,7 +151,6 @@ DIPS = Table(
 )
 OUTLIERS = Table(
     "outliers",
-    version=1,
     **_CURVE_START,
     file=TEXT,
     run=INT,
@@ -172,7 +164,6 @@ OUTLIERS = Table(
 SUSPECT_HOSTS = Table("suspect_hosts", host=TEXT, slow_runs=INT, runs=INT, slowdown_percent=FLOAT)
 CHANGES = Table(
     "changes",
-    version=1,
     **_CURVE_START,
     size_bytes=INT,
     old_time_us=FLOAT,

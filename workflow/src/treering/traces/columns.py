@@ -50,7 +50,7 @@ class ColumnWriter:
 
 @contextmanager
 def open_columns(table: Table, path: Path) -> Iterator[ColumnWriter]:
-    text = [name for name, kind in table.kinds.items() if kind == TEXT]
+    text = [name for name, kind in table.column_types.items() if kind == TEXT]
     coded = pa.dictionary(pa.int32(), pa.string())
     schema = pa.schema(f.with_type(coded) if f.name in text else f for f in table.schema)
     # Without the Arrow schema in the file, readers see plain strings and not categories.

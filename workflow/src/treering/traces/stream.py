@@ -114,7 +114,7 @@ class EventStream:
             if time.monotonic() - reported > _PROGRESS_SECONDS:
                 reported, share = time.monotonic(), stream.packed_position / packed_bytes
                 logger.info("%s: %.0f%% read", self.path, 100 * share, extra={"progress": True})
-            yield block if encoding == "utf-8-sig" else decoder.decode(block).encode()
+            yield block if encoding.startswith("utf-8") else decoder.decode(block).encode()
             block = stream.read(self._chunk_bytes)
 
     def _fill(self, wanted: int) -> bool:

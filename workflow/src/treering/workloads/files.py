@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from treering.core.errors import InputError, Problem, StrPath
 from treering.core.files import read_json, write_json
-from treering.core.notes import PROBLEMS
+from treering.core.problems import PROBLEMS
 from treering.graphs.format import Graph, read_graph, read_lazily
 
 ORIGINAL, ANALYTICAL, TREERING = "original", "analytical", "treering"

@@ -1,0 +1,27 @@
+"""The top-level keys of the config. Each stage adds its own section to them."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+from treering.config.base import Count, Section
+
+
+def _check_results_dir(path: str) -> str:
+    if not path.strip() or "{" in path or "}" in path:
+        raise ValueError("name a folder, without { or }, which Snakemake takes for wildcards")
+    return path
+
+
+_Folder = Annotated[str, AfterValidator(_check_results_dir), BeforeValidator(str)]
+
+
+class Settings(Section):
+    results_dir: _Folder = "results"
+    """Where everything is written."""
+    strict: bool = False
+    """Fail the run on any problem in an imported file."""
+    container: str = "treering.sif"
+    """An image of yours with treering installed. Only `--sdm apptainer` uses it."""
+    dtree_nodes: Count = 16
+    """`dtree_summary.csv` covers 1 to this many nodes, and the figure shows this many."""

@@ -1,0 +1,152 @@
+"""Findings: what a stage has concluded about the cluster or the job, as records.
+
+Programs act on a finding's `code`, `level` and subjects. Only people read its text.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from treering.core.errors import StrPath
+from treering.core.tables import FLOAT, TEXT, Migration, Table, rows_of
+
+Item = TypeVar("Item", bound=Hashable)
+
+# The code of every finding that was stored before findings had codes.
+UNCLASSIFIED = "unclassified"
+
+
+class Level(StrEnum):
+    """How much a finding matters, from most to least."""
+
+    ERROR = "error"  # The cluster or the job is at fault.
+    WARNING = "warning"  # Something may be wrong, or a result cannot be trusted.
+    ADVICE = "advice"  # Something could be better.
+    NOTE = "note"  # A fact that needs no action.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Finding:
+    """One conclusion, with its evidence, its subjects and what to do about it."""
+
+    code: str
+    """The kind of finding. It never changes, and the stage's page in docs/ lists it."""
+    level: Level
+    message: str
+    """What was found and the evidence for it, in whole sentences."""
+    action: str = ""
+    """What to do, in whole sentences. Empty if there is nothing to do."""
+    hosts: Sequence[str] = ()
+    ranks: Sequence[int] = ()
+    files: Sequence[str] = ()
+    cost_percent: float | None = None
+    """The share of its time that the affected work loses, where that is known."""
+    details: Sequence[str] = ()
+    """Further cases or further evidence, a sentence each."""
+
+    @property
+    def text(self) -> str:
+        """Everything that the finding says, as one paragraph."""
+        return " ".join([self.message, *self.details, self.action]).strip()
+
+
+def sort_findings(findings: Iterable[Finding]) -> list[Finding]:
+    """Order findings by level and then by cost. Equal ones keep their order."""
+    return sorted(findings, key=importance)
+
+
+def importance(finding: Finding) -> tuple[int, float]:
+    """A sort key that puts the most severe and most costly finding first."""
+    return list(Level).index(finding.level), -(finding.cost_percent or 0.0)
+
+
+def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
+    """Merge the findings of each code into one that names all their subjects, and sort them."""
+    by_code: dict[str, list[Finding]] = defaultdict(list)
+    for finding in sort_findings(findings):
+        by_code[finding.code].append(finding)
+    return [_merge(same_code) for same_code in by_code.values()]
+
+
+def _merge(findings: Sequence[Finding]) -> Finding:
+    """The first finding leads, and the messages of the others become its details."""
+    sentences = _distinct(
+        sentence for finding in findings for sentence in (finding.message, *finding.details)
+    )
+    return replace(
+        findings[0],
+        details=sentences[1:],
+        action=" ".join(_distinct(finding.action for finding in findings if finding.action)),
+        hosts=_distinct(host for finding in findings for host in finding.hosts),
+        ranks=tuple(sorted({int(rank) for finding in findings for rank in finding.ranks})),
+        files=_distinct(file for finding in findings for file in finding.files),
+    )
+
+
+def _distinct(items: Iterable[Item]) -> tuple[Item, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+# Columns that hold a JSON array.
+_LIST_COLUMNS = ("hosts", "ranks", "files", "details")
+
+
+def _sentences_to_records(stored: pa.Table) -> pa.Table:
+    """Format version 1 held only a level and a sentence."""
+    stored = stored.append_column("message", stored["finding"])
+    return stored.append_column("code", pa.array([UNCLASSIFIED] * len(stored), pa.string()))
+
+
+FINDINGS = Table(
+    "findings",
+    [Migration(adds="code", upgrade=_sentences_to_records)],
+    level=TEXT,
+    finding=TEXT,
+    code=TEXT,
+    message=TEXT,
+    action=TEXT,
+    hosts=TEXT,
+    ranks=TEXT,
+    files=TEXT,
+    cost_percent=FLOAT,
+    details=TEXT,
+)
+
+
+def write_findings(findings: Iterable[Finding], path: StrPath) -> None:
+    """Merge and sort the findings of one source, and store them."""
+    FINDINGS.write(FINDINGS.from_rows(map(_to_row, merge_findings(findings))), path)
+
+
+def read_findings(path: StrPath) -> list[Finding]:
+    return [_from_row(row) for row in rows_of(FINDINGS.read(path))]
+
+
+def _to_row(finding: Finding) -> dict[str, Any]:
+    lists = {name: json.dumps(getattr(finding, name), ensure_ascii=False) for name in _LIST_COLUMNS}
+    return {
+        "level": finding.level,
+        "finding": finding.text,
+        "code": finding.code,
+        "message": finding.message,
+        "action": finding.action,
+        "cost_percent": finding.cost_percent,
+        **lists,
+    }
+
+
+def _from_row(row: dict[str, Any]) -> Finding:
+    lists = {name: tuple(json.loads(row[name] or "[]")) for name in _LIST_COLUMNS}
+    return Finding(
+        code=row["code"],
+        level=Level(row["level"]),
+        message=row["message"],
+        action=row["action"] or "",
+        cost_percent=row["cost_percent"],
+        **lists,
+    )

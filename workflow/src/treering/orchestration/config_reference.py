@@ -1,0 +1,78 @@
+"""Write config/README.md and config/schema.json from the schema. `make format` runs this."""
+
+import json
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from treering.config.placement import Placement
+from treering.core.files import write_text
+from treering.core.home import WORKFLOW_DIR
+from treering.orchestration.config import Config
+from treering.orchestration.stage import KeyTable
+from treering.orchestration.stages import STAGES
+
+_INTRODUCTION = """\
+# Config
+
+<!-- Written by `make format` from workflow/src/treering/config/. Edit the keys there. -->
+
+The workflow reads `--configfile FILE`, or else `config/config.yaml` in the working directory, or
+else the demo in this folder. `examples/` holds three configs to start from.
+
+- Each section maps a name of your choice to one entry, and every section is optional. A config
+  that names any section replaces all the default entries.
+- Paths start at the working directory. They may be files, folders or globs (`**` descends).
+- Sizes may be typed `4`, `4K`, `1MiB` or `1G`. All are powers of 1024.
+- Letter case and punctuation do not matter in values such as `ring` or `AllReduce`, and a single
+  value stands for a list of one.
+- The config is checked before any job starts. An error names the file, the line and the key.
+"""
+_PLACEMENT_REMARK = "It also takes the [placement keys](#placement-keys)."
+_KEY_TABLES = [
+    KeyTable("Top level", Config),
+    *(table for stage in STAGES for table in stage.section.key_tables),
+    KeyTable(
+        "Placement keys", Placement, "Where the ranks of a measurement run. See docs/clusters.md."
+    ),
+]
+
+
+def _describe_default(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    if field.default is None:
+        return "unset"
+    if isinstance(field.default, BaseModel):
+        return "its keys' defaults"
+    as_yaml = json.dumps(field.default).replace('"', "").replace("[null]", "[default]")
+    return f"`{as_yaml}`"
+
+
+def _table_lines(table: KeyTable) -> Iterator[str]:
+    """Placement keys are listed once, and not with each entry that takes them."""
+    inherits_placement = issubclass(table.model, Placement) and table.model is not Placement
+    remark = f"{table.remark} {_PLACEMENT_REMARK}".strip() if inherits_placement else table.remark
+    yield f"## {table.title}\n"
+    if remark:
+        yield f"{remark}\n"
+    yield "| Key | Default | Meaning |\n| --- | --- | --- |"
+    for key, field in table.model.model_fields.items():
+        if not (inherits_placement and key in Placement.model_fields):
+            yield f"| `{key}` | {_describe_default(field)} | {field.description} |"
+    yield ""
+
+
+def reference_files() -> dict[str, str]:
+    """The text of each file, by its name in config/."""
+    lines = [_INTRODUCTION]
+    for table in _KEY_TABLES:
+        lines += _table_lines(table)
+    schema = json.dumps(Config.model_json_schema(), indent=2)
+    return {"README.md": "\n".join(lines), "schema.json": f"{schema}\n"}
+
+
+if __name__ == "__main__":
+    for name, text in reference_files().items():
+        write_text(text, WORKFLOW_DIR / "config" / name)

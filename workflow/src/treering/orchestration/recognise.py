@@ -1,0 +1,56 @@
+"""Tell from their content which stages read a user's files, and draft a config for them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from treering.config.draft import ConfigDraft
+from treering.core.errors import InputError, Problem
+from treering.core.streams import LogLines, decode, open_unpacked
+from treering.orchestration.stage import FileKind
+from treering.orchestration.stages import STAGES
+
+_HEAD_BYTES = 1 << 20  # A trace's metadata, which precedes its events, can be this long.
+_MAX_LINES_SEARCHED = 2_000_000  # A few seconds of reading.
+_FILE_KINDS = [stage.file_kind for stage in STAGES if stage.file_kind]
+
+
+def recognise(path: str) -> list[FileKind]:
+    """The kinds of input that a file holds. Raises InputError if there is none."""
+    with open_unpacked(path) as stream:
+        head = decode(stream.read(_HEAD_BYTES)).lstrip()
+    for kind in _FILE_KINDS:
+        if kind.matches_head and kind.matches_head(head):
+            return [kind]
+    if kinds := _search_lines(path):
+        return kinds
+    *others, last = (kind.description for kind in _FILE_KINDS)
+    raise InputError(path, f"is not a recognised input (expected {', '.join(others)} or {last})")
+
+
+def _search_lines(path: str) -> list[FileKind]:
+    found = []
+    pending = {kind: kind.matches_line for kind in _FILE_KINDS if kind.matches_line}
+    for number, line in LogLines(path):
+        for kind in [kind for kind, matches in pending.items() if matches(line)]:
+            found.append(kind)
+            del pending[kind]
+        if not pending or number > _MAX_LINES_SEARCHED:
+            break
+    return found
+
+
+def draft_config(paths: Iterable[str]) -> tuple[dict[str, Any], Sequence[Problem]]:
+    """A config for these files, and why any of them was left out."""
+    draft = ConfigDraft()
+    files_by_kind: dict[FileKind, list[str]] = {kind: [] for kind in _FILE_KINDS}
+    for path in paths:
+        try:
+            for kind in recognise(path):
+                files_by_kind[kind].append(path)
+        except InputError as error:
+            draft.left_out.append(error.as_problem())
+    for kind, files in files_by_kind.items():
+        if files:
+            kind.add_entries(files, draft)
+    keys = [stage.section.key for stage in STAGES]
+    return {key: draft.sections[key] for key in keys if draft.sections[key]}, draft.left_out

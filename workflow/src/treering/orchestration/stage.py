@@ -1,0 +1,68 @@
+"""What a stage declares about itself. docs/extending.md shows how to add one.
+
+The config's schema, the Snakefile's targets, `treering init`, the report and the manifest are
+all derived from these declarations.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from treering.config.draft import ConfigDraft
+from treering.orchestration.project import Project, Source
+from treering.report.contents import ReportPart
+
+
+class KeyTable(NamedTuple):
+    """One table of keys in config/README.md."""
+
+    title: str
+    model: type[BaseModel]
+    remark: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ConfigSection:
+    """A top-level key of the config, which maps names of the user's choice to entries."""
+
+    key: str
+    description: str
+    entry_type: Any
+    """The pydantic model of one entry, or a union of models."""
+    key_tables: Sequence[KeyTable]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class FileKind:
+    """A kind of user's file that `treering init` recognises, by its beginning or by a line."""
+
+    description: str
+    """For messages, such as "an nccl-tests log"."""
+    matches_head: Callable[[str], bool] | None = None
+    """Given the first MiB of text. A match is final: the file's lines are not searched."""
+    matches_line: Callable[[str], bool] | None = None
+    """Given each line. One log may hold lines of several kinds."""
+    add_entries: Callable[[Sequence[str], ConfigDraft], None]
+    """Given all files of this kind, proposes config entries for them."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Stage:
+    name: str
+    """Names its target, its folder of results and its file in workflow/rules/."""
+    description: str
+    """What its target builds, for `snakemake --list-rules`."""
+    section: ConfigSection
+    resolve: Callable[[Project], dict[str, Source]]
+    """Finds the inputs of each entry. Raises ConfigError for one that cannot run."""
+    file_kind: FileKind | None = None
+    rules: Sequence[str]
+    """The rules whose outputs its target builds, for each source if they hold `{name}`.
+
+    The manifest records these outputs, and the report lists any that is named `problems`.
+    """
+    figure_rules: Sequence[str] = ()
+    """The rules that draw its figures, which belong to the `figures` target."""
+    report: ReportPart

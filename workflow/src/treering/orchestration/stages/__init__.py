@@ -1,0 +1,16 @@
+"""The one list of stages. A stage may use the sources and rules of those before it.
+
+Snakemake imports this on every start. So a stage's module imports nothing at its top that loads
+pandas, scipy, matplotlib or torch.
+"""
+
+from treering.orchestration.stages import estimators, hops, sweeps, topology, traces, workloads
+
+STAGES = (
+    sweeps.STAGE,
+    topology.STAGE,
+    traces.STAGE,
+    estimators.STAGE,
+    workloads.STAGE,
+    hops.STAGE,
+)

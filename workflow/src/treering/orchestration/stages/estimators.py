@@ -1,0 +1,64 @@
+"""The estimators stage: models of collectives and ops, fitted to sweeps and traces."""
+
+from pathlib import Path
+
+from treering.config.estimators import EstimatorSources
+from treering.estimators import schemas
+from treering.orchestration.project import Project, Source
+from treering.orchestration.stage import ConfigSection, KeyTable, Stage
+from treering.report.contents import ReportPart, ShownTable
+
+
+def _resolve(project: Project) -> dict[str, Source]:
+    sources = {}
+    for name, estimator in project.entries("estimators").items():
+        for sweep in estimator.sweeps:
+            project.require_entry("sweeps", sweep, ("estimators", name, "sweeps"))
+        for trace in estimator.traces:
+            project.require_entry("traces", trace, ("estimators", name, "traces"))
+        ranks_per_node = {
+            trace: project.sources["traces"][trace].params["ranks_per_node"]
+            for trace in estimator.traces
+        }
+        params = {
+            "sweeps": estimator.sweeps,
+            "traces": estimator.traces,
+            "ranks_per_node": ranks_per_node,
+        }
+        sources[name] = Source(params=params)
+    return sources
+
+
+def _origin(folder: Path) -> str:
+    from treering.estimators.estimator import Estimator
+
+    return Estimator.load(folder).origin
+
+
+STAGE = Stage(
+    name="estimators",
+    description="Estimator tables and their accuracy.",
+    section=ConfigSection(
+        key="estimators",
+        description="Runtime estimators, each for one kind of machine.",
+        entry_type=EstimatorSources,
+        key_tables=[KeyTable("`estimators.NAME`", EstimatorSources)],
+    ),
+    resolve=_resolve,
+    rules=["build_estimator"],
+    figure_rules=["plot_estimator"],
+    report=ReportPart(
+        title="Estimators",
+        source_noun="estimator",
+        origin=_origin,
+        tables=[
+            ShownTable(
+                "Accuracy on its own points, each left out",
+                "accuracy.csv",
+                schemas.ACCURACY,
+                is_key=True,
+            ),
+            ShownTable("Sizes worth measuring next", "next_sizes.csv", schemas.NEXT_SIZES),
+        ],
+    ),
+)

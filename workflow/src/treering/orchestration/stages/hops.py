@@ -1,0 +1,70 @@
+"""The hops stage: latency between neighbours, simulated or measured."""
+
+from treering.chipsim.hops import hop_pairs
+from treering.config.fabric import FabricSpec
+from treering.config.hops import Flow, Hops, Pair
+from treering.hops import schemas
+from treering.measure.plan import plan_hops
+from treering.orchestration.project import Project, Source, errors_about
+from treering.orchestration.stage import ConfigSection, KeyTable, Stage
+from treering.report.contents import ReportPart, ShownTable, origin_from
+
+
+def _resolve(project: Project) -> dict[str, Source]:
+    entries = project.entries("hops")
+    return {name: _resolve_hops(project, name, entry) for name, entry in entries.items()}
+
+
+def _resolve_hops(project: Project, name: str, hops: Hops) -> Source:
+    # Changing how a launch is submitted must not repeat the analysis.
+    settings = hops.model_dump(exclude_unset=True, exclude={"timeout_s", "exclusive"})
+    if hops.runner == "fabric":
+        fabric = project.read_fabric(hops.fabric, ("hops", name, "fabric"))
+        with errors_about("hops", name):
+            hop_pairs(hops, fabric)  # Fails now if a pair or a path does not exist.
+        return Source(params={"settings": settings, "fabric": fabric.model_dump()})
+    with errors_about("hops", name):
+        folder = project.add_launch(plan_hops(hops), hops)
+    return Source(inputs=[folder], params={"settings": settings, "fabric": None})
+
+
+STAGE = Stage(
+    name="hops",
+    description="Hop latencies.",
+    section=ConfigSection(
+        key="hops",
+        description="Latency between neighbours, simulated or measured.",
+        entry_type=Hops,
+        key_tables=[
+            KeyTable("`hops.NAME`", Hops, "Only `runner: torch` starts ranks."),
+            KeyTable("`hops.NAME.pairs.NAME`", Pair),
+            KeyTable("`hops.NAME.background[]`", Flow),
+            KeyTable(
+                "A fabric's topology YAML",
+                FabricSpec,
+                "The file that `fabric` names. It need only hold what differs.",
+            ),
+        ],
+    ),
+    resolve=_resolve,
+    rules=["summarize_hops"],
+    figure_rules=["plot_hops"],
+    report=ReportPart(
+        title="Hops",
+        source_noun="hops",
+        origin=origin_from(schemas.FITS, "fits.csv"),
+        tables=[
+            ShownTable(
+                "Latency and bandwidth",
+                "fits.csv",
+                schemas.FITS,
+                "hop label path latency_ns bandwidth_GBs crossover_bytes",
+                is_key=True,
+            ),
+            ShownTable("Slow links", "slow_links.csv", schemas.SLOW_LINKS, is_key=True),
+            ShownTable(
+                "Points", "summary.csv", schemas.SUMMARY, "hop size_bytes path total_ns stall_ns"
+            ),
+        ],
+    ),
+)

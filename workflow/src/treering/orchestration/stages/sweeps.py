@@ -1,0 +1,161 @@
+"""The sweeps stage: timings of collectives, measured or imported."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from treering.config.draft import ConfigDraft
+from treering.config.errors import ConfigError
+from treering.config.patterns import expand_pattern
+from treering.config.sweeps import ImportedSweep, LogEntry, MeasuredSweep, Sizes, Sweep
+from treering.core.phrases import listed
+from treering.core.vocabulary import Origin
+from treering.measure.launches import DEBUG_FILE, PERF_FILE, SweepLaunch
+from treering.measure.plan import plan_sweep
+from treering.orchestration.project import Project, Source
+from treering.orchestration.stage import ConfigSection, FileKind, KeyTable, Stage
+from treering.report.contents import ReportPart, ShownTable, origin_from
+from treering.sweeps import schemas
+
+
+def _resolve(project: Project) -> dict[str, Source]:
+    sources = {}
+    for name, sweep in project.entries("sweeps").items():
+        if isinstance(sweep, ImportedSweep):
+            sources[name] = _resolve_imported(project, name, sweep)
+        else:
+            sources[name] = _resolve_measured(project, name, sweep)
+    return sources
+
+
+def _resolve_imported(project: Project, name: str, sweep: ImportedSweep) -> Source:
+    logs: dict[Path, dict[str, Any]] = {}
+    for index, entry in enumerate(sweep.logs):
+        key = ("sweeps", name, "logs", index)
+        labels = entry.model_dump(exclude_none=True, exclude={"path"})
+        for file in expand_pattern(entry.path, key):
+            # A broad pattern and a narrow one may both match a file. It gets the labels of both.
+            log = logs.setdefault(Path(file).resolve(), {"path": file})
+            for label, value in labels.items():
+                if log.setdefault(label, value) != value:
+                    raise ConfigError((key, f"an earlier entry states another {label} for {file}"))
+    files = [log["path"] for log in logs.values()]
+    project.input_files += files
+    return Source(inputs=files, params={"logs": list(logs.values()), "skipped": []})
+
+
+def _resolve_measured(project: Project, name: str, sweep: MeasuredSweep) -> Source:
+    fabric = None
+    if sweep.runner == "fabric":
+        fabric = project.read_fabric(sweep.fabric, ("sweeps", name, "fabric")).model_dump()
+    plan = plan_sweep(sweep, project.count_gpus, fabric)
+    if not plan.launches:
+        raise ConfigError((("sweeps", name), f"nothing can be measured: {listed(plan.skipped, 3)}"))
+    launches = {project.add_launch(launch, sweep): launch for launch in plan.launches}
+    # For the topology stage. Only the first replicate of a real launch has a debug run.
+    debug_logs = [
+        f"{folder}/{DEBUG_FILE}"
+        for folder, launch in launches.items()
+        if launch.replicate == 1 and fabric is None
+    ]
+    return Source(
+        inputs=list(launches),
+        params={
+            "logs": [_measured_log(folder, launch) for folder, launch in launches.items()],
+            "skipped": plan.skipped,
+            "debug_logs": debug_logs,
+        },
+        warnings=[f"Sweep {name} skips a combination: {reason}." for reason in plan.skipped],
+    )
+
+
+def _measured_log(folder: str, launch: SweepLaunch) -> dict[str, Any]:
+    return {
+        "path": f"{folder}/{PERF_FILE}",
+        "origin": Origin.MEASURED.value,
+        "algorithm": launch.algorithm,
+        "protocol": launch.protocol,
+        "channels": launch.channels,
+        "variant": launch.variant,
+    }
+
+
+def _add_entries(files: Sequence[str], draft: ConfigDraft) -> None:
+    from treering.sweeps.draft import add_sweeps
+
+    add_sweeps(files, draft)
+
+
+_CURVE_COLUMNS = "collective world_size nodes algorithm protocol channels variant dtype mode"
+
+STAGE = Stage(
+    name="sweeps",
+    description="Timings, winners and tuner configs.",
+    section=ConfigSection(
+        key="sweeps",
+        description="Collective timings, measured or imported.",
+        entry_type=Sweep,
+        key_tables=[
+            KeyTable(
+                "`sweeps.NAME`, measured",
+                MeasuredSweep,
+                "Every combination of the lists is measured.",
+            ),
+            KeyTable("`sweeps.NAME.sizes`", Sizes),
+            KeyTable("`sweeps.NAME`, imported", ImportedSweep),
+            KeyTable("`sweeps.NAME.logs[]`", LogEntry, "An entry may state what its logs do not."),
+        ],
+    ),
+    resolve=_resolve,
+    file_kind=FileKind(
+        description="an nccl-tests log",
+        matches_head=lambda head: head.startswith("{") and '"nthreads"' in head,
+        matches_line=lambda line: "nThread " in line or "(elements)" in line,
+        add_entries=_add_entries,
+    ),
+    rules=["parse_sweep", "summarize_sweep", "judge_sweep"],
+    figure_rules=["plot_sweep"],
+    report=ReportPart(
+        title="Sweeps",
+        source_noun="sweep",
+        origin=origin_from(schemas.CURVES, "curves.csv"),
+        tables=[
+            ShownTable(
+                "Winner segments",
+                "winner_segments.csv",
+                schemas.WINNER_SEGMENTS,
+                "collective world_size nodes dtype winner start_bytes end_bytes points "
+                "median_winner_margin_percent evidence",
+                is_key=True,
+            ),
+            ShownTable(
+                "Curves",
+                "curves.csv",
+                schemas.CURVES,
+                f"{_CURVE_COLUMNS} base_latency_us peak_busbw_GBs saturated "
+                "half_bandwidth_bytes dips",
+                is_key=True,
+            ),
+            ShownTable("Suspect hosts", "suspect_hosts.csv", schemas.SUSPECT_HOSTS, is_key=True),
+            ShownTable(
+                "Slow runs",
+                "outliers.csv",
+                schemas.OUTLIERS,
+                "collective world_size hosts sizes slowdown_percent file",
+            ),
+            ShownTable(
+                "Points",
+                "summary.csv",
+                schemas.SUMMARY,
+                f"{_CURVE_COLUMNS} size_bytes samples median_time_us p95_time_us "
+                "cycle_cv_percent median_busbw_GBs",
+            ),
+            ShownTable(
+                "Runs",
+                "runs.csv",
+                schemas.RUNS,
+                "file run collective world_size nodes rows used problem",
+            ),
+        ],
+    ),
+)

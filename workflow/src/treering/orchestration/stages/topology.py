@@ -1,0 +1,75 @@
+"""The topology stage: NCCL's trees, rings and links, from its debug logs."""
+
+from pathlib import PurePosixPath
+
+from treering.config.errors import ConfigError
+from treering.config.sweeps import MeasuredSweep
+from treering.config.topologies import TopologySource
+from treering.core.vocabulary import Origin
+from treering.orchestration.project import Project, Source
+from treering.orchestration.stage import ConfigSection, FileKind, KeyTable, Stage
+from treering.report.contents import GeneralSection, ReportPart, ShownTable, origin_from
+from treering.topology import schemas
+from treering.topology.draft import add_topologies, is_wiring_line
+
+
+def _resolve(project: Project) -> dict[str, Source]:
+    sources = {}
+    for name, sweep in project.sources["sweeps"].items():
+        if logs := sweep.params.get("debug_logs"):
+            sources[name] = Source(
+                inputs=[str(PurePosixPath(log).parent) for log in logs],
+                params={"logs": logs, "origin": Origin.MEASURED.value},
+            )
+    for name, topology in project.entries("topologies").items():
+        if isinstance(project.entries("sweeps").get(name), MeasuredSweep):
+            text = "the measured sweep of this name adds a topology of its own; rename one"
+            raise ConfigError((("topologies", name), text))
+        logs = project.import_files(topology.logs, ("topologies", name, "logs"))
+        sources[name] = Source(inputs=logs, params={"logs": logs, "origin": Origin.IMPORTED.value})
+    return sources
+
+
+STAGE = Stage(
+    name="topology",
+    description="Trees, rings and links.",
+    section=ConfigSection(
+        key="topologies",
+        description="NCCL debug logs. Each measured sweep adds one under its own name.",
+        entry_type=TopologySource,
+        key_tables=[KeyTable("`topologies.NAME`", TopologySource)],
+    ),
+    resolve=_resolve,
+    file_kind=FileKind(
+        description="an NCCL debug log", matches_line=is_wiring_line, add_entries=add_topologies
+    ),
+    rules=["parse_topology", "summarize_double_trees"],
+    figure_rules=["plot_topology", "plot_double_trees"],
+    report=ReportPart(
+        title="Topology",
+        source_noun="topology",
+        origin=origin_from(
+            schemas.COMMUNICATORS,
+            "communicators.csv",
+            lambda row: f"{row['origin']}, {row['library']}",
+        ),
+        tables=[
+            ShownTable(
+                "Communicators",
+                "communicators.csv",
+                schemas.COMMUNICATORS,
+                "communicator world_size nodes status ranks_logged channels tree_channels detail",
+                is_key=True,
+            ),
+            ShownTable("Trees", "active_tree_summary.csv", schemas.CHANNELS),
+            ShownTable("What NCCL chose", "tuning_choices.csv", schemas.TUNING_CHOICES),
+            ShownTable("NCCL's own model", "tuning_model.csv", schemas.TUNING_MODEL),
+        ],
+        general=GeneralSection(
+            name="double binary trees",
+            origin="computed by NCCL's rule",
+            tables=[ShownTable("Double binary trees", "dtree_summary.csv", schemas.DTREE_SUMMARY)],
+            figure_folder="double_trees",
+        ),
+    ),
+)

@@ -1,0 +1,122 @@
+"""The traces stage: profiler traces as Parquet, matched across ranks."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from treering.config.draft import ConfigDraft
+from treering.config.traces import Capture, TraceSource
+from treering.core.files import short_digest
+from treering.core.vocabulary import Origin
+from treering.measure.plan import plan_capture
+from treering.orchestration.project import Project, Source, errors_about
+from treering.orchestration.stage import ConfigSection, FileKind, KeyTable, Stage
+from treering.report.contents import ReportPart, ShownTable, origin_from
+from treering.traces import schemas
+
+# Small traces share an ingestion job, since starting one takes longer than reading them.
+_MAX_BATCH_BYTES = 8 << 20
+_MAX_BATCH_FILES = 64
+_CAPTURED_TRACE_BYTES = 1 << 20  # Assumed, since jobs are planned before the capture has run.
+
+
+def _resolve(project: Project) -> dict[str, Source]:
+    sources = {}
+    for name, trace in project.entries("traces").items():
+        if trace.capture:
+            sources[name] = _resolve_captured(project, name, trace.capture)
+        else:
+            sources[name] = _resolve_imported(project, name, trace)
+    return sources
+
+
+def _resolve_captured(project: Project, name: str, capture: Capture) -> Source:
+    with errors_about("traces", name, "capture", "world_size"):
+        launch = plan_capture(capture)
+        folder = project.add_launch(launch, capture)
+    sizes = {f"{folder}/{file}": _CAPTURED_TRACE_BYTES for file in launch.files}
+    params = {
+        "batches": _batches(sizes),
+        "origin": Origin.MEASURED.value,
+        "ranks_per_node": capture.ranks_per_node or capture.world_size,
+    }
+    return Source(inputs=[folder], params=params)
+
+
+def _resolve_imported(project: Project, name: str, trace: TraceSource) -> Source:
+    files = project.import_files(trace.files or [], ("traces", name, "files"))
+    params = {
+        "batches": _batches({file: Path(file).stat().st_size for file in files}),
+        "origin": Origin.IMPORTED.value,
+        "ranks_per_node": trace.ranks_per_node,
+    }
+    return Source(inputs=files, params=params)
+
+
+def _batches(sizes: Mapping[str, int]) -> dict[str, list[str]]:
+    """The files of each ingestion job, by the digest that names the job."""
+    batches: list[list[str]] = [[]]
+    batch_bytes = 0
+    for file, size in sizes.items():
+        is_full = batch_bytes + size > _MAX_BATCH_BYTES or len(batches[-1]) == _MAX_BATCH_FILES
+        if batches[-1] and is_full:
+            batches.append([])
+            batch_bytes = 0
+        batches[-1].append(file)
+        batch_bytes += size
+    return {short_digest(batch): batch for batch in batches}
+
+
+def _is_trace(head: str) -> bool:
+    """Kineto writes `traceEvents`, and the profiler before it a bare array."""
+    return head.startswith(("{", "[")) and bool(re.search(r'"traceEvents"|"CPU functions"', head))
+
+
+def _add_entries(files: Sequence[str], draft: ConfigDraft) -> None:
+    from treering.traces.draft import add_traces
+
+    add_traces(files, draft)
+
+
+STAGE = Stage(
+    name="traces",
+    description="Traces as Parquet, matched across ranks.",
+    section=ConfigSection(
+        key="traces",
+        description="Profiler traces, captured or imported.",
+        entry_type=TraceSource,
+        key_tables=[
+            KeyTable("`traces.NAME`", TraceSource),
+            KeyTable("`traces.NAME.capture`", Capture),
+        ],
+    ),
+    resolve=_resolve,
+    file_kind=FileKind(
+        description="a profiler trace", matches_head=_is_trace, add_entries=_add_entries
+    ),
+    rules=["gather_traces", "match_ranks"],
+    figure_rules=["plot_traces"],
+    report=ReportPart(
+        title="Traces",
+        source_noun="trace",
+        origin=origin_from(schemas.TRACES, "traces.csv"),
+        tables=[
+            ShownTable("Waiting by rank", "waits.csv", schemas.WAITS, is_key=True),
+            ShownTable(
+                "Steps",
+                "steps.csv",
+                schemas.STEPS,
+                "rank step time_kind span_us compute_us overlapped_communication_us "
+                "exposed_communication_us copy_us idle_us",
+            ),
+            ShownTable("Top ops", "top_ops.csv", schemas.TOP_OPS),
+            ShownTable(
+                "Files",
+                "traces.csv",
+                schemas.TRACES,
+                "trace rank total_events kernels collectives kernel_time_us linked_us "
+                "no_shapes_us graph_replay_us no_op_us no_launch_us",
+            ),
+        ],
+    ),
+)
