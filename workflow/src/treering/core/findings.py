@@ -54,6 +54,11 @@ class Finding:
         """Everything that the finding says, as one paragraph."""
         return " ".join([self.message, *self.details, self.action]).strip()
 
+    @property
+    def finding(self) -> str:
+        """`text`, under the name that findings.csv and programs written for release 0.1 use."""
+        return self.text
+
 
 def sort_findings(findings: Iterable[Finding]) -> list[Finding]:
     """Order findings by level and then by cost. Equal ones keep their order."""
