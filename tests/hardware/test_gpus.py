@@ -1,0 +1,73 @@
+import csv
+
+import pytest
+
+from treering.hardware.gpus import find_gpu, known_gpus, same_device
+
+
+@pytest.mark.parametrize(
+    ("device_name", "gpu_name"),
+    [
+        ("NVIDIA H100 80GB HBM3", "h100_sxm"),
+        ("NVIDIA A100-SXM4-80GB", "a100_sxm"),
+        ("A100-SXM4-40GB", "a100_sxm_40gb"),
+        ("Tesla V100-SXM2-32GB", "v100_sxm"),
+        ("NVIDIA B200", "b200_sxm"),
+        ("NVIDIA GB200", "gb200"),
+        ("AMD Instinct MI300X", "mi300x"),
+    ],
+)
+def test_a_device_name_finds_its_data_sheet(device_name, gpu_name):
+    assert find_gpu(device_name).name == gpu_name
+
+
+@pytest.mark.parametrize(
+    "device_name",
+    [
+        "NVIDIA H100",  # Several variants report this name.
+        "NVIDIA H100 PCIe",
+        "NVIDIA H100 NVL",
+        "NVIDIA H200 NVL",
+        "NVIDIA H100 80GB HBM3 MIG 1g.10gb",
+        "NVIDIA A100 80GB PCIe",
+        "NVIDIA GH200 144G HBM3e",
+        "Tesla V100-SXM2-16GB",
+        "AMD Instinct MI300A",
+        "AMD Instinct MI250X/MI250",
+        "AMD Radeon Graphics",
+        "unknown",
+        "",
+    ],
+)
+def test_another_variant_or_an_unclear_name_finds_nothing(device_name):
+    assert find_gpu(device_name) is None
+
+
+def test_no_device_name_is_listed_for_two_gpus():
+    for gpu in known_gpus().values():
+        for device_name in gpu.device_names:
+            assert find_gpu(device_name) is gpu
+
+
+def test_a_missing_figure_is_none():
+    a100 = known_gpus()["a100_sxm"]
+    assert a100.bf16_tflops == 312
+    assert a100.fp8_tflops is None
+
+
+def test_the_data_sheets_agree_with_the_public_figures(corpus):
+    with (corpus / "ops/gpus.csv").open() as file:
+        for row in csv.DictReader(file):
+            gpu = known_gpus()[row.pop("gpu")]
+            for figure, text in row.items():
+                assert getattr(gpu, figure) == (float(text) if text else None), gpu.name
+
+
+def test_the_makers_name_does_not_set_devices_apart():
+    assert same_device("NVIDIA A100-SXM4-40GB", "A100-SXM4-40GB")
+    assert not same_device("NVIDIA A100-SXM4-40GB", "NVIDIA A100-SXM4-80GB")
+
+
+def test_an_unnamed_device_may_be_any_device():
+    assert same_device("AMD Radeon Graphics", "AMD Instinct MI300X")
+    assert same_device("NVIDIA B200", "unknown")
