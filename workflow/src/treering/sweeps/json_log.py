@@ -1,4 +1,4 @@
-"""The JSON that nccl-tests writes with `-J`."""
+"""Read the JSON file that nccl-tests writes with `-J`. It holds one run."""
 
 import json
 import re
@@ -8,37 +8,56 @@ from treering.core.errors import InputError, StrPath
 from treering.core.streams import read_text
 from treering.core.vocabulary import dtypes
 from treering.sweeps.identify import named_collective
-from treering.sweeps.runs import SETTING_NAMES, Device, Half, Layout, Row, Run
-from treering.sweeps.text_log import decode_version
+from treering.sweeps.runs import (
+    SETTING_NAMES,
+    Defect,
+    Device,
+    Half,
+    Layout,
+    Row,
+    Run,
+    decode_version,
+)
+
+_NCCL_TESTS_KEY = re.compile(r'"nccl_version"|"nthreads"')
 
 
 def read_json_run(path: StrPath) -> Run:
+    """Read the run, usable or not. Raises InputError if the file is not whole nccl-tests JSON."""
+    document = _read_document(path)
+    if "config" not in document or "results" not in document:
+        cause = "is JSON, but not from nccl-tests -J: the key `config` or `results` is missing"
+        raise InputError(path, cause)
+    try:
+        return _to_run(document)
+    except KeyError as error:
+        raise InputError(path, f"is nccl-tests JSON, but the key {error} is missing") from None
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(path, f"is nccl-tests JSON with an unexpected value: {error}") from None
+
+
+def _read_document(path: StrPath) -> Any:
     text = read_text(path)
     try:
-        document = json.loads(text, strict=False)
+        return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
-        if not re.search(r'"nccl_version"|"nthreads"', text):
-            raise InputError(path, f"is not valid JSON: {error.msg}", error.lineno) from None
-        cause = f"the run is unfinished or its JSON is damaged: {error.msg}"
+        if _NCCL_TESTS_KEY.search(text):
+            cause = f"the run is unfinished, or its JSON is damaged: {error.msg}"
+        else:
+            cause = f"is not valid JSON: {error.msg}"
         raise InputError(path, cause, error.lineno) from None
-    if "config" not in document or "results" not in document:
-        raise InputError(path, "is JSON, but not from nccl-tests -J: it lacks config or results")
-    try:
-        return _run(document)
-    except KeyError as error:
-        raise InputError(path, f"its nccl-tests JSON lacks the key {error}") from None
-    except (AttributeError, IndexError, TypeError, ValueError) as error:
-        raise InputError(path, f"its nccl-tests JSON has an unexpected value: {error}") from None
 
 
-def _run(document: dict[str, Any]) -> Run:
-    config, results = document["config"], document["results"]
-    cpu_time = any("cpu_time" in (result.get("out_of_place") or {}) for result in results)
+def _to_run(document: dict[str, Any]) -> Run:
+    config = document["config"]
+    results = document["results"]
+    arguments = document.get("args") or [""]
+    has_cpu_times = any("cpu_time" in (result.get("out_of_place") or {}) for result in results)
     run = Run(
         line=None,
-        printed_collective=named_collective((document.get("args") or [""])[0]),
+        printed_collective=named_collective(arguments[0]),
         devices=_devices(config),
-        layout=Layout(cpu_time=cpu_time),
+        layout=Layout(cpu_time=has_cpu_times),
         settings=_settings(document.get("env") or []),
         graph_launches=int(config.get("graph") or 0),
         aggregated=int(config.get("aggregated_iterations") or 1),
@@ -46,61 +65,80 @@ def _run(document: dict[str, Any]) -> Run:
     )
     if str(document.get("nccl_version")).isdecimal():
         run.library_version = decode_version(int(document["nccl_version"]))
-    for row in map(_row, results):
-        if not (row.out_of_place or row.in_place) or (row.size_bytes and not row.half.time_us > 0):
-            run.unreadable_rows.append((None, f"the result for {row.size_bytes} bytes has no time"))
-        else:
+    for result in results:
+        row = _to_row(result)
+        if _is_timed(row):
             run.rows.append(row)
-    if "out_of_bounds" in document:
-        run.footers, run.out_of_bounds = 1, int(document["out_of_bounds"]["count"])
-    elif errors := [str(error) for error in document.get("errors") or [] if error]:
-        # It is NCCL's last warning, which a run that finished may have too.
-        run.failure = (None, errors[0])
+        else:
+            cause = f"the result for {row.size_bytes} bytes is left out: it has no time"
+            run.unreadable_rows.append(Defect(None, cause))
+    _note_ending(run, document)
     return run
 
 
+def _note_ending(run: Run, document: dict[str, Any]) -> None:
+    if "out_of_bounds" in document:
+        run.footers = 1
+        run.out_of_bounds = int(document["out_of_bounds"]["count"])
+        return
+    # `errors` holds NCCL's last warning. A run that finished may have one too.
+    errors = [str(error) for error in document.get("errors") or [] if error]
+    if errors:
+        run.failure = Defect(None, errors[0])
+
+
 def _devices(config: dict[str, Any]) -> list[Device]:
-    """The file lists processes, and each of them drives threads × GPUs ranks."""
-    per_process = int(config["nthreads"]) * int(config["ngpus"])
-    return [
-        Device(
-            index * per_process + local,
-            int(process.get("group") or 0),
-            str(process["hostname"]),
-            str(process.get("device_info") or "").strip(),
-        )
-        for index, process in enumerate(config["devices"])
-        for local in range(per_process)
-    ]
+    """List a device for each rank. The file lists processes, which drive threads × GPUs ranks."""
+    ranks_per_process = int(config["nthreads"]) * int(config["ngpus"])
+    devices: list[Device] = []
+    for process in config["devices"]:
+        for _ in range(ranks_per_process):
+            device = Device(
+                rank=len(devices),
+                group=int(process.get("group") or 0),
+                host=str(process["hostname"]),
+                name=str(process.get("device_info") or "").strip(),
+            )
+            devices.append(device)
+    return devices
 
 
 def _settings(environment: list[str] | dict[str, str]) -> dict[str, str]:
-    """The file holds the whole environment, secrets included. Only these few are kept."""
-    if not isinstance(environment, dict):
-        environment = dict(entry.partition("=")[::2] for entry in environment)
-    return {name: str(environment[name]) for name in SETTING_NAMES if environment.get(name)}
+    """Keep only NCCL's settings. The file holds the whole environment, secrets included."""
+    if isinstance(environment, dict):
+        variables = environment
+    else:
+        variables = {}
+        for assignment in environment:
+            name, _, value = assignment.partition("=")
+            variables[name] = value
+    return {name: str(variables[name]) for name in SETTING_NAMES if variables.get(name)}
 
 
-def _row(result: dict[str, Any]) -> Row:
-    root, redop = (
-        int(str(result.get("root", "")).strip() or -1),
-        str(result.get("redop", "")).strip(),
-    )
+def _to_row(result: dict[str, Any]) -> Row:
+    root = int(str(result.get("root", "")).strip() or -1)
+    redop = str(result.get("redop", "")).strip()
     return Row(
-        None,
-        int(result["size"]),
-        int(result["count"]),
-        dtypes.get(result["type"]) or result["type"],
-        None if redop in ("", "none") else redop,
-        None if root < 0 else root,
-        _half(result.get("out_of_place")),
-        _half(result.get("in_place")),
+        line=None,
+        size_bytes=int(result["size"]),
+        elements=int(result["count"]),
+        dtype=dtypes.get(result["type"]) or result["type"],
+        redop=None if redop in ("", "none") else redop,
+        root=None if root < 0 else root,
+        out_of_place=_to_half(result.get("out_of_place")),
+        in_place=_to_half(result.get("in_place")),
     )
 
 
-def _half(half: dict[str, Any] | None) -> Half | None:
+def _to_half(half: dict[str, Any] | None) -> Half | None:
     if not half:
         return None
     time_us = half["cpu_time"] if "cpu_time" in half else half["time"]
     wrong = None if half.get("nwrong") is None else float(half["nwrong"])
     return Half(float(time_us), float(half["alg_bw"]), float(half["bus_bw"]), wrong)
+
+
+def _is_timed(row: Row) -> bool:
+    if row.out_of_place is None and row.in_place is None:
+        return False
+    return row.size_bytes == 0 or row.half.time_us > 0

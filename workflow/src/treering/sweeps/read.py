@@ -1,4 +1,4 @@
-"""Read nccl-tests output, as text or JSON."""
+"""Read the output of nccl-tests, as text or JSON, into runs or into a table."""
 
 import re
 import warnings
@@ -14,15 +14,18 @@ from treering.sweeps.runs import Half, Row, Run
 from treering.sweeps.schemas import PERF_ROWS
 from treering.sweeps.text_log import read_text_runs
 
+_JSON_START = re.compile(r'\s*\{\s*"')
+_HEAD_BYTES = 256  # Enough to see past the white space at the start of a JSON file.
+
 
 def read_runs(path: StrPath) -> list[Run]:
-    """Every run in a file, usable or not. Raises InputError if there is none."""
+    """Read every run in a file, usable or not. Raises InputError if there is none."""
     is_pipe = Path(path).is_fifo()  # It can be read only once.
-    if not is_pipe and _opens_like_json(path):
+    if not is_pipe and _starts_like_json(path):
         try:
             return [read_json_run(path)]
         except InputError:
-            # A text log may open with some other program's line of JSON.
+            # A text log may start with some other program's line of JSON.
             runs = read_text_runs(path)
             if not any(run.rows or run.devices for run in runs):
                 raise
@@ -33,12 +36,13 @@ def read_runs(path: StrPath) -> list[Run]:
     return runs
 
 
-def _opens_like_json(path: StrPath) -> bool:
+def _starts_like_json(path: StrPath) -> bool:
     with open_unpacked(path) as stream:
-        head = stream.read(256)
+        head = stream.read(_HEAD_BYTES)
     if not head:
         raise InputError(path, stream.damage or "is empty")
-    return bool(re.match(r'\s*\{\s*"', head.decode(detect_encoding(head), errors="ignore")))
+    text = head.decode(detect_encoding(head), errors="ignore")
+    return _JSON_START.match(text) is not None
 
 
 def read_perf_log(path: StrPath) -> pd.DataFrame:
@@ -49,39 +53,46 @@ def read_perf_log(path: StrPath) -> pd.DataFrame:
     line raises InputError with the cause.
     """
     rows: list[tuple[object, ...]] = []
-    lost: list[Problem] = []
-    for number, run in enumerate(read_runs(path)):
+    problems: list[Problem] = []
+    for run_number, run in enumerate(read_runs(path)):
         defect = run.defect()
         if defect and (run.copies > 1 or not run.rows):
-            lost.append(Problem(str(path), *defect))
+            problems.append(Problem(str(path), defect.line, defect.text))
             continue
-        lost += [Problem(str(path), *unreadable) for unreadable in run.unreadable_rows]
+        problems += unreadable_row_problems(path, run)
         collective = identify_collective(run, run.world_size)
         if not defect and (doubt := bandwidth_doubt(run, collective, run.world_size)):
-            lost.append(Problem(str(path), run.line, doubt))
-        start = (number, run.complete, collective, run.world_size, run.nodes)
+            problems.append(Problem(str(path), run.line, doubt))
+        run_cells = (run_number, run.complete, collective, run.world_size, run.nodes)
+        run_problem = defect.text if defect else None
         for row, cycle in zip(run.rows, run.cycles(), strict=True):
-            rows.append((*start, row.dtype, *row_cells(run, row, cycle), defect and defect[1]))
+            rows.append((*run_cells, row.dtype, *row_cells(run, row, cycle), run_problem))
     if not rows:
-        raise InputError(path, lost[0].problem, lost[0].line)
-    for problem in lost:
+        raise InputError(path, problems[0].problem, problems[0].line)
+    for problem in problems:
         warnings.warn(str(problem), InputWarning, stacklevel=2)
     return PERF_ROWS.from_tuples(rows)
 
 
+def unreadable_row_problems(path: StrPath, run: Run) -> list[Problem]:
+    return [Problem(str(path), defect.line, defect.text) for defect in run.unreadable_rows]
+
+
 def row_cells(run: Run, row: Row, cycle: int) -> tuple[object, ...]:
-    """The columns from size_bytes to line."""
-
-    def cells(half: Half | None) -> tuple[float | None, ...]:
-        return (*half[:3], run.wrong(half)) if half else (None,) * 4
-
+    """Give a row's values for the columns from `size_bytes` to `line`, in their order."""
     return (
         row.size_bytes,
         cycle,
-        *cells(row.out_of_place),
-        *cells(row.in_place),
+        *_half_cells(run, row.out_of_place),
+        *_half_cells(run, row.in_place),
         row.elements,
         row.redop,
         row.root,
         row.line,
     )
+
+
+def _half_cells(run: Run, half: Half | None) -> tuple[float | None, ...]:
+    if half is None:
+        return None, None, None, None
+    return half.time_us, half.algbw_GBs, half.busbw_GBs, run.wrong_elements(half)

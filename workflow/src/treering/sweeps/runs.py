@@ -1,18 +1,31 @@
-"""One run of nccl-tests as its output describes it, whichever format that had."""
+"""One run of nccl-tests, as its text or JSON output describes it.
+
+A *run* is one execution of a program such as all_reduce_perf. It prints a list of devices, a table
+with a *row* for each message size, and a *footer*. A row has two *halves*: the timing with separate
+input and output buffers (out of place), and the timing with one buffer (in place).
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 from treering.core.phrases import counted
+
+# The NCCL variables that decide which candidate a run measured.
+SETTING_NAMES = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS")
+UNKNOWN_DEVICE = "unknown"
+
+# The cells of a half are time, algbw, busbw and the check. `-I 1` adds four more.
+CELLS_PER_HALF = 4
 
 
 class Half(NamedTuple):
     """The out-of-place or the in-place half of a row."""
 
     time_us: float
-    algbw_GBs: float
-    busbw_GBs: float
+    algbw_GBs: float  # Algorithm bandwidth: size / time.
+    busbw_GBs: float  # Bus bandwidth: algbw times a factor for the collective and the ranks.
     check: float | None  # Wrong elements, or in old layouts the largest rounding error.
 
 
@@ -21,7 +34,7 @@ class Row(NamedTuple):
     size_bytes: int
     elements: int
     dtype: str
-    redop: str | None
+    redop: str | None  # The reduction, such as "sum".
     root: int | None
     out_of_place: Half | None
     in_place: Half | None
@@ -37,51 +50,74 @@ class Row(NamedTuple):
 
 class Device(NamedTuple):
     rank: int
-    group: int
+    group: int  # NCCL_TESTS_SPLIT divides the ranks into groups, each with its own communicator.
     host: str
     name: str
 
 
 @dataclass(slots=True)
 class Layout:
-    """What a table's header says about its rows."""
+    """What a table's header says about its rows. The defaults are those of nccl-tests 2.13 on."""
 
     has_redop: bool = True
     has_root: bool = True
-    counts_wrong: bool = True
-    cells_per_half: int = 4
-    time_unit_us: float = 1.0
-    cpu_time: bool = False
+    counts_wrong: bool = True  # Before 2.13, the check cell held a rounding error, not a count.
+    cells_per_half: int = CELLS_PER_HALF
+    time_unit_us: float = 1.0  # Release 1.0 printed milliseconds.
+    cpu_time: bool = False  # With `-C 1`, the time cell holds the time to enqueue a call.
     in_place_only: bool = False
-    names_channels: bool = False
+    names_channels: bool = False  # rccl-tests can end a row with algorithm, protocol and channels.
+
+
+class Defect(NamedTuple):
+    """Why a run or a row cannot be used, and the line of the log that shows it."""
+
+    line: int | None
+    text: str
+
+
+class DefectKind(StrEnum):
+    """The reasons to keep a whole run out of the statistics. The first that applies counts."""
+
+    INTERLEAVED_COPIES = "interleaved_copies"
+    FAILED = "failed"
+    WRONG_VALUES = "wrong_values"
+    UNFINISHED = "unfinished"
+    NO_ROWS = "no_rows"
+    CPU_TIMES = "cpu_times"
+    TORN_DEVICE_LINE = "torn_device_line"
+    MISSING_RANKS = "missing_ranks"
+    ONE_RANK = "one_rank"
 
 
 @dataclass(slots=True)
 class Run:
-    line: int | None
+    """All that a log says about one run. A reader fills it in, line by line."""
+
+    line: int | None  # Where the run starts. None in JSON.
     printed_collective: str | None = None
-    mentioned_collectives: set[str] = field(default_factory=set)  # In echoed commands.
+    mentioned_collectives: set[str] = field(default_factory=set)  # In echoed commands and errors.
     backend: str = "nccl"
     simulated: bool = False
     benchmark_version: str | None = None
     library_version: str | None = None
     devices: list[Device] = field(default_factory=list)
-    torn_device_line: int | None = None
+    torn_device_line: int | None = None  # A line of the device list that other output cut.
     cores: int | None = None
     layout: Layout | None = None
     rows: list[Row] = field(default_factory=list)
-    unreadable_rows: list[tuple[int | None, str]] = field(default_factory=list)
-    settings: dict[str, str] = field(default_factory=dict)  # NCCL_ALGO and its like.
+    unreadable_rows: list[Defect] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)  # Values of SETTING_NAMES.
     mentioned_settings: dict[str, str] = field(default_factory=dict)  # Echoed, so perhaps unused.
     channels_used: int | None = None
-    blocking: bool = False
-    graph_launches: int = 0
-    aggregated: int = 1
-    reduced_max_bytes: int | None = None
+    blocking: bool = False  # `-z`: it waits for each call.
+    graph_launches: int = 0  # `-G`: replays of a CUDA graph.
+    aggregated: int = 1  # `-m`: calls that are grouped into one.
+    reduced_max_bytes: int | None = None  # Set if the largest sizes did not fit in memory.
     footers: int = 0
-    out_of_bounds: int = 0
-    failure: tuple[int | None, str] | None = None
-    last_warning: str | None = None
+    out_of_bounds: int = 0  # The footer's count of failed checks.
+    failure: Defect | None = None  # The first error that the benchmark printed, in its own words.
+    last_warning: str | None = None  # NCCL's.
 
     @property
     def complete(self) -> bool:
@@ -110,16 +146,17 @@ class Run:
 
     @property
     def device_name(self) -> str:
-        return " + ".join(sorted({device.name for device in self.devices} - {""})) or "unknown"
+        names = {device.name for device in self.devices if device.name}
+        return " + ".join(sorted(names)) or UNKNOWN_DEVICE
 
     @property
     def copies(self) -> int:
         """How many programs printed into this run at once."""
-        listings = Counter((device.group, device.rank) for device in self.devices)
-        return max(1, self.footers, *listings.values())
+        listings_by_rank = Counter((device.group, device.rank) for device in self.devices)
+        return max(1, self.footers, *listings_by_rank.values())
 
     def cycles(self) -> list[int]:
-        """For each row, how often its point came before."""
+        """Number each row by how many earlier rows measured the same thing."""
         seen: Counter[tuple[object, ...]] = Counter()
         cycles = []
         for row in self.rows:
@@ -128,43 +165,94 @@ class Run:
             seen[point] += 1
         return cycles
 
-    def wrong(self, half: Half | None) -> float | None:
-        return half.check if half and self.layout and self.layout.counts_wrong else None
-
-    def defect(self) -> tuple[int | None, str] | None:
-        """The line and the reason, if nothing of this run may enter a statistic."""
-        if self.copies > 1:
-            return self.line, (
-                f"{self.copies} interleaved copies of the benchmark share this output, each a job "
-                "of its own; this happens when mpirun starts a build made without MPI=1"
-            )
-        if self.failure and not self.complete:
-            line, message = self.failure
-            warning = f" (NCCL WARN {self.last_warning})" if self.last_warning else ""
-            return line, f"the run failed: {message}{warning}"
-        wrong = [r for r in self.rows if self.wrong(r.out_of_place) or self.wrong(r.in_place)]
-        if wrong or self.out_of_bounds:
-            checks = counted(self.out_of_bounds or len(wrong), "check")
-            return (wrong[0].line if wrong else self.line), f"wrong values: {checks} failed"
-        if not self.complete:
-            rows = counted(len(self.rows), "row")
-            return self.line, f"the run is unfinished: it stops after {rows}, with no footer"
-        if not self.rows:
-            return self.line, "the run has no readable row"
-        if self.layout and self.layout.cpu_time:
-            return self.line, "its times are host enqueue times (-C 1); run it without -C"
-        return self._device_list_defect()
-
-    def _device_list_defect(self) -> tuple[int | None, str] | None:
-        ranks = sorted(device.rank for device in self.devices)
-        if ranks and self.torn_device_line:
-            return self.torn_device_line, "a line of the device list is torn, so a rank is missing"
-        if self.groups == 1 and ranks != list(range(len(ranks))):
-            return self.line, f"the device list is cut: {len(ranks)} ranks, up to rank {ranks[-1]}"
-        if self.world_size == 1:
-            return self.line, "the run has one rank, so nothing was communicated"
+    def wrong_elements(self, half: Half | None) -> float | None:
+        """The number of wrong elements in a half, or None if the run did not count them."""
+        if half and self.layout and self.layout.counts_wrong:
+            return half.check
         return None
 
+    def defect_kind(self) -> DefectKind | None:
+        """Say why the run may not enter a statistic, for programs. None for a good run."""
+        if self.copies > 1:
+            return DefectKind.INTERLEAVED_COPIES
+        if self.failure and not self.complete:
+            return DefectKind.FAILED
+        if self.out_of_bounds or self._wrong_rows():
+            return DefectKind.WRONG_VALUES
+        if not self.complete:
+            return DefectKind.UNFINISHED
+        if not self.rows:
+            return DefectKind.NO_ROWS
+        if self.layout and self.layout.cpu_time:
+            return DefectKind.CPU_TIMES
+        ranks = sorted(device.rank for device in self.devices)
+        if ranks and self.torn_device_line:
+            return DefectKind.TORN_DEVICE_LINE
+        if self.groups == 1 and ranks != list(range(len(ranks))):
+            return DefectKind.MISSING_RANKS
+        if self.world_size == 1:
+            return DefectKind.ONE_RANK
+        return None
 
-# The NCCL variables that decide which candidate a run measured.
-SETTING_NAMES = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS")
+    def defect(self) -> Defect | None:
+        """Say why the run may not enter a statistic, for people. None for a good run."""
+        match self.defect_kind():
+            case None:
+                return None
+            case DefectKind.INTERLEAVED_COPIES:
+                return Defect(
+                    self.line,
+                    f"the output mixes {self.copies} interleaved copies of the benchmark, and "
+                    "each ran alone; to start it with mpirun, build nccl-tests with MPI=1",
+                )
+            case DefectKind.FAILED:
+                assert self.failure is not None
+                warning = f" (NCCL WARN {self.last_warning})" if self.last_warning else ""
+                return Defect(self.failure.line, f"the run failed: {self.failure.text}{warning}")
+            case DefectKind.WRONG_VALUES:
+                wrong_rows = self._wrong_rows()
+                line = wrong_rows[0].line if wrong_rows else self.line
+                checks = counted(self.out_of_bounds or len(wrong_rows), "check")
+                return Defect(line, f"wrong values: {checks} failed")
+            case DefectKind.UNFINISHED:
+                rows = counted(len(self.rows), "row")
+                return Defect(
+                    self.line, f"the run is unfinished: it stops after {rows}, with no footer"
+                )
+            case DefectKind.NO_ROWS:
+                return Defect(self.line, "the run has no readable row")
+            case DefectKind.CPU_TIMES:
+                return Defect(
+                    self.line,
+                    "the run used -C 1, so it printed the CPU's enqueue times and not the "
+                    "collective's times; run it again without -C",
+                )
+            case DefectKind.TORN_DEVICE_LINE:
+                return Defect(
+                    self.torn_device_line,
+                    "a line of the device list is torn by other output, so a rank is missing",
+                )
+            case DefectKind.MISSING_RANKS:
+                highest_rank = max(device.rank for device in self.devices)
+                return Defect(
+                    self.line,
+                    f"the device list is incomplete: it goes up to rank {highest_rank}, "
+                    f"but has only {counted(len(self.devices), 'rank')}",
+                )
+            case DefectKind.ONE_RANK:
+                return Defect(self.line, "the run has one rank, so nothing was communicated")
+
+    def _wrong_rows(self) -> list[Row]:
+        return [
+            row
+            for row in self.rows
+            if self.wrong_elements(row.out_of_place) or self.wrong_elements(row.in_place)
+        ]
+
+
+def decode_version(code: int) -> str:
+    """Turn NCCL's version code, such as 22703, into 2.27.3."""
+    # Before 2.9, the code had one digit for the minor version: 2804 is 2.8.4.
+    major, rest = divmod(code, 10000 if code >= 10000 else 1000)
+    minor, patch = divmod(rest, 100)
+    return f"{major}.{minor}.{patch}"

@@ -1,243 +1,265 @@
-"""Split what nccl-tests printed, and everything printed around it, into runs."""
+"""Split the text that nccl-tests printed into runs.
+
+A real log also holds launcher prefixes, commands that a shell echoed, and NCCL's debug messages,
+which can land in the middle of a row.
+"""
 
 import re
 
 from treering.core.errors import InputError, StrPath
 from treering.core.streams import LogLines, clean_line
 from treering.core.vocabulary import collectives
+from treering.sweeps import text_patterns as patterns
 from treering.sweeps.identify import named_collective
-from treering.sweeps.runs import SETTING_NAMES, Device, Layout, Run
+from treering.sweeps.runs import CELLS_PER_HALF, Defect, Device, Layout, Run, decode_version
 from treering.sweeps.table_rows import OpenRow, read_header
-
-_MPIRUN_TAG = re.compile(r"\[[\w@.-]+,\d+\](?:\[[^\]]*\])?<std(?:out|err)>:")
-_DEBUG_PREFIX = re.compile(
-    r":\d+:\d+ \[-?\d+\] (?:[^\[\]]*?:\d+ (?:\(\S*\) )?)?NCCL (INFO|WARN|TRACE) "
-)
-_DEBUG_TIMESTAMP = re.compile(r"\[[\d :./T-]+\]\s*$")
-_CELL_BEFORE_HOST = re.compile(r"N/A|-1|sum|none|\de[+-]\d\d|\d+(?=[A-Za-z][\w-]*$)")
-_START = re.compile(r"\bnThread\s+\d+\s+nGpus\s+\d+")
-_HALF = re.compile(r"\d\s+\d+\.\d\d\s+\d+\.\d\d\s+(?:N/A|0|\de[+-]\d\d)(?:\s|$)")
-_NAME = re.compile(r"Collective test starting:\s*(\S+)")
-_COMMAND = re.compile(r"\b([a-z_]+)_perf(?:_mpi)?(?![\w.])")
-_FAILED_SOURCE = re.compile(r"Test failure (?:\S*/)?(\w+)\.cu")
-_FAILURE = re.compile(
-    r"Test (?:\w+ failure|timeout)\b.*|invalid option (?:-- )?'.*|treering error: .*"
-)
-_RANK = re.compile(
-    r"#\s+Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)\s+device\s+\d+\s+"
-    r"\[[^\]]*\]\s*(.*)"
-)
-_TORN_RANK = re.compile(r"#\s+Rank\s+\d+\s+(?:Group|Pid|on)\b")
-_FOOTER = re.compile(r"Out of bounds values\s*:\s*(\d+)")
-_BANNER = re.compile(r"# treering (\S+) (\w+) runner\b(.*)")
-_TESTS_VERSION = re.compile(r"([nr]ccl-tests)(?::| version) (?:Version )?(\S+)(?:.*library=(\d+))?")
-_LIBRARY_VERSION = re.compile(r"\b([NR])CCL version\s*:?\s*(\d+\.\d+\.\d+)")
-_SETTING = re.compile(rf"({'|'.join(SETTING_NAMES)}) set by environment to (\S+?)\.?\s*$")
-_ASSIGNMENT = re.compile(rf"""\b({"|".join(SETTING_NAMES)})=["']?([\w^,:;]+)""")
-_CHANNELS = re.compile(r"(\d+) coll channels")
-_REDUCED = re.compile(r"Reducing maxBytes to (\d+)")
 
 
 def read_text_runs(path: StrPath) -> list[Run]:
-    lines, reader = LogLines(path), _RunReader()
-    for number, line in lines:
-        reader.read(number, clean_line(line))
+    """Read every run in a text log, usable or not."""
+    lines = LogLines(path)
+    reader = _RunReader()
+    for line_number, line in lines:
+        reader.read(line_number, clean_line(line))
     runs = reader.finish()
+    # If damage cuts a run short, that run is already reported as unfinished.
     if lines.damage and all(run.complete for run in runs):
         if not runs:
             raise InputError(path, lines.damage)
-        runs[-1].unreadable_rows.append((None, f"{lines.damage}, so later runs are lost"))
+        runs[-1].unreadable_rows.append(Defect(None, f"{lines.damage}, so later runs are lost"))
     return runs
 
 
 class _RunReader:
+    """Takes the lines of one log in order, and builds its runs."""
+
     def __init__(self) -> None:
         self.runs: list[Run] = []
-        self.upcoming = Run(line=None)  # Collects what is printed ahead of the nThread line.
-        self.commands: list[dict[str, str]] = []  # The settings of those echoed ahead of it.
+        self.next_run = Run(line=None)  # Collects what is printed before a run starts.
+        self.echoed_commands: list[dict[str, str]] = []  # Their settings, since the last start.
         self.hosts: set[str] = set()
-        self.row: OpenRow | None = None
+        self.open_row: OpenRow | None = None
         self.in_place_only = False
 
     @property
     def open_run(self) -> Run | None:
-        return self.runs[-1] if self.runs and not self.runs[-1].complete else None
+        """The run that has started and has no footer yet."""
+        if self.runs and not self.runs[-1].complete:
+            return self.runs[-1]
+        return None
+
+    def read(self, line_number: int, line: str) -> None:
+        # The tests with `in` spare most lines a search.
+        if "<std" in line:
+            line = patterns.MPIRUN_TAG.sub(" ", line)
+        if "NCCL" in line and (prefix := patterns.DEBUG_PREFIX.search(line)):
+            self._read_debug_message(prefix["level"], line[prefix.end() :])
+            line = self._without_host(line[: prefix.start()])
+        if not line or line.isspace():
+            return
+        row = OpenRow.start(line, line_number)
+        if row and (self.open_run or row.has_a_half()):
+            self._close_row()
+            self.open_row = row
+            if not self.runs or self.next_run.printed_collective:
+                self._start_run(line_number)
+        elif not self._read_known_line(line_number, line):
+            self._read_rest_of_row(line_number, line)
+        if self.open_row and self.open_row.is_full(self._layout(self.open_row)):
+            self._close_row()
 
     def finish(self) -> list[Run]:
+        """Return the runs, once every line has been read."""
         self._close_row()
-        if self.upcoming.failure:
-            self._start(self.upcoming.failure[0])
+        if self.next_run.failure:  # A command failed before it printed anything else.
+            self._start_run(self.next_run.failure.line)
         runs: list[Run] = []
         for run in self.runs:
-            # The headers of interleaved copies have each opened a run that never got further.
+            # Each interleaved copy printed a start line, but only the last of these runs got
+            # the devices and the rows. Drop the others.
             for _ in range(run.copies - 1):
                 if runs and not runs[-1].complete and not runs[-1].failure:
                     run.line = runs.pop().line
             runs.append(run)
         return runs
 
-    def read(self, number: int, line: str) -> None:
-        if "<std" in line:
-            line = _MPIRUN_TAG.sub(" ", line)
-        if "NCCL" in line and (prefix := _DEBUG_PREFIX.search(line)):
-            self._read_debug(prefix[1], line[prefix.end() :])
-            line = self._without_host(line[: prefix.start()])
-        if not line or line.isspace():
-            return
-        if (row := OpenRow.start(line, number)) and (self.open_run or len(row.cells) >= 4):
-            self._close_row()
-            self.row = row
-            if not self.runs or self.upcoming.printed_collective:
-                self._start(number)
-        elif not self._read_marker(number, line):
-            self._read_halves(number, line)
-        if self.row and self.row.is_full(self._layout(self.row)):
-            self._close_row()
-
-    def _read_halves(self, number: int, line: str) -> None:
-        if self.row:
-            self.row.extend(line, self._layout(self.row))
-        elif (run := self.open_run) and run.layout and _HALF.search(line):
-            run.unreadable_rows.append((number, "these timings are left out: they have no size"))
-
-    def _without_host(self, text: str) -> str:
-        """What came before a debug message, whose host name may be glued to a cell."""
-        head, space, word = text.rpartition(" ")
-        for start in range(len(word)):
-            if word[start:] in self.hosts:
-                kept = word[:start]
-                break
-        else:
-            cell = _CELL_BEFORE_HOST.match(word) if space else None
-            kept = cell[0] if cell else ""
-        return _DEBUG_TIMESTAMP.sub("", f"{head} {kept}")
-
-    def _read_debug(self, level: str, message: str) -> None:
-        # Between two runs, a message may be a late one of the first.
-        run = self.open_run if self.runs else self.upcoming
-        if run is None:
+    def _read_debug_message(self, level: str, message: str) -> None:
+        run = self.open_run if self.runs else self.next_run
+        if run is None:  # Between two runs, a message could belong to either.
             return
         if level == "WARN":
             run.last_warning = message.strip()
-        elif match := _SETTING.match(message):
-            run.settings[match[1]] = match[2]
-        elif match := _CHANNELS.match(message):
-            run.channels_used = int(match[1])
-        elif match := _LIBRARY_VERSION.match(message):
-            _set_library(run, match)
+        elif match := patterns.SETTING.match(message):
+            run.settings[match["name"]] = match["value"]
+        elif match := patterns.CHANNELS.match(message):
+            run.channels_used = int(match["count"])
+        elif match := patterns.LIBRARY_VERSION.match(message):
+            _note_library(run, match)
 
-    def _read_marker(self, number: int, line: str) -> bool:
-        """Read any line that is not part of a row. Returns whether it was one of ours."""
-        if match := _RANK.search(line):
-            run = self.open_run or self._start(number)
-            run.devices.append(
-                Device(int(match[1]), int(match[2] or 0), match[3], match[4].strip())
-            )
-            self.hosts.update((match[3], match[3].partition(".")[0]))
-        elif _TORN_RANK.search(line) and self.open_run:
-            self.open_run.torn_device_line = number
-        elif _START.search(line):
-            self._read_start(number, line)
+    def _without_host(self, text: str) -> str:
+        """Remove the host name that ends `text`. It may be glued to a cell of a row."""
+        head, space, last_word = text.rpartition(" ")
+        for host_start in range(len(last_word)):
+            if last_word[host_start:] in self.hosts:
+                cell = last_word[:host_start]
+                break
+        else:  # The device list did not name this host, so guess where the cell ends.
+            match = patterns.CELL_BEFORE_HOST.match(last_word) if space else None
+            cell = match[0] if match else ""
+        return patterns.DEBUG_TIMESTAMP.sub("", f"{head} {cell}")
+
+    def _read_known_line(self, line_number: int, line: str) -> bool:
+        """Read a line that is no part of a row. Returns whether it was recognised."""
+        return (
+            self._read_structure(line_number, line)
+            or self._read_description(line)
+            or self._read_echo(line)
+        )
+
+    def _read_structure(self, line_number: int, line: str) -> bool:
+        """Read a run's start, devices, header or end. Returns whether the line was one of them."""
+        if match := patterns.DEVICE.search(line):
+            self._add_device(line_number, match)
+        elif patterns.DEVICE_START.search(line) and self.open_run:
+            self.open_run.torn_device_line = line_number
+        elif patterns.RUN_START.search(line):
+            _note_options(self._start_run(line_number), line)
         elif layout := read_header(line, in_place_only=self.in_place_only):
-            (self.open_run or self._start(number)).layout = layout
+            run = self.open_run or self._start_run(line_number)
+            run.layout = layout
         elif "in-place" in line:
             self.in_place_only = "out-of-place" not in line
-        elif (match := _FOOTER.search(line)) and self.runs:
+        elif (match := patterns.FOOTER.search(line)) and self.runs:
             self._close_row()
             self.runs[-1].footers += 1
-            self.runs[-1].out_of_bounds += int(match[1])
-        elif match := _FAILURE.search(line):
-            run = self.open_run or self.upcoming
-            run.failure = run.failure or (number, match[0].strip())
+            self.runs[-1].out_of_bounds += int(match["failed_checks"])
+        elif match := patterns.FAILURE.search(line):
+            run = self.open_run or self.next_run
+            run.failure = run.failure or Defect(line_number, match[0].strip())
         else:
-            return self._read_description(line)
+            return False
         return True
 
     def _read_description(self, line: str) -> bool:
+        """Read a name, a version or a remark. Returns whether the line was one of them."""
         run = self.open_run
-        if match := _NAME.search(line):
-            self.upcoming.printed_collective = named_collective(match[1])
-        elif match := _BANNER.search(line):
-            facts = dict(word.split("=", 1) for word in match[3].split() if "=" in word)
-            self.upcoming.benchmark_version = f"treering {match[1]}"
-            self.upcoming.simulated = match[2] == "fabric"
-            self.upcoming.backend = facts.get("backend", "unknown")
-            self.upcoming.library_version = facts.get("library")
-            self.upcoming.cores = (
-                int(facts["cores"]) if facts.get("cores", "").isdecimal() else None
-            )
-            if "algorithm" in facts:
-                self.upcoming.settings["NCCL_ALGO"] = facts["algorithm"]
-        elif match := _TESTS_VERSION.search(line):
-            target = run if run and not run.layout and match[1] == "rccl-tests" else self.upcoming
-            target.benchmark_version = f"{match[1]} {match[2]}"
-            target.backend = match[1][:4]
-            if match[3]:
-                target.library_version = decode_version(int(match[3]))
-        elif run and (match := _LIBRARY_VERSION.search(line)):
-            _set_library(run, match)
-        elif run and (match := _REDUCED.search(line)):
-            run.reduced_max_bytes = int(match[1])
-        elif run and (match := _FAILED_SOURCE.search(line)):
-            run.mentioned_collectives.update(filter(None, [collectives.get(match[1])]))
+        if match := patterns.TEST_NAME.search(line):
+            self.next_run.printed_collective = named_collective(match["program"])
+        elif match := patterns.RUNNER_BANNER.search(line):
+            _note_runner(self.next_run, match)
+        elif match := patterns.BENCHMARK_VERSION.search(line):
+            # rccl-tests may print its version after the start line, but before the header.
+            if run and not run.layout and match["benchmark"] == "rccl-tests":
+                _note_benchmark(run, match)
+            else:
+                _note_benchmark(self.next_run, match)
+        elif run and (match := patterns.LIBRARY_VERSION.search(line)):
+            _note_library(run, match)
+        elif run and (match := patterns.REDUCED_MAX_BYTES.search(line)):
+            run.reduced_max_bytes = int(match["size_bytes"])
+        elif run and (match := patterns.FAILED_SOURCE_FILE.search(line)):
+            if collective := collectives.get(match["stem"]):
+                run.mentioned_collectives.add(collective)
         elif run and "Blocking Enabled" in line:
             run.blocking = True
         else:
-            return "concluded" not in line and self._read_echo(line)
+            return False
         return True
 
     def _read_echo(self, line: str) -> bool:
-        """A command or a variable that a shell printed."""
-        names, settings = _COMMAND.findall(line), dict(_ASSIGNMENT.findall(line))
-        self.upcoming.mentioned_collectives.update(filter(None, map(collectives.get, names)))
-        self.upcoming.mentioned_settings.update(settings)
-        if names and settings not in self.commands:
-            self.commands.append(settings)
-        return bool(names or settings)
+        """Read a command or a variable that a shell printed. Returns whether the line had one."""
+        if "concluded" in line:  # "Collective test concluded: all_reduce_perf" is no command.
+            return False
+        tests = patterns.ECHOED_TEST.findall(line)
+        settings = dict(patterns.ECHOED_SETTING.findall(line))
+        for test in tests:
+            if collective := collectives.get(test):
+                self.next_run.mentioned_collectives.add(collective)
+        self.next_run.mentioned_settings.update(settings)
+        if tests and settings not in self.echoed_commands:
+            self.echoed_commands.append(settings)
+        return bool(tests or settings)
 
-    def _read_start(self, number: int, line: str) -> None:
-        run = self._start(number)
-        if match := re.search(r"graph:\s*(\d+)", line):
-            run.graph_launches = int(match[1])
-        if match := re.search(r"agg iters:\s*(\d+)", line):
-            run.aggregated = int(match[1])
+    def _read_rest_of_row(self, line_number: int, line: str) -> None:
+        if self.open_row:
+            self.open_row.extend(line, self._layout(self.open_row))
+        elif (run := self.open_run) and run.layout and patterns.HALF.search(line):
+            cause = "these timings are left out: they have no size"
+            run.unreadable_rows.append(Defect(line_number, cause))
 
-    def _start(self, number: int | None) -> Run:
-        if self.row and self.row.line != number:
+    def _add_device(self, line_number: int, match: re.Match[str]) -> None:
+        device = Device(
+            rank=int(match["rank"]),
+            group=int(match["group"] or 0),
+            host=match["host"],
+            name=match["name"].strip(),
+        )
+        run = self.open_run or self._start_run(line_number)
+        run.devices.append(device)
+        short_host, _, _ = device.host.partition(".")  # NCCL's messages leave out the domain.
+        self.hosts.update((device.host, short_host))
+
+    def _start_run(self, line_number: int | None) -> Run:
+        if self.open_row and self.open_row.line != line_number:
             self._close_row()
-        run, self.upcoming = self.upcoming, Run(line=None)
-        if len(self.commands) == 1:  # Several would be a script's text, or another run's.
-            run.settings = self.commands[0] | run.settings
-        run.line, self.commands = number, []
+        run = self.next_run
+        run.line = line_number
+        # Several commands would be the text of a script, or belong to other runs.
+        if len(self.echoed_commands) == 1:
+            run.settings = self.echoed_commands[0] | run.settings
         self.runs.append(run)
+        self.next_run = Run(line=None)
+        self.echoed_commands = []
         return run
 
     def _layout(self, row: OpenRow) -> Layout:
-        """Without a header, the number of cells tells whether the first is a root."""
-        return self.runs[-1].layout or Layout(has_root=len(row.cells) % 4 == 1)
+        """The layout of the current table. Without a header, one spare cell must be the root."""
+        return self.runs[-1].layout or Layout(has_root=len(row.cells) % CELLS_PER_HALF == 1)
 
     def _close_row(self) -> None:
-        row, self.row = self.row, None
+        row = self.open_row
         if row is None:
             return
+        self.open_row = None
         run = self.runs[-1]
         if run.complete:
-            cause = "a row stands after the footer of its table"
-            run.unreadable_rows.append((row.line, cause))
+            cause = "this row is left out: it comes after the footer of its table"
+            run.unreadable_rows.append(Defect(row.line, cause))
             return
         try:
             run.rows.append(row.finish(self._layout(row)))
         except ValueError as error:
-            run.unreadable_rows.append((row.line, f"this row is left out: {error}"))
+            run.unreadable_rows.append(Defect(row.line, f"this row is left out: {error}"))
 
 
-def _set_library(run: Run, match: re.Match[str]) -> None:
-    run.library_version = match[2]
-    if match[1] == "R":
+def _note_options(run: Run, start_line: str) -> None:
+    if match := patterns.GRAPH_REPLAYS.search(start_line):
+        run.graph_launches = int(match["count"])
+    if match := patterns.AGGREGATED_CALLS.search(start_line):
+        run.aggregated = int(match["count"])
+
+
+def _note_runner(run: Run, banner: re.Match[str]) -> None:
+    """Note the `key=value` facts that treering's own runners print."""
+    facts = dict(word.split("=", 1) for word in banner["facts"].split() if "=" in word)
+    run.benchmark_version = f"treering {banner['version']}"
+    run.simulated = banner["runner"] == "fabric"
+    run.backend = facts.get("backend", "unknown")
+    run.library_version = facts.get("library")
+    cores = facts.get("cores", "")
+    run.cores = int(cores) if cores.isdecimal() else None
+    if "algorithm" in facts:
+        run.settings["NCCL_ALGO"] = facts["algorithm"]
+
+
+def _note_benchmark(run: Run, match: re.Match[str]) -> None:
+    run.benchmark_version = f"{match['benchmark']} {match['version']}"
+    run.backend = match["benchmark"].removesuffix("-tests")
+    if match["library_code"]:
+        run.library_version = decode_version(int(match["library_code"]))
+
+
+def _note_library(run: Run, match: re.Match[str]) -> None:
+    run.library_version = match["version"]
+    if match["library"] == "RCCL":
         run.backend = "rccl"
-
-
-def decode_version(code: int) -> str:
-    """NCCL's version code had one digit for the minor version until 2.9."""
-    major, rest = divmod(code, 10000 if code >= 10000 else 1000)
-    return f"{major}.{rest // 100}.{rest % 100}"
