@@ -7,8 +7,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import pandas as pd
-
 from treering.core.tables import rows_of
 from treering.estimators.accuracy import cross_validate, summarize_accuracy
 from treering.estimators.op_fit import fit_ops
@@ -19,22 +17,21 @@ from treering.traces.schemas import TRACES
 
 
 def errors_by_family(corpus, scratch):
-    """Each job is fitted by itself, and the errors are pooled."""
+    """Fit each job by itself, and pool the errors of all jobs by family."""
     tested = []
     for job in sorted((corpus / "traces").iterdir()):
         folder = scratch / job.name
         ingest_batch(map(str, job.iterdir()), folder / "batch")
-        TRACES.write(
-            gather_batches([folder / "batch"], folder, origin="imported").traces,
-            folder / "traces.csv",
-        )
+        traces = gather_batches([folder / "batch"], folder, origin="imported").traces
+        TRACES.write(traces, folder / "traces.csv")
         points = op_points(job.name, folder)
-        tested += fit_ops(rows_of(points[points.time_kind == "device"]))[1]
-    return summarize_accuracy(cross_validate(COLLECTIVE_POINTS.from_rows([]), tested)).set_index(
-        "name"
-    )
+        _, tested_in_job = fit_ops(rows_of(points[points.time_kind == "device"]))
+        tested += tested_in_job
+    validation = cross_validate(COLLECTIVE_POINTS.from_rows([]), tested)
+    return summarize_accuracy(validation).set_index("name")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, pd.option_context("display.width", 200):
-        print(errors_by_family(Path(sys.argv[1]), Path(folder)).iloc[:, 1:6].round(1).to_string())
+    with tempfile.TemporaryDirectory() as scratch:
+        errors = errors_by_family(Path(sys.argv[1]), Path(scratch))
+    print(errors.loc[:, "points":"in_interval_percent"].round(1).to_string())

@@ -9,7 +9,7 @@ from support.estimators import contiguous, op_row, write_estimator
 from support.traces import event, matmul, shapes, trace
 from treering import Estimator
 from treering.core.tables import rows_of
-from treering.estimators.op_work import _IS_CAUSAL
+from treering.estimators.op_features import IS_CAUSAL_AT
 from treering.estimators.points import op_points, trace_points
 from treering.pytorch.describe import describe_node
 from treering.traces import schemas
@@ -19,7 +19,7 @@ from treering.traces.match import match_ranks
 aten = torch.ops.aten
 
 
-def tables(path, folder):
+def write_trace_tables(path, folder):
     ingest_batch([str(path)], folder / "batch")
     traces = gather_batches([folder / "batch"], folder, origin="imported").traces
     matched = match_ranks(schemas.COLLECTIVES.read(folder / "collectives"))
@@ -30,6 +30,7 @@ def tables(path, folder):
 
 
 def estimates(estimator, function, *inputs):
+    """The estimates for the nodes of a function's graph, without the free ones."""
     nodes = make_fx(function, tracing_mode="fake")(*inputs).graph.nodes
     found = (estimator.estimate(node) for node in nodes if node.op == "call_function")
     return [estimate for estimate in found if estimate.basis != "free"]
@@ -52,11 +53,12 @@ def test_calls_that_differ_only_in_a_scalar_keep_their_own_times(tmp_path):
         step(x)
         x.half()
     profiler.export_chrome_trace(str(tmp_path / "trace.json"))
-    rows = rows_of(op_points("t", tables(tmp_path / "trace.json", tmp_path)))
+    rows = rows_of(op_points("t", write_trace_tables(tmp_path / "trace.json", tmp_path)))
     rows = [row | {"time_us": 1.0 + index} for index, row in enumerate(rows)]
     estimator = Estimator.load(write_estimator(tmp_path / "tables", ops=rows))
     found = estimates(estimator, step, x)
-    assert ({e.source for e in found}, len({e.time_us for e in found})) == ({"measured"}, 9)
+    assert {estimate.source for estimate in found} == {"measured"}
+    assert len({estimate.time_us for estimate in found}) == 9
     (unseen,) = estimates(estimator, lambda x: x.topk(2), x)
     assert unseen.source == "measured with other arguments"
 
@@ -72,23 +74,26 @@ def test_global_shapes_of_a_dtensor_and_fake_tensors_are_no_measurements(write, 
 
     events = nested(0, "PythonSubclass", [64, 8], [16, 8])
     events += nested(100, "PythonDispatchMode", [99, 8], [99, 8])
-    points = op_points("t", tables(write(trace(events)), tmp_path))
+    points = op_points("t", write_trace_tables(write(trace(events)), tmp_path))
     assert list(points.shapes) == ["[[16,8],[8,8]]"]
 
 
 def test_causal_attention_is_fitted_as_half_the_work(tmp_path):
-    name, rows = "aten::_scaled_dot_product_flash_attention_for_cpu", []
-    for n in (512, 1024, 2048, 4096):
-        row = op_row(name, [contiguous(1, 2, n, 64)] * 3, n * n / 1e3)
-        rows.append(row | {"scalars": "[[4,0]]"})
+    name = "aten::_scaled_dot_product_flash_attention_for_cpu"
+    not_causal = {"scalars": "[[4,0]]"}
+    rows = [
+        op_row(name, [contiguous(1, 2, length, 64)] * 3, length**2 / 1e3) | not_causal
+        for length in (512, 1024, 2048, 4096)
+    ]
     estimator = Estimator.load(write_estimator(tmp_path, ops=rows))
     (causal,) = estimates(estimator, lambda x: attend(x, True), torch.ones(1, 2, 2048, 64))
-    assert (causal.basis, causal.time_us) == ("fitted", pytest.approx(2048**2 / 2e3, rel=0.1))
+    assert causal.basis == "fitted"
+    assert causal.time_us == pytest.approx(2048**2 / 2e3, rel=0.1)
 
 
-@pytest.mark.parametrize(("name", "position"), _IS_CAUSAL.items())
+@pytest.mark.parametrize(("name", "position"), IS_CAUSAL_AT.items())
 def test_is_causal_stands_where_we_read_it(name, position):
-    schema = getattr(aten, f"_scaled_dot_product_{name}").default._schema
+    schema = getattr(aten, name.removeprefix("aten::")).default._schema
     assert schema.arguments[position].name == "is_causal"
 
 
@@ -97,13 +102,12 @@ def test_a_reshape_is_free_unless_it_copies():
         graph = fx.Graph()
         x = graph.placeholder("x")
         node = graph.call_function(aten.reshape.default, (x, [-1]))
-        x.meta["val"], node.meta["val"] = source, source.reshape(-1)
+        x.meta["val"] = source
+        node.meta["val"] = source.reshape(-1)
         return describe_node(node).name
 
-    assert (reshape(torch.ones(4, 3)), reshape(torch.ones(4, 3).t())) == (
-        "nothing",
-        "aten::reshape",
-    )
+    assert reshape(torch.ones(4, 3)) == "nothing"
+    assert reshape(torch.ones(4, 3).t()) == "aten::reshape"
 
 
 def test_a_collective_without_example_values_has_no_price():
@@ -115,5 +119,5 @@ def test_a_collective_without_example_values_has_no_price():
 @pytest.mark.parametrize(("backend", "points"), [("nccl", 0), ("gloo", 1)])
 def test_gloo_does_not_answer_for_a_job_on_nccl(write, tmp_path, backend, points):
     events = [*matmul(0, 10, 5), event("user_annotation", "gloo:all_reduce", 20, 9, **shapes([8]))]
-    folder = tables(write(trace(events, info={"backend": backend})), tmp_path)
+    folder = write_trace_tables(write(trace(events, info={"backend": backend})), tmp_path)
     assert len(trace_points("t", folder, None)) == points

@@ -1,107 +1,191 @@
-"""Fit each family of ops, and test the fit on shapes that it has not seen."""
+"""Fit each variant of op to its measurements, and test the fit on shapes that it has not seen.
 
+`op_features` explains terms, positions and variants, and `op_model` rooflines and misses.
+A *fold* leaves one shape out, fits the others, and predicts the one that was left out.
+"""
+
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import nnls
 
 from treering.estimators.estimate import Estimate
+from treering.estimators.op_features import Features, FitFamily, training_features_of
+from treering.estimators.op_lookup import Row
 from treering.estimators.op_model import Fit, call_from_cells
-from treering.estimators.op_work import MEMORY_BOUND, POINTWISE, Work, measure_work, traffic
 from treering.ops.calls import FREE_OPS, OpCall
 
-_MOST_SHAPES = 200  # For one fit, so that a lookup stays quick.
-_MOST_FOLDS = 60
-_PULL = 0.1
-_USUAL_SHARE = 0.3
-_UNTESTED_REACH = float(np.log(2.5))
+# The constants below are judgements, whose effect on public traces is measured by
+# tests/benchmarks/op_accuracy.py.
+
+_MAX_SAMPLES = 200  # In one fit, so that a lookup stays under 100 µs.
+_MAX_FOLDS = 60  # For one fit, so that a build stays quick.
+# With fewer sizes, a memory-bound op's latency cannot be told from its bandwidth.
+_MIN_MEMORY_BOUND_SIZES = 3
+
+# A few shapes cannot tell the terms apart. So each rate is pulled, with this weight, towards
+# this share of the largest value that it could have.
+_PRIOR_WEIGHT = 0.1
+_PRIOR_SHARE = 0.3
+_REWEIGHTING_ROUNDS = 4
+# Added to each absolute miss, so that a perfect match does not get an infinite weight.
+_MISS_FLOOR = 0.1
+_MIN_ROOFLINE_US = 1e-9  # Keeps the logarithm finite.
+
+# With fewer folds than this, their errors say little, and the interval is at least a factor of 2.5.
+_MIN_FOLDS_FOR_QUANTILE = 5
+_UNTESTED_REACH = math.log(2.5)
+_MIN_REACH = 0.1
+_INTERVAL_COVERAGE = 0.9
+
+Floats = NDArray[np.float64]
 
 
 class Sample(NamedTuple):
+    """One measured call."""
+
     call: OpCall
-    work: Work
+    work: Features
     time_us: float
 
 
 class Tested(NamedTuple):
+    """A sample, and what a fit without its shape predicted. None if there was no other shape."""
+
     sample: Sample
     estimate: Estimate | None
 
 
-def fit_ops(rows: Sequence[Mapping[str, Any]]) -> tuple[list[Fit], list[Tested]]:
-    fits, tested = [], []
-    for (family, _), samples in sorted(_by_variant(rows).items()):
-        samples = _thinned(sorted(samples, key=lambda sample: sample.work), _MOST_SHAPES)
-        # One size of a memory-bound op does not tell its latency from its bandwidth.
-        if family == MEMORY_BOUND and len({sample.work for sample in samples}) < 3:
+class _Fold(NamedTuple):
+    left_out: Sample
+    fit: Fit
+
+
+def fit_ops(rows: Sequence[Row]) -> tuple[list[Fit], list[Tested]]:
+    """Make a fit for each variant in the rows of ops.parquet, and cross-validate it."""
+    fits = []
+    tested = []
+    for (family, _), all_samples in sorted(_samples_by_variant(rows).items()):
+        samples = _thin(sorted(all_samples, key=_by_size), _MAX_SAMPLES)
+        shape_count = len({tuple(sample.work.log_sizes.values()) for sample in samples})
+        if family is FitFamily.MEMORY_BOUND and shape_count < _MIN_MEMORY_BOUND_SIZES:
             continue
-        folds = list(_leave_one_shape_out(samples))
-        misses = [abs(np.log(f.predict(s.work).time_us / s.time_us)) for s, f in folds if f]
-        # Each fold's interval comes from the other folds, or it would be judged on itself.
-        others = (_reach(misses[:index] + misses[index + 1 :]) for index in range(len(misses)))
-        tested += [
-            Tested(s, replace(f, reach=next(others)).predict(s.work) if f else None)
-            for s, f in folds
-        ]
-        fits.append(replace(_fit(samples), reach=_reach(misses)))
+        to_leave_out = _thin(samples, _MAX_FOLDS)
+        if shape_count == 1:
+            fits.append(_fit(samples, reach=_reach([])))
+            tested += [Tested(sample, None) for sample in to_leave_out]
+            continue
+        folds = [_leave_out(sample, samples) for sample in to_leave_out]
+        errors = [_log_error(fold) for fold in folds]
+        fits.append(_fit(samples, reach=_reach(errors)))
+        tested += _test_folds(folds, errors)
     return fits, tested
 
 
-def _reach(misses: list[float]) -> float:
-    if len(misses) < 5:
-        return round(max([_UNTESTED_REACH, *misses]), 4)
-    return round(max(0.1, float(np.quantile(misses, 0.9, method="higher"))), 4)
-
-
-def _by_variant(rows: Sequence[Mapping[str, Any]]) -> dict[tuple[str, str], list[Sample]]:
-    variants: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+def _samples_by_variant(rows: Sequence[Row]) -> dict[tuple[FitFamily, str], list[Sample]]:
+    samples = defaultdict(list)
     for row in rows:
         call = call_from_cells(row)
-        if call.name in FREE_OPS or not row["time_us"] > 0:
-            continue
-        is_pointwise = call.name.rstrip("_") in POINTWISE
-        for work in filter(None, [measure_work(call), traffic(call) if is_pointwise else None]):
-            variants[work.family, work.variant].append(Sample(call, work, row["time_us"]))
-    return variants
+        if call.name not in FREE_OPS and row["time_us"] > 0:
+            for features in training_features_of(call):
+                sample = Sample(call, features, row["time_us"])
+                samples[features.family, features.variant].append(sample)
+    return samples
 
 
-def _thinned(samples: list[Sample], most: int) -> list[Sample]:
-    return samples[:: -(-len(samples) // most)]
+def _by_size(sample: Sample) -> tuple[float, ...]:
+    """A sort key from the least work to the most, so that thinning keeps the whole range."""
+    terms = sample.work.terms
+    return (terms["flops"], terms["bytes"], *sample.work.position.values(), *terms.values())
 
 
-def _leave_one_shape_out(samples: list[Sample]) -> Iterator[tuple[Sample, Fit | None]]:
-    """The same shape with other strides or a bias is left out too."""
-    for sample in _thinned(samples, _MOST_FOLDS):
-        others = [other for other in samples if other.work.position[:4] != sample.work.position[:4]]
-        yield sample, _fit(others) if others else None
+def _thin(samples: list[Sample], max_count: int) -> list[Sample]:
+    """Keep evenly spaced samples, at most `max_count` of them."""
+    step = math.ceil(len(samples) / max_count)
+    return samples[::step]
 
 
-def _fit(samples: list[Sample]) -> Fit:
-    times = np.array([sample.time_us for sample in samples])
-    terms = np.array([sample.work.terms for sample in samples])
-    # Each rate is counted in units of the most that it can be: where its term alone fills a time.
-    most = (terms / times[:, None]).max(axis=0)
-    units = np.divide(1, most, out=np.zeros_like(most), where=most > 0)
-    # A few shapes cannot tell the terms apart. Then no rate should be zero, and none the most.
-    pull = _PULL * np.eye(len(units))
-    predicted, weights = times, np.ones(len(times))
-    for _ in range(4):  # Reweighted towards the least absolute error of the logarithms.
-        row_weights = weights / np.sqrt(times * predicted)
-        matrix = np.vstack([terms * units * row_weights[:, None], pull])
-        rates = (
-            nnls(matrix, np.concatenate([times * row_weights, pull.diagonal() * _USUAL_SHARE]))[0]
-            * units
-        )
-        predicted = np.maximum(terms @ rates, 1e-9)
-        weights = (np.abs(np.log(times / predicted)) + 0.1) ** -0.5
+def _leave_out(left_out: Sample, samples: list[Sample]) -> _Fold:
+    """Fit all other shapes. The same shape with other strides or a bias is left out too."""
+    others = [sample for sample in samples if sample.work.log_sizes != left_out.work.log_sizes]
+    return _Fold(left_out, _fit(others, reach=_UNTESTED_REACH))
+
+
+def _log_error(fold: _Fold) -> float:
+    estimate = fold.fit.predict(fold.left_out.work)
+    assert estimate is not None  # The fit was made from the same features.
+    return abs(float(np.log(estimate.time_us / fold.left_out.time_us)))
+
+
+def _test_folds(folds: list[_Fold], errors: list[float]) -> list[Tested]:
+    tested = []
+    for index, fold in enumerate(folds):
+        # The interval comes from the other folds, or a fold would be judged by its own error.
+        other_errors = errors[:index] + errors[index + 1 :]
+        fit = replace(fold.fit, reach=_reach(other_errors))
+        tested.append(Tested(fold.left_out, fit.predict(fold.left_out.work)))
+    return tested
+
+
+def _reach(errors: list[float]) -> float:
+    """Half the width of the 90% interval, in logarithms, from the errors of the folds."""
+    if len(errors) < _MIN_FOLDS_FOR_QUANTILE:
+        reach = max([_UNTESTED_REACH, *errors])
+    else:
+        reach = max(_MIN_REACH, float(np.quantile(errors, _INTERVAL_COVERAGE, method="higher")))
+    return round(reach, 4)
+
+
+def _fit(samples: list[Sample], *, reach: float) -> Fit:
+    times_us = np.array([sample.time_us for sample in samples])
+    terms = np.array([list(sample.work.terms.values()) for sample in samples])
+    positions = np.array([list(sample.work.position.values()) for sample in samples])
+    rates = _solve_rates(terms, times_us)
+    misses = np.log(times_us / _roofline_us(terms, rates))
+    features = samples[0].work
     return Fit(
-        family=samples[0].work.family,
-        variant=samples[0].work.variant,
+        family=features.family.value,
+        variant=features.variant,
         rates=[float(f"{rate:.6g}") for rate in rates],
-        positions=np.round([sample.work.position for sample in samples], 3).tolist(),
-        misses=np.log(times / predicted).round(4).tolist(),
-        reach=_UNTESTED_REACH,
+        positions=positions.round(3).tolist(),
+        misses=misses.round(4).tolist(),
+        reach=reach,
+        term_names=list(features.terms),
+        coordinate_names=list(features.position),
     )
+
+
+def _solve_rates(terms: Floats, times_us: Floats) -> Floats:
+    """Find the non-negative rates that make the sum of the absolute misses least.
+
+    The method is iteratively reweighted least squares. `terms` has a row for each sample.
+    """
+    # The unknowns are shares of each term's largest rate, at which it alone fills a measured time.
+    max_throughput = (terms / times_us[:, None]).max(axis=0)
+    max_rates = np.divide(
+        1, max_throughput, out=np.zeros_like(max_throughput), where=max_throughput > 0
+    )
+    prior_matrix = _PRIOR_WEIGHT * np.eye(len(max_rates))
+    prior_targets = prior_matrix.diagonal() * _PRIOR_SHARE
+
+    predicted_us = times_us
+    weights = np.ones(len(times_us))
+    for _ in range(_REWEIGHTING_ROUNDS):
+        # Divided by the geometric mean of the two times, their difference is close to the miss.
+        row_weights = weights / np.sqrt(times_us * predicted_us)
+        matrix = np.vstack([terms * max_rates * row_weights[:, None], prior_matrix])
+        targets = np.concatenate([times_us * row_weights, prior_targets])
+        shares, _residual = nnls(matrix, targets)
+        rates: Floats = shares * max_rates
+        predicted_us = _roofline_us(terms, rates)
+        weights = (np.abs(np.log(times_us / predicted_us)) + _MISS_FLOOR) ** -0.5
+    return rates
+
+
+def _roofline_us(terms: Floats, rates: Floats) -> Floats:
+    return np.maximum(terms @ rates, _MIN_ROOFLINE_US)

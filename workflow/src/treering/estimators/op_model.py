@@ -1,175 +1,221 @@
-"""The time of an op: as measured, else fitted from other shapes, else unknown."""
+"""The time of an op: as measured, else fitted from other shapes, else unknown.
+
+In a fit, the *roofline* is a weighted sum of a call's terms. A *miss* is the logarithm of a
+measured time over its roofline. A prediction is the roofline, corrected by the misses of the
+nearest measured calls. `op_features` explains terms, positions and variants.
+"""
 
 import json
 import math
-import re
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from treering.core.phrases import counted
-from treering.estimators.estimate import FITTED, FREE, MEASURED, Estimate
-from treering.estimators.op_work import RESIZING, Work, measure_work, traffic
-from treering.ops.calls import FREE_OPS, OpCall, Shape, Tensor
+from treering.estimators.estimate import FITTED, FREE, Estimate
+from treering.estimators.op_features import Features, features_of, shared_features_of
+from treering.estimators.op_lookup import Measurement, Row, closest_measured
+from treering.ops.calls import FREE_OPS, OpCall, Shape, Tensor, base_name
 
 FREE_ESTIMATE = Estimate(0.0, 0.0, 0.0, "free: it launches nothing", FREE)
-# The lists among their arguments change the amount of work, so those must match too.
-_DEPENDS_ON_OPTIONS = re.compile(rf"conv|pool|index|{RESIZING}")
-# And so must the integers and flags of these, such as `is_causal`.
-_DEPENDS_ON_SCALARS = re.compile(r"^aten::.*(?:attention|conv)")
-_NEIGHBOURHOOD = 1.0  # Distance between positions, in logarithms, over which efficiency carries.
-_PULL_TO_ROOFLINE = 0.05
-_QUICKEST_US = 1.0  # A fit to large shapes alone can lack the cost of starting at all.
-_OTHER_STRIDES = 1.3  # Widens the interval of a time that was measured with other strides.
-_OTHER_ARGUMENTS = 3.0
 
-_ShapeKey = tuple[tuple[Shape, str], ...]
+_CALL_COLUMNS = ("shapes", "strides", "dtypes", "options", "scalars")
+_InputsKey = tuple[tuple[Shape, str], ...]  # The shape and dtype of each input.
+
+# The constants below are judgements, whose effect on public traces is measured by
+# tests/benchmarks/op_accuracy.py. Changing one changes the answers of stored estimators.
+
+# Added to each squared distance, so that a call at the same position has a finite weight.
+_DISTANCE_SQ_FLOOR = 0.1
+# The weight of a miss of zero. Far from all measured calls, it leaves the plain roofline.
+_ROOFLINE_WEIGHT = 0.05
+# A fit to large shapes alone may have no constant term, but no op runs in no time.
+_MIN_TIME_US = 1.0
+# Beyond this distance from the nearest measured call, the interval grows.
+_TRUSTED_DISTANCE = 1.0
+# It grows by this much, in logarithms, for each further unit of distance,
+_DOUBT_PER_DISTANCE = 0.15
+# and by this much more, divided by the square of the number of measured calls.
+_DOUBT_OF_FEW_SHAPES = 0.4
+
+
+class _Names(NamedTuple):
+    terms: str
+    coordinates: str
+
+
+# Release 0.1 stored no names. These are the ones that it meant, by family. Never edit them.
+_RELEASE_0_1_NAMES = {
+    "matmul": _Names(
+        terms="constant flops bytes tile_padding_flops misaligned_flops depth",
+        coordinates=(
+            "log_batch log_rows log_depth log_columns left_transposed right_transposed misaligned"
+        ),
+    ),
+    "attention": _Names(
+        terms="constant flops bytes",
+        coordinates="log_heads log_queries log_keys log_head_width causal",
+    ),
+    "convolution": _Names(
+        terms="constant flops bytes",
+        coordinates="log_pixels log_channels log_filters log_window",
+    ),
+    "memory-bound": _Names(terms="constant flops bytes", coordinates="log_bytes"),
+}
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Fit:
-    """A roofline, corrected by how the nearest measured shapes missed it."""
+    """The fit of one variant. Its fields are the keys under `op_fits` in estimator.json."""
 
     family: str
     variant: str
-    rates: list[float]  # Microseconds for each of a call's terms.
-    positions: list[list[float]]
-    misses: list[float]  # Logarithms of measured over roofline.
-    reach: float  # Of the 90% interval, in logarithms.
+    rates: list[float]
+    """Microseconds per unit, for each term in `term_names`."""
+    positions: Sequence[Sequence[float]]
+    """For each measured call, the coordinates in `coordinate_names`."""
+    misses: list[float]
+    """One for each measured call."""
+    reach: float
+    """Half the width of the 90% interval, in logarithms."""
+    term_names: list[str] = field(default_factory=list)
+    coordinate_names: list[str] = field(default_factory=list)
 
-    def roofline_us(self, work: Work) -> float:
-        return sum(rate * term for rate, term in zip(self.rates, work.terms, strict=True))
+    def __post_init__(self) -> None:
+        # `math.dist` would copy a list into a tuple at every lookup.
+        object.__setattr__(self, "positions", list(map(tuple, self.positions)))
+        if not self.term_names:
+            names = _RELEASE_0_1_NAMES[self.family]
+            object.__setattr__(self, "term_names", names.terms.split())
+            object.__setattr__(self, "coordinate_names", names.coordinates.split())
 
-    def predict(self, work: Work) -> Estimate:
-        distances = [math.dist(work.position, known) for known in self.positions]
-        weights = [1 / (0.1 + (distance / _NEIGHBOURHOOD) ** 2) ** 2 for distance in distances]
-        miss = sum(weight * miss for weight, miss in zip(weights, self.misses, strict=True))
-        time_us = self.roofline_us(work) * math.exp(miss / (sum(weights) + _PULL_TO_ROOFLINE))
-        time_us = max(time_us, _QUICKEST_US)
-        # Far from anything measured the roofline is in doubt, and more so on a shape or two.
-        doubt = (0.15 + 0.4 / len(distances) ** 2) * max(0.0, min(distances) - 1)
-        factor = math.exp(math.hypot(self.reach, doubt))
+    def predict(self, features: Features) -> Estimate | None:
+        """Predict a time. None if the fit needs a term or a coordinate that no longer exists."""
+        coordinates = features.position
+        try:
+            terms = [features.terms[name] for name in self.term_names]
+            position = tuple(coordinates[name] for name in self.coordinate_names)
+        except KeyError:
+            return None
+        roofline_us = sum(rate * term for rate, term in zip(self.rates, terms, strict=True))
+        distances = [math.dist(position, measured) for measured in self.positions]
+        time_us = max(roofline_us * math.exp(self._expected_miss(distances)), _MIN_TIME_US)
+        factor = self._interval_factor(min(distances))
         source = f"fitted to {counted(len(self.misses), f'{self.family} shape')}"
         return Estimate(time_us, time_us / factor, time_us * factor, source, FITTED)
 
+    def _expected_miss(self, distances: list[float]) -> float:
+        """The mean of the misses, weighted by the inverse fourth power of their distance."""
+        weights = [1 / (_DISTANCE_SQ_FLOOR + distance * distance) ** 2 for distance in distances]
+        weighted_sum = sum(map(operator.mul, weights, self.misses))
+        return weighted_sum / (sum(weights) + _ROOFLINE_WEIGHT)
 
-def call_to_cells(call: OpCall) -> dict[str, str | None]:
-    strides = [tensor.strides for tensor in call.tensors]
-    cells = {
-        "shapes": [tensor.shape for tensor in call.tensors],
-        "strides": None if None in strides else strides,
-        "dtypes": [tensor.dtype for tensor in call.tensors],
-        "options": call.options,
-        "scalars": call.scalars,
-    }
-    texts = {
-        k: None if v is None else json.dumps(v, separators=(",", ":")) for k, v in cells.items()
-    }
-    return {"name": call.name, **texts}
-
-
-def call_from_cells(row: Mapping[str, Any]) -> OpCall:
-    cells = (row[name] or "null" for name in ("shapes", "strides", "dtypes", "options", "scalars"))
-    shapes, strides, dtypes, options, scalars = json.loads(f"[{','.join(cells)}]")
-    tensors = tuple(
-        Tensor(tuple(shape), None if strides is None else tuple(strides[index]), dtypes[index])
-        for index, shape in enumerate(shapes)
-    )
-    lists = None if options is None else tuple(map(tuple, options))
-    return OpCall(row["name"], tensors, lists, scalars=tuple(map(tuple, scalars)))
+    def _interval_factor(self, nearest_distance: float) -> float:
+        """The ratio of the interval's upper end to the predicted time."""
+        doubt_per_distance = _DOUBT_PER_DISTANCE + _DOUBT_OF_FEW_SHAPES / len(self.misses) ** 2
+        doubt = doubt_per_distance * max(0.0, nearest_distance - _TRUSTED_DISTANCE)
+        return math.exp(math.hypot(self.reach, doubt))
 
 
 class OpModel:
-    def __init__(self, rows: Iterable[Mapping[str, Any]], fits: Iterable[Fit]) -> None:
+    """Prices op calls from the rows of ops.parquet and the fits that were made from them."""
+
+    def __init__(self, rows: Iterable[Row], fits: Iterable[Fit]) -> None:
         self.fits = {(fit.family, fit.variant): fit for fit in fits}
-        # Rows are decoded name by name when first asked for, so that loading is quick.
-        self._rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
+        self._rows_by_name: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
-            self._rows[row["name"].rstrip("_")].append(row)
-        self._by_shape: dict[str, dict[_ShapeKey, list[tuple[OpCall, Mapping[str, Any]]]]] = {}
+            self._rows_by_name[base_name(row["name"])].append(row)
+        # An op's rows are decoded when it is first asked for, so that loading is quick.
+        self._decoded: dict[str, dict[_InputsKey, list[Measurement]]] = {}
         self._answers: dict[OpCall, Estimate | None] = {}
 
     def knows(self, name: str) -> bool:
-        return name.rstrip("_") in self._rows
+        """Whether the op was measured at any shape."""
+        return base_name(name) in self._rows_by_name
 
     def predict(self, call: OpCall) -> Estimate | None:
         try:
             return self._answers[call]
         except KeyError:
-            return self._answers.setdefault(call, self._look_up(call) or self._fitted(call))
+            answer = self._look_up(call) or self._predict_from_fits(call)
+            self._answers[call] = answer
+            return answer
+
+    def look_up_part(self, name: str, shapes: set[tuple[Shape, str]]) -> float | None:
+        """Find the time of an op that runs as a part of another op.
+
+        `shapes` holds the shape and dtype of each input of the other op. The answer is the longest
+        measurement that had no other inputs than these.
+        """
+        times_us = []
+        for inputs, measurements in self._measurements_of(name).items():
+            if inputs and shapes.issuperset(inputs):
+                times_us += [measurement.row["time_us"] for measurement in measurements]
+        return max(times_us, default=None)
 
     def _look_up(self, call: OpCall) -> Estimate | None:
         if call.name in FREE_OPS:
             return FREE_ESTIMATE
-        found = self._measured(call.name.rstrip("_")).get(_shape_key(call), [])
-        if not call.tensors or _DEPENDS_ON_OPTIONS.search(call.name):
-            # A trace from before 2024 has no options, and is trusted where they rarely differ.
-            trusted = bool(call.tensors) and "index" not in call.name
-            found = [
-                f
-                for f in found
-                if f[0].options == call.options or (trusted and f[0].options is None)
-            ]
-        if not call.tensors or _DEPENDS_ON_SCALARS.search(call.name):
-            found = [f for f in found if _scalars_agree(f[0], call)]
-        if not found:
-            return None
-        known, row = max(
-            found,
-            key=lambda f: (
-                _arguments_agree(f[0], call),
-                f[0].tensors == call.tensors,
-                f[0].options == call.options,
-                -len(set(f[0].scalars) ^ set(call.scalars)),
-                f[0].name == call.name,
-                f[1]["samples"],
-            ),
-        )
-        if not _arguments_agree(known, call):
-            source, factor = "measured with other arguments", _OTHER_ARGUMENTS
-        elif known.tensors != call.tensors:
-            source, factor = "measured, ignoring strides", _OTHER_STRIDES
-        else:
-            source, factor = MEASURED, 1.0
-        low_us, high_us = row["low_us"] / factor, row["high_us"] * factor
-        return Estimate(row["time_us"], low_us, high_us, source, MEASURED)
+        same_inputs = self._measurements_of(call.name).get(_inputs_key(call), [])
+        return closest_measured(call, same_inputs)
 
-    def look_up_part(self, name: str, shapes: set[tuple[Shape, str]]) -> float | None:
-        """The time of an op that ran on nothing but these shapes and dtypes, as part of another."""
-        measured = self._measured(name.rstrip("_")).items()
-        times = [
-            row["time_us"]
-            for key, found in measured
-            if key and shapes.issuperset(key)
-            for _, row in found
-        ]
-        return max(times, default=None)
-
-    def _measured(self, name: str) -> dict[_ShapeKey, list[tuple[OpCall, Mapping[str, Any]]]]:
-        if name not in self._by_shape:
-            self._by_shape[name] = defaultdict(list)
-            for row in self._rows.get(name, []):
-                call = call_from_cells(row)
-                self._by_shape[name][_shape_key(call)].append((call, row))
-        return self._by_shape[name]
-
-    def _fitted(self, call: OpCall) -> Estimate | None:
-        for work in (measure_work(call), traffic(call)):
-            if work and (fit := self.fits.get((work.family, work.variant))):
-                return fit.predict(work)
+    def _predict_from_fits(self, call: OpCall) -> Estimate | None:
+        for describe in (features_of, shared_features_of):
+            features = describe(call)
+            if features is None:
+                continue
+            fit = self.fits.get((features.family, features.variant))
+            estimate = None if fit is None else fit.predict(features)
+            if estimate is not None:
+                return estimate
         return None
 
+    def _measurements_of(self, name: str) -> dict[_InputsKey, list[Measurement]]:
+        name = base_name(name)
+        if name not in self._decoded:
+            by_inputs = defaultdict(list)
+            for row in self._rows_by_name.get(name, []):
+                call = call_from_cells(row)
+                by_inputs[_inputs_key(call)].append(Measurement(call, row))
+            self._decoded[name] = by_inputs
+        return self._decoded[name]
 
-def _scalars_agree(known: OpCall, call: OpCall) -> bool:
-    """Only where both have a value: a graph may spell out what an eager call left as None."""
-    values = dict(known.scalars)
-    return all(values.get(position, value) == value for position, value in call.scalars)
 
-
-def _arguments_agree(known: OpCall, call: OpCall) -> bool:
-    return known.options in (None, call.options) and _scalars_agree(known, call)
-
-
-def _shape_key(call: OpCall) -> _ShapeKey:
+def _inputs_key(call: OpCall) -> _InputsKey:
     return tuple((tensor.shape, tensor.dtype) for tensor in call.tensors)
+
+
+def call_to_cells(call: OpCall) -> dict[str, str | None]:
+    """Encode a call as the cells of a row of ops.parquet: its name, and JSON for the rest."""
+    strides = [tensor.strides for tensor in call.tensors]
+    return {
+        "name": call.name,
+        "shapes": _to_json([tensor.shape for tensor in call.tensors]),
+        "strides": None if None in strides else _to_json(strides),
+        "dtypes": _to_json([tensor.dtype for tensor in call.tensors]),
+        "options": None if call.options is None else _to_json(call.options),
+        "scalars": _to_json(call.scalars),
+    }
+
+
+def call_from_cells(row: Row) -> OpCall:
+    """Decode what `call_to_cells` wrote."""
+    # Parsing the cells as one array is quicker than parsing them one by one.
+    cells = ",".join(row[column] or "null" for column in _CALL_COLUMNS)
+    shapes, strides, dtypes, options, scalars = json.loads(f"[{cells}]")
+    tensors = tuple(
+        Tensor(tuple(shape), None if strides is None else tuple(strides[index]), dtypes[index])
+        for index, shape in enumerate(shapes)
+    )
+    return OpCall(
+        name=row["name"],
+        tensors=tensors,
+        options=None if options is None else tuple(map(tuple, options)),
+        scalars=tuple(map(tuple, scalars)),
+    )
+
+
+def _to_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))

@@ -1,4 +1,8 @@
-"""What there is to price, described without torch: an op on tensors, or a collective."""
+"""Calls of ops and collectives, described without torch.
+
+Graph files store `Tensor`, `OpCall` and `CollectiveCall` as plain lists, so the order of their
+fields is a stored format. Add a field only at the end, and give it a default.
+"""
 
 import math
 from collections.abc import Iterable
@@ -7,44 +11,72 @@ from typing import NamedTuple
 from treering.core.vocabulary import DTYPE_BYTES
 
 Shape = tuple[int, ...]
-Scalar = tuple[int, int]  # The position of an argument, and its value.
+Scalar = tuple[int, int]  # The position of an argument in the op's schema, and its value.
 
 
 class Tensor(NamedTuple):
     shape: Shape
-    strides: Shape | None
+    strides: Shape | None  # None if they were not recorded.
     dtype: str  # Empty within a list of tensors, for which the profiler records none.
 
     @property
+    def stored_elements(self) -> int:
+        """The number of elements in memory. A dimension with stride 0 is stored once."""
+        if not self.strides:
+            return math.prod(self.shape)
+        dimensions = zip(self.shape, self.strides, strict=False)
+        return math.prod(length for length, stride in dimensions if stride != 0)
+
+    @property
+    def element_bytes(self) -> int:
+        """The size of one element. An unknown dtype is taken to be float32."""
+        return DTYPE_BYTES.get(self.dtype, DTYPE_BYTES["float32"])
+
+    @property
     def size_bytes(self) -> int:
-        """What is really read: a dimension with stride 0 is stored once."""
-        strides = self.strides or (1,) * len(self.shape)
-        elements = math.prod(n for n, stride in zip(self.shape, strides, strict=False) if stride)
-        return elements * DTYPE_BYTES.get(self.dtype, 4)
+        """The size in memory. An unknown dtype is taken to be float32."""
+        return self.stored_elements * self.element_bytes
 
 
 class OpCall(NamedTuple):
-    name: str  # As the profiler spells it, such as aten::mm.
+    """One call of an op. Make it with `op_call`, so that graphs and traces give equal calls."""
+
+    name: str
+    """As the profiler spells it, such as aten::mm."""
     tensors: tuple[Tensor, ...]
-    # Its lists of integers, such as a convolution's strides. None if they were not recorded.
+    """The input tensors in order. A list of tensors adds each of its members."""
     options: tuple[Shape, ...] | None
+    """The lists of integers, such as a convolution's strides. None if they were not recorded."""
     output_bytes: int | None = None
-    # Its integers, flags and dtypes. Floats such as a learning rate never repeat, and are left out.
+    """The size of all outputs together. A graph knows it, and a trace does not."""
     scalars: tuple[Scalar, ...] = ()
+    """The integers, flags and dtypes. Floats are left out, since a learning rate never repeats."""
+
+    def scalar_at(self, position: int | None) -> int | None:
+        """The integer, flag or dtype at this position of the op's schema, if it was recorded."""
+        return None if position is None else dict(self.scalars).get(position)
 
 
 class CollectiveCall(NamedTuple):
+    """One call of a collective, or one send or receive."""
+
     collective: str
-    size_bytes: int  # The larger buffer.
+    size_bytes: int
+    """The larger of the input and the output buffer."""
     world_size: int
     group: str | None
+    """The ranks that take part, as `format_group` writes them. None if they are unknown.
+
+    For a send or a receive these are its two ranks, and not the whole process group. They tell
+    whether the transfer crosses nodes.
+    """
 
 
-# Stands for whatever else launches nothing: getitem, a wait, arithmetic on sizes.
+# Stands for any node that launches no kernel: getitem, a wait, arithmetic on sizes.
 NOTHING = OpCall("nothing", (), ())
 
-# Inductor calls these with their output as one more argument.
-_MOST_INPUTS = {"aten::mm": 2, "aten::bmm": 2, "aten::addmm": 3, "aten::baddbmm": 3}
+# Inductor passes these ops their output as one more tensor, which must not count as an input.
+_INPUT_COUNTS = {"aten::mm": 2, "aten::bmm": 2, "aten::addmm": 3, "aten::baddbmm": 3}
 
 
 def op_call(
@@ -54,36 +86,57 @@ def op_call(
     output_bytes: int | None = None,
     scalars: Iterable[Scalar] = (),
 ) -> OpCall:
-    """Drop what differs between a graph and a trace of one and the same call."""
-    # The profiler shows the 2 of `x * 2` as a 0-dim tensor, and a graph shows a number.
-    kept = [tensor for tensor in tensors if tensor.shape] or tensors[:1]
+    """Describe a call, leaving out whatever differs between a graph and a trace of it."""
+    # The profiler shows the 2 of `x * 2` as a tensor without dimensions. A graph shows a number.
+    inputs = [tensor for tensor in tensors if tensor.shape]
+    if not inputs:
+        inputs = tensors[:1]
+    if name in _INPUT_COUNTS:
+        inputs = inputs[: _INPUT_COUNTS[name]]
     return OpCall(
-        name,
-        tuple(map(_without_idle_strides, kept[: _MOST_INPUTS.get(name)])),
-        None if options is None else tuple(option for option in options if option),
-        output_bytes,
-        tuple(scalars),
+        name=name,
+        tensors=tuple(map(_normalise_strides, inputs)),
+        options=None if options is None else tuple(option for option in options if option),
+        output_bytes=output_bytes,
+        scalars=tuple(scalars),
     )
 
 
-def _without_idle_strides(tensor: Tensor) -> Tensor:
-    """The stride of a dimension of length 1 is arbitrary."""
+def _normalise_strides(tensor: Tensor) -> Tensor:
+    """Set the stride of each dimension of length 1 to 1, since its value is arbitrary."""
     if tensor.strides is None or 1 not in tensor.shape:
         return tensor
-    pairs = zip(tensor.shape, tensor.strides, strict=False)
-    return Tensor(tensor.shape, tuple(1 if n == 1 else stride for n, stride in pairs), tensor.dtype)
+    dimensions = zip(tensor.shape, tensor.strides, strict=False)
+    strides = tuple(1 if length == 1 else stride for length, stride in dimensions)
+    return Tensor(tensor.shape, strides, tensor.dtype)
 
 
-# ATen ops that return a view or uninitialised memory, and so launch nothing.
+def aten(names: str) -> list[str]:
+    """The full names of ATen ops, given their short names with white space between them."""
+    return [f"aten::{name}" for name in names.split()]
+
+
+def prims(names: str) -> list[str]:
+    """The same as `aten` for PyTorch's primitive ops, into which Inductor decomposes others."""
+    return [f"prims::{name}" for name in names.split()]
+
+
+def base_name(name: str) -> str:
+    """The name that an op shares with its in-place form: aten::add for aten::add_."""
+    return name.rstrip("_")
+
+
+# Ops that launch no kernel. They return a view, uninitialised memory or a size.
 FREE_OPS = frozenset(
-    f"aten::{name}"
-    for names in (
-        "alias as_strided detach diagonal expand narrow permute select slice split",
-        "split_with_sizes squeeze t transpose unbind unfold unsqueeze view view_as_complex",
-        "view_as_real _reshape_alias _unsafe_view unsafe_split unsafe_split_with_sizes lift_fresh",
-        "as_strided_ detach_ squeeze_ t_ transpose_ unsqueeze_ set_",
-        "empty empty_like empty_permuted empty_strided new_empty new_empty_strided",
-        "sym_size sym_stride sym_numel sym_storage_offset _assert_tensor_metadata",
-    )
-    for name in names.split()
-) | {NOTHING.name}
+    [
+        NOTHING.name,
+        *aten("""
+            alias as_strided detach diagonal expand narrow permute select slice split
+            split_with_sizes squeeze t transpose unbind unfold unsqueeze view view_as_complex
+            view_as_real _reshape_alias _unsafe_view unsafe_split unsafe_split_with_sizes lift_fresh
+            as_strided_ detach_ squeeze_ t_ transpose_ unsqueeze_ set_
+            empty empty_like empty_permuted empty_strided new_empty new_empty_strided
+            sym_size sym_stride sym_numel sym_storage_offset _assert_tensor_metadata
+        """),
+    ]
+)

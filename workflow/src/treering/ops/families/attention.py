@@ -1,0 +1,120 @@
+"""Fused attention, forward and backward.
+
+Forward is two matrix products: queries × keys gives the scores, and scores × values the output.
+Backward is five: the scores again, and the gradients of the scores, queries, keys and values.
+So it is 2.5 times forward when keys and values are equally wide.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from treering.ops.calls import OpCall, Tensor
+from treering.ops.tensors import bytes_like, dense_bytes, read_bytes
+from treering.ops.work import Formula, UnknownWork
+
+# The value of `custom_mask_type` that means causal from the bottom right. 1 means top left.
+_MASK_FROM_BOTTOM_RIGHT = 2
+
+
+class Operands(NamedTuple):
+    query: Tensor
+    key: Tensor
+    value: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention:
+    causal_at: int
+    """The position of the argument `is_causal` or `custom_mask_type`."""
+    backward: bool = False
+    sequence_dim: int = -2
+    """-2 for batch × heads × sequence × width, and -3 for batch × sequence × heads × width."""
+    from_bottom_right: bool = False
+    """Whether a causal mask lines up the last query with the last key, and not the first two."""
+    window_at: tuple[int, ...] = ()
+    """The positions of the arguments that set a sliding window."""
+
+    def flops(self, call: OpCall) -> int:
+        if self._has_window(call) or _has_packed_sequences(call):
+            raise UnknownWork
+        query, key, value = self._operands(call)
+        queries = query.shape[self.sequence_dim]
+        keys = key.shape[self.sequence_dim]
+        # In grouped-query attention the keys have fewer heads. The query's heads set the work.
+        heads_in_batch = math.prod(query.shape[:-1]) // queries
+        if self.backward:
+            widths = 3 * query.shape[-1] + 2 * value.shape[-1]
+        else:
+            widths = query.shape[-1] + value.shape[-1]
+        return round(2 * self._unmasked_pairs(call, queries, keys)) * heads_in_batch * widths
+
+    def bytes(self, call: OpCall) -> int:
+        query, key, value = self._operands(call)
+        if self.backward:
+            written = bytes_like(query) + bytes_like(key) + bytes_like(value)
+        else:
+            # Attention on 8-bit floats returns bfloat16.
+            dtype = "bfloat16" if query.dtype.startswith("float8") else query.dtype
+            written = dense_bytes((*query.shape[:-1], value.shape[-1]), dtype)
+        return read_bytes(call.tensors) + written
+
+    def _operands(self, call: OpCall) -> Operands:
+        first = 1 if self.backward else 0  # The output's gradient stands first.
+        query, key, value = call.tensors[first : first + 3]
+        return Operands(query, key, value)
+
+    def _has_window(self, call: OpCall) -> bool:
+        sizes = [call.scalar_at(position) for position in self.window_at]
+        return any(size is not None and size > 0 for size in sizes)
+
+    def _unmasked_pairs(self, call: OpCall, queries: int, keys: int) -> float:
+        """Count the pairs of a query and a key. A causal mask cuts its diagonal in half."""
+        mask = call.scalar_at(self.causal_at)
+        if mask is None:
+            raise UnknownWork
+        if not mask:
+            return queries * keys
+        triangle = min(queries, keys) ** 2 / 2
+        # Beside the triangle lies a rectangle, which is either all masked or all unmasked.
+        if self.from_bottom_right or mask == _MASK_FROM_BOTTOM_RIGHT:
+            rectangle_is_unmasked = keys > queries
+        else:
+            rectangle_is_unmasked = queries > keys
+        return queries * keys - triangle if rectangle_is_unmasked else triangle
+
+
+def _has_packed_sequences(call: OpCall) -> bool:
+    """Whether a tensor holds the lengths of the sequences. A call does not record its values."""
+    return any(tensor.dtype == "int32" and tensor.stored_elements > 0 for tensor in call.tensors)
+
+
+_SDPA = "aten::_scaled_dot_product"
+
+FORMULAS: dict[str, Formula] = {
+    "aten::scaled_dot_product_attention": Attention(causal_at=5),
+    f"{_SDPA}_flash_attention": Attention(causal_at=4, from_bottom_right=True),
+    f"{_SDPA}_flash_attention_backward": Attention(
+        causal_at=11, backward=True, from_bottom_right=True
+    ),
+    f"{_SDPA}_flash_attention_for_cpu": Attention(causal_at=4),
+    f"{_SDPA}_flash_attention_for_cpu_backward": Attention(causal_at=7, backward=True),
+    f"{_SDPA}_efficient_attention": Attention(causal_at=6),
+    f"{_SDPA}_efficient_attention_backward": Attention(causal_at=11, backward=True),
+    f"{_SDPA}_cudnn_attention": Attention(causal_at=6),
+    f"{_SDPA}_cudnn_attention_backward": Attention(causal_at=14, backward=True),
+    f"{_SDPA}_fused_attention_overrideable": Attention(causal_at=5),
+    f"{_SDPA}_fused_attention_overrideable_backward": Attention(causal_at=13, backward=True),
+    "aten::_cudnn_attention_forward": Attention(causal_at=10),
+    "aten::_cudnn_attention_backward": Attention(causal_at=14, backward=True),
+    "aten::_flash_attention_forward": Attention(
+        causal_at=8, sequence_dim=-3, from_bottom_right=True, window_at=(11, 12)
+    ),
+    "aten::_flash_attention_backward": Attention(
+        causal_at=11, backward=True, sequence_dim=-3, from_bottom_right=True, window_at=(15, 16)
+    ),
+    "aten::_efficient_attention_forward": Attention(causal_at=9, sequence_dim=-3, window_at=(13,)),
+    "aten::_efficient_attention_backward": Attention(
+        causal_at=14, backward=True, sequence_dim=-3, window_at=(18,)
+    ),
+}

@@ -1,0 +1,59 @@
+"""The one registry of ops: from a call to its family, FLOPs and bytes."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from treering.ops.calls import OpCall, base_name
+from treering.ops.collectives import is_communication_op
+from treering.ops.families import attention, convolution, matmul, memory_bound
+from treering.ops.work import Family, Formula, UnknownWork, Work
+
+# Each family's formulas, by the name of the op. A name covers the op's in-place form too.
+# Communication has no list here, because `ops.collectives` decides which ops communicate.
+FORMULAS: Mapping[Family, Mapping[str, Formula]] = {
+    Family.MATMUL: matmul.FORMULAS,
+    Family.ATTENTION: attention.FORMULAS,
+    Family.CONVOLUTION: convolution.FORMULAS,
+    Family.MEMORY_BOUND: memory_bound.FORMULAS,
+}
+
+
+class _Entry(NamedTuple):
+    family: Family
+    formula: Formula
+
+
+_ENTRIES = {
+    base_name(name): _Entry(family, formula)
+    for family, formulas in FORMULAS.items()
+    for name, formula in formulas.items()
+}
+
+
+def family_of(name: str) -> Family:
+    """The family of the op with this name, such as aten::mm."""
+    entry = _ENTRIES.get(base_name(name))
+    if entry is not None:
+        return entry.family
+    return Family.COMMUNICATION if is_communication_op(name) else Family.OTHER
+
+
+def work_of(call: OpCall) -> Work:
+    """Count the FLOPs and bytes of a call. Whatever cannot be known is None."""
+    family = family_of(call.name)
+    if family is Family.OTHER:
+        return Work(family, flops=None, size_bytes=None)
+    if family is Family.COMMUNICATION:
+        return Work(family, flops=0, size_bytes=None)  # Its CollectiveCall has the size.
+    formula = _ENTRIES[base_name(call.name)].formula
+    return Work(family, flops=_count(formula.flops, call), size_bytes=_count(formula.bytes, call))
+
+
+def _count(method: Callable[[OpCall], int], call: OpCall) -> int | None:
+    try:
+        return method(call)
+    except UnknownWork:
+        return None
+    except (IndexError, ValueError, ZeroDivisionError):
+        # Calls come from users' traces, and another PyTorch may give an op other arguments.
+        return None
