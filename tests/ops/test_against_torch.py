@@ -14,6 +14,8 @@ from treering.ops.tensors import DTYPE_BY_NUMBER
 from treering.ops.work import Family
 from treering.pytorch.describe import describe_node
 
+pytestmark = pytest.mark.slow  # Meta tensors and the FLOP counter load the compiler.
+
 aten = torch.ops.aten
 lengths = st.integers(1, 9)
 
@@ -190,7 +192,6 @@ on_the_listed_release = pytest.mark.skipif(
 
 
 @on_the_listed_release
-@pytest.mark.slow
 def test_every_listed_op_exists():
     pytest.importorskip("torch._inductor.inductor_prims")
     from_pytorch_1 = "aten::cudnn_convolution_backward"
