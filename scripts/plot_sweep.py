@@ -1,4 +1,4 @@
-"""Draw a sweep."""
+"""Draw a sweep's latency, bus bandwidth and winner map."""
 
 from treering.figures.style import save_drawings
 from treering.figures.sweeps import draw_sweep
@@ -8,6 +8,6 @@ from treering.sweeps.schemas import SUMMARY, WINNERS
 snakemake: Job
 
 with logged(snakemake):
-    given = snakemake.input
-    drawings = draw_sweep(SUMMARY.read(given.summary), WINNERS.read(given.winners))
-    save_drawings(drawings, snakemake.output[0])
+    summary = SUMMARY.read(snakemake.input.summary)
+    winners = WINNERS.read(snakemake.input.winners)
+    save_drawings(draw_sweep(summary, winners), snakemake.output[0])

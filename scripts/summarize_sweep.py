@@ -1,4 +1,4 @@
-"""Statistics for each point and each curve."""
+"""Compute statistics for each point and each curve of a sweep."""
 
 from treering.orchestration.job import Job, logged
 from treering.sweeps.curves import describe_curves

@@ -1,12 +1,12 @@
-"""Made-up nccl-tests output."""
+"""Made-up nccl-tests output. A *point* is a pair of a size in bytes and a time in µs."""
 
 import numpy as np
 
 SIZES = [1024 * 4**power for power in range(10)]
-FACTORS = {
-    "all_reduce": lambda n: 2 * (n - 1) / n,
-    "all_gather": lambda n: (n - 1) / n,
-    "broadcast": lambda n: 1,
+BUS_FACTORS = {
+    "all_reduce": lambda ranks: 2 * (ranks - 1) / ranks,
+    "all_gather": lambda ranks: (ranks - 1) / ranks,
+    "broadcast": lambda ranks: 1,
 }
 HEADER = (
     "#                                  out-of-place                in-place\n"
@@ -17,29 +17,33 @@ FOOTER = "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 1.0\n#\n"
 
 
 def opening(hosts=("node-a", "node-b"), name="all_reduce", device="NVIDIA H100"):
+    """The lines above the table, with a rank on each of `hosts`."""
     text = f"# Collective test starting: {name}_perf\n" if name else ""
     text += (
         "# nThread 1 nGpus 1 minBytes 8 maxBytes 64 step: 2(factor) warmup iters: 5 iters: "
         "20 agg iters: 1 validation: 1 graph: 0\n"
     )
     text += "#\n# Using devices\n"
-    return text + "".join(
-        f"#  Rank {r:2} Group  0 Pid {100 + r:6} on {h} device  0 [0x18] {device}\n"
-        for r, h in enumerate(hosts)
-    )
+    for rank, host in enumerate(hosts):
+        pid = 100 + rank
+        text += f"#  Rank {rank:2} Group  0 Pid {pid:6} on {host} device  0 [0x18] {device}\n"
+    return text
 
 
 def row(size, time_us, ranks=2, collective="all_reduce", wrong=0):
     algbw = size / time_us / 1e3
-    half = f" {time_us:9.2f} {algbw:7.2f} {algbw * FACTORS[collective](ranks):7.2f} {wrong:6}"
+    busbw = algbw * BUS_FACTORS[collective](ranks)
+    half = f" {time_us:9.2f} {algbw:7.2f} {busbw:7.2f} {wrong:6}"
     count = size // 4 // (ranks if collective == "all_gather" else 1)
-    redop, root = ("sum" if collective == "all_reduce" else "none"), -(collective != "broadcast")
+    redop = "sum" if collective == "all_reduce" else "none"
+    root = 0 if collective == "broadcast" else -1
     return f"{size:12} {count:12}     float {redop:>7} {root:7}{half}{half}\n"
 
 
 def perf_log(
     points, hosts=("node-a", "node-b"), collective="all_reduce", named=True, device="NVIDIA H100"
 ):
+    """A whole run. Without `named`, it is that of a release that did not print its collective."""
     rows = "".join(row(size, time_us, len(hosts), collective) for size, time_us in points)
     return opening(hosts, collective if named else None, device) + HEADER + rows + FOOTER
 
@@ -49,6 +53,6 @@ def line_points(latency_us, GBs, rng=None, noise=0.0, cycles=1, drift=0.0, sizes
     rng = rng or np.random.default_rng(0)
     offset = rng.normal(0, drift)
     return [
-        (s, (latency_us + s / GBs / 1e3) * np.exp(offset + rng.normal(0, noise)))
-        for s in sizes * cycles
+        (size, (latency_us + size / GBs / 1e3) * np.exp(offset + rng.normal(0, noise)))
+        for size in sizes * cycles
     ]

@@ -22,7 +22,7 @@ rule parse_sweep:
 
 
 rule summarize_sweep:
-    """Statistics for each point and each curve."""
+    """Compute statistics for each point and each curve of a sweep."""
     input:
         measurements=rules.parse_sweep.output.measurements,
     output:
@@ -43,7 +43,7 @@ rule summarize_sweep:
 
 
 rule judge_sweep:
-    """Winners, outliers, the tuner config and the findings."""
+    """Find a sweep's winners and outliers, and write its tuner config and findings."""
     input:
         measurements=rules.parse_sweep.output.measurements,
         runs=rules.parse_sweep.output.runs,
@@ -74,7 +74,7 @@ rule judge_sweep:
 
 
 rule plot_sweep:
-    """Latency, bus bandwidth and the winner map."""
+    """Draw a sweep's latency, bus bandwidth and winner map."""
     input:
         summary=rules.summarize_sweep.output.summary,
         winners=rules.judge_sweep.output.winners,

@@ -1,12 +1,18 @@
-"""Latency and bandwidth against size, the winner map, and the change between two sweeps."""
+"""Draw a sweep: latency and bandwidth against size, the winner map, and changes between sweeps.
 
-from collections.abc import Iterator, Mapping
+A figure shows one *family*: the scenarios that differ only in their *scale*, which is the world
+size and the number of nodes.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from treering.core.phrases import counted
@@ -14,149 +20,224 @@ from treering.core.tables import groups_of, rows_of
 from treering.figures import style
 from treering.figures.style import Drawing, legend_below, new_figure, series_style, size_axis
 from treering.sweeps.labels import (
-    ABOVE_NOISE,
-    TIE,
     candidate_names,
     describe_curve,
+    describe_dtype_and_mode,
     describe_origin,
 )
-from treering.sweeps.schemas import CANDIDATE, MATCHED_ON, REGRESSION
+from treering.sweeps.schemas import CANDIDATE, MATCHED_ON, TIE, Change, Evidence
 
 _FAMILY = ("collective", "dtype", "mode", "backend", "device", "origin")
-_PLACE = ("world_size", "nodes")
-_PANELS_ACROSS = 4
+_SCALE = ("world_size", "nodes")
+
+# These, and the sizes of the figures, were chosen by eye.
+_SCALES_PER_FIGURE = 4
+_MAX_CHANGE_PANELS = 12
+_MAX_LEGEND_CHARS = 60
+_MAX_TITLE_CHARS = 70
+_LONG_NAME_CHARS = 20  # With a longer name, a legend has fewer columns.
+_LONE_CELL_RATIO = 1.4  # The only cell of a row reaches this factor to each side of its size.
+_DOUBT_HATCH = "////"
+
+Labels = Mapping[str, Any]
+Group = tuple[Labels, pd.DataFrame]
+# The name of each candidate, by its values of CANDIDATE. The order decides the colours.
+CandidateNames = Mapping[tuple[Any, ...], str]
+
+
+class _Panels(NamedTuple):
+    """The two panels of one scale."""
+
+    latency: Axes
+    bandwidth: Axes
 
 
 def draw_sweep(summary: pd.DataFrame, winners: pd.DataFrame) -> Iterator[Drawing]:
-    contests = {tuple(family.values()): rows for family, rows in groups_of(winners, _FAMILY)}
+    """Draw the curves of each family, and its winner map if it has several candidates."""
+    winners_by_family = {_key(family): rows for family, rows in groups_of(winners, _FAMILY)}
     for family, points in groups_of(summary, _FAMILY):
         candidates = [candidate for candidate, _ in groups_of(points, CANDIDATE)]
-        keys = [tuple(candidate.values()) for candidate in candidates]
-        names = dict(zip(keys, candidate_names(candidates), strict=True))
-        places = groups_of(points, _PLACE)
-        for start in range(0, len(places), _PANELS_ACROSS):
-            yield _curves(family, places[start : start + _PANELS_ACROSS], names)
-        if (own := contests.get(tuple(family.values()))) is not None:
-            yield _winner_map(family, own, list(names.values()))
+        names = dict(zip(map(_key, candidates), candidate_names(candidates), strict=True))
+        scales = groups_of(points, _SCALE)
+        for start in range(0, len(scales), _SCALES_PER_FIGURE):
+            yield _draw_curves(family, scales[start : start + _SCALES_PER_FIGURE], names)
+        if _key(family) in winners_by_family:
+            yield _draw_winner_map(family, winners_by_family[_key(family)], list(names.values()))
 
 
-def _title(family: Mapping[str, Any]) -> str:
-    return f"{family['collective']} ({', '.join(filter(None, [family['dtype'], family['mode']]))})"
+def _key(labels: Labels) -> tuple[Any, ...]:
+    return tuple(labels.values())
 
 
-def _place_name(place: Mapping[str, Any]) -> str:
-    return f"{place['world_size']} ranks, {counted(place['nodes'], 'node')}"
+def _family_name(family: Labels) -> str:
+    return f"{family['collective']} ({describe_dtype_and_mode(family)})"
 
 
-def _curves(
-    family: Mapping[str, Any],
-    places: list[tuple[dict[str, Any], pd.DataFrame]],
-    names: dict[tuple[Any, ...], str],
-) -> Drawing:
-    is_single = len(places) == 1
-    grid, size = (
-        ((1, 2), (8.5, 3.7)) if is_single else ((2, len(places)), (1.2 + 3.2 * len(places), 6.2))
-    )
-    title = f"{_title(family)}: latency and bus bandwidth"
-    figure, axes = new_figure(
-        title, describe_origin(family), *grid, size=size, sharey=not is_single and "row"
-    )
+def _scale_name(scale: Labels) -> str:
+    return f"{scale['world_size']} ranks, {counted(scale['nodes'], 'node')}"
+
+
+def _draw_curves(family: Labels, scales: Sequence[Group], names: CandidateNames) -> Drawing:
+    title = f"{_family_name(family)}: latency and bus bandwidth"
+    figure, all_panels = _new_curve_figure(title, describe_origin(family), len(scales))
     lines = []
-    for (place, points), (latency, bandwidth) in zip(
-        places, axes if is_single else axes.T, strict=True
-    ):
-        for candidate, own in groups_of(points, CANDIDATE):
-            key = tuple(candidate.values())
-            look, sizes = series_style(list(names).index(key)), own.size_bytes
-            lines += latency.plot(
-                sizes, own.median_time_us, label=style.shortened(names[key], 60), **look
-            )
-            bandwidth.plot(sizes, own.median_busbw_GBs, **look)
-            band = {"color": look["color"], "alpha": 0.18, "linewidth": 0}
-            latency.fill_between(sizes, own.min_time_us, own.p95_time_us, **band)
-            bandwidth.fill_between(sizes, own.p95_time_busbw_GBs, own.peak_busbw_GBs, **band)
-        latency.set_title(_place_name(place))
-    for index, (latency, bandwidth) in enumerate(axes if is_single else axes.T):
-        size_axis(latency)
-        size_axis(bandwidth)
-        style.time_axis(latency, "" if index else "median time")
-        bandwidth.set_ylabel("" if index else "bus bandwidth (GB/s)")
-        bandwidth.set_ylim(bottom=0)
+    for (scale, points), panels in zip(scales, all_panels, strict=True):
+        panels.latency.set_title(_scale_name(scale))
+        for candidate, curve in groups_of(points, CANDIDATE):
+            key = _key(candidate)
+            lines += _plot_curve(panels, curve, names[key], series_style(list(names).index(key)))
+    # The ticks depend on the limits, which panels share, so they wait until all is plotted.
+    for index, panels in enumerate(all_panels):
+        _format_panels(panels, label_y_axes=index == 0)
     if len(names) > 1:
-        legend_below(figure, lines, 2 if max(map(len, names.values())) > 20 else 5)
+        has_long_name = any(len(name) > _LONG_NAME_CHARS for name in names.values())
+        legend_below(figure, lines, 2 if has_long_name else 5)
     caption = (
-        f"{title}. Lines are medians; bands run from the fastest sample to the 95th percentile."
+        f"{title}. Lines are medians. Bands reach from the fastest sample to the 95th percentile."
     )
     return Drawing(f"{family['collective']}_{family['dtype']}", caption, figure)
 
 
-def _winner_map(family: Mapping[str, Any], winners: pd.DataFrame, names: list[str]) -> Drawing:
-    places = groups_of(winners, _PLACE)
-    title = f"{_title(family)}: which candidate wins"
-    figure, ((axes,),) = new_figure(
-        title, describe_origin(family), size=(8.5, 1.9 + 0.45 * len(places))
+def _new_curve_figure(title: str, origin: str, scale_count: int) -> tuple[Figure, list[_Panels]]:
+    """Put the panels of a single scale side by side, and give several scales a column each."""
+    if scale_count == 1:
+        figure, grid = new_figure(title, origin, 1, 2, size=(8.5, 3.7))
+        return figure, [_Panels(*grid[0])]
+    size = (1.2 + 3.2 * scale_count, 6.2)
+    figure, grid = new_figure(title, origin, 2, scale_count, size=size, sharey="row")
+    return figure, [_Panels(*column) for column in grid.T]
+
+
+def _plot_curve(
+    panels: _Panels, curve: pd.DataFrame, name: str, line_style: Mapping[str, Any]
+) -> list[Line2D]:
+    """Plot one candidate in both panels. Returns the lines for the legend."""
+    sizes = curve.size_bytes
+    label = style.shortened(name, _MAX_LEGEND_CHARS)
+    band_style = {"color": line_style["color"], "alpha": 0.18, "linewidth": 0}
+    lines = panels.latency.plot(sizes, curve.median_time_us, label=label, **line_style)
+    panels.latency.fill_between(sizes, curve.min_time_us, curve.p95_time_us, **band_style)
+    panels.bandwidth.plot(sizes, curve.median_busbw_GBs, **line_style)
+    panels.bandwidth.fill_between(
+        sizes, curve.p95_time_busbw_GBs, curve.peak_busbw_GBs, **band_style
     )
-    # A shape with fewer candidates may name them more briefly.
-    names = list(dict.fromkeys([*names, *winners.winner[winners.winner != TIE]]))
-    colours = {name: series_style(index)["color"] for index, name in enumerate(names)}
-    colours[TIE] = style.LIGHT_GREY
-    for height, (_, own) in enumerate(places):
-        points, sizes = rows_of(own), list(own.size_bytes)
-        middles = [(low * high) ** 0.5 for low, high in pairwise(sizes)]
-        first = sizes[0] ** 2 / middles[0] if middles else sizes[0] / 1.4
-        edges = [first, *middles, sizes[-1] ** 2 / (middles or [first])[-1]]
-        for index, point in enumerate(points):
-            is_doubtful = point["winner"] != TIE and point["evidence"] != ABOVE_NOISE
-            axes.barh(
-                height,
-                edges[index + 1] - edges[index],
-                left=edges[index],
-                color=colours[point["winner"]],
-                edgecolor="white",
-                hatch="////" if is_doubtful else None,
-            )
-    axes.set_yticks(range(len(places)), [_place_name(place) for place, _ in places])
+    return lines
+
+
+def _format_panels(panels: _Panels, *, label_y_axes: bool) -> None:
+    size_axis(panels.latency)
+    size_axis(panels.bandwidth)
+    style.time_axis(panels.latency, "median time" if label_y_axes else "")
+    panels.bandwidth.set_ylabel("bus bandwidth (GB/s)" if label_y_axes else "")
+    panels.bandwidth.set_ylim(bottom=0)
+
+
+def _draw_winner_map(family: Labels, winners: pd.DataFrame, names: Sequence[str]) -> Drawing:
+    """Draw a row for each scale, with a cell for each size in the colour of its winner."""
+    scales = groups_of(winners, _SCALE)
+    title = f"{_family_name(family)}: which candidate wins"
+    figure, grid = new_figure(title, describe_origin(family), size=(8.5, 1.9 + 0.45 * len(scales)))
+    axes = grid[0, 0]
+    colours = _winner_colours(winners, names)
+    for row, (_, contests) in enumerate(scales):
+        _draw_winner_row(axes, row, contests, colours)
+    axes.set_yticks(range(len(scales)), [_scale_name(scale) for scale, _ in scales])
     # Left to itself, the axis would cut off bars that are tiny beside the largest.
     axes.use_sticky_edges = False
     axes.margins(x=0.01)
     size_axis(axes)
     axes.grid(False)
-    shown = [name for name in colours if (winners.winner == name).any()]
-    patches = [Patch(color=colours[name], label=style.shortened(name, 60)) for name in shown]
-    doubt = Patch(
-        facecolor=style.GREY, edgecolor="white", hatch="////", label="not above the noise"
-    )
-    legend_below(figure, [*patches, doubt], 4)
-    caption = f"{title}. Only solid cells are wins that stand above the noise."
+    legend_below(figure, _winner_legend(winners, colours), 4)
+    caption = f"{title}. A solid colour is a win above the noise. A hatched cell may be noise."
     return Drawing(f"{family['collective']}_{family['dtype']}_winners", caption, figure)
 
 
+def _winner_colours(winners: pd.DataFrame, names: Sequence[str]) -> dict[str, str]:
+    """Give each candidate the colour of its curve."""
+    # A scenario with fewer candidates than its family may name them more briefly.
+    all_names = dict.fromkeys([*names, *winners.winner[winners.winner != TIE]])
+    colours = {name: series_style(index)["color"] for index, name in enumerate(all_names)}
+    colours[TIE] = style.LIGHT_GREY
+    return colours
+
+
+def _draw_winner_row(
+    axes: Axes, row: int, contests: pd.DataFrame, colours: Mapping[str, str]
+) -> None:
+    edges = _cell_edges(list(contests.size_bytes))
+    for contest, (left, right) in zip(rows_of(contests), pairwise(edges), strict=True):
+        is_doubtful = contest["winner"] != TIE and contest["evidence"] != Evidence.ABOVE_NOISE
+        axes.barh(
+            row,
+            right - left,
+            left=left,
+            color=colours[contest["winner"]],
+            edgecolor="white",
+            hatch=_DOUBT_HATCH if is_doubtful else None,
+        )
+
+
+def _cell_edges(sizes: Sequence[int]) -> list[float]:
+    """Put edges midway between sizes on a log scale, and centre the outer cells on their sizes."""
+    if len(sizes) == 1:
+        return [sizes[0] / _LONE_CELL_RATIO, sizes[0] * _LONE_CELL_RATIO]
+    inner_edges = [math.sqrt(size * next_size) for size, next_size in pairwise(sizes)]
+    first_edge = sizes[0] ** 2 / inner_edges[0]
+    last_edge = sizes[-1] ** 2 / inner_edges[-1]
+    return [first_edge, *inner_edges, last_edge]
+
+
+def _winner_legend(winners: pd.DataFrame, colours: Mapping[str, str]) -> list[Patch]:
+    shown_names = set(winners.winner)
+    patches = [
+        Patch(color=colour, label=style.shortened(name, _MAX_LEGEND_CHARS))
+        for name, colour in colours.items()
+        if name in shown_names
+    ]
+    doubt = Patch(
+        facecolor=style.GREY, edgecolor="white", hatch=_DOUBT_HATCH, label="not above the noise"
+    )
+    return [*patches, doubt]
+
+
 def draw_changes(changes: pd.DataFrame, threshold_percent: float, origin: str) -> Figure:
-    curves = sorted(
-        groups_of(changes, MATCHED_ON), key=lambda c: -(c[1].verdict == REGRESSION).sum()
-    )[:12]
+    """Draw the change in time against size, for the curves with the most regressions."""
+    curves = sorted(groups_of(changes, MATCHED_ON), key=_count_regressions, reverse=True)
+    curves = curves[:_MAX_CHANGE_PANELS]
     columns = min(2, len(curves))
-    rows = -(-len(curves) // columns)
+    rows = math.ceil(len(curves) / columns)
     title = "Change in time from OLD to NEW (up is slower)"
-    figure, axes = new_figure(title, origin, rows, columns, size=(3 + 4 * columns, 1 + 2.6 * rows))
-    for panel in axes.flat[len(curves) :]:
-        panel.remove()
-    for panel, (curve, own) in zip(axes.flat, curves, strict=False):
-        _draw_change(panel, own, threshold_percent)
-        panel.set_title(style.shortened(describe_curve(curve), 70))
-    legend_below(figure, axes.flat[0].get_legend_handles_labels()[0])
+    figure, grid = new_figure(title, origin, rows, columns, size=(3 + 4 * columns, 1 + 2.6 * rows))
+    for spare_axes in grid.flat[len(curves) :]:
+        spare_axes.remove()
+    for axes, (curve, curve_changes) in zip(grid.flat, curves, strict=False):
+        _plot_changes(axes, curve_changes, threshold_percent)
+        axes.set_title(style.shortened(describe_curve(curve), _MAX_TITLE_CHARS))
+    handles, _ = grid[0, 0].get_legend_handles_labels()
+    legend_below(figure, handles)
     return figure
 
 
-def _draw_change(axes: Axes, changes: pd.DataFrame, threshold_percent: float) -> None:
-    sizes, worse = changes.size_bytes, changes[changes.verdict == REGRESSION]
+def _count_regressions(curve: Group) -> int:
+    _, changes = curve
+    return int((changes.verdict == Change.REGRESSION).sum())
+
+
+def _plot_changes(axes: Axes, changes: pd.DataFrame, threshold_percent: float) -> None:
+    sizes = changes.size_bytes
+    regressions = changes[changes.verdict == Change.REGRESSION]
     axes.axhspan(-threshold_percent, threshold_percent, color=style.LIGHT_GREY, label="threshold")
     axes.plot(sizes, changes.change_percent, label="change, with its interval", **series_style(0))
     axes.vlines(
         sizes, changes.change_low_percent, changes.change_high_percent, style.BLUE, alpha=0.5
     )
     axes.plot(
-        worse.size_bytes, worse.change_percent, "X", color=style.RED, markersize=8, label=REGRESSION
+        regressions.size_bytes,
+        regressions.change_percent,
+        "X",
+        color=style.RED,
+        markersize=8,
+        label="regression",
     )
     size_axis(axes)
     axes.set_ylabel("change (%)")

@@ -1,130 +1,123 @@
-"""Turn the logs of one sweep into labelled measurements, leaving out what cannot be trusted."""
+"""Turn the logs of one sweep into a table of measurements, without what cannot be trusted."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import NamedTuple
 
 import pandas as pd
 
 from treering.core.errors import InputError, Problem
-from treering.core.phrases import listed
 from treering.core.sizes import format_size
-from treering.core.vocabulary import (
-    COLLECTIVES,
-    DEFAULT,
-    Spellings,
-    algorithms,
-    collectives,
-    protocols,
-)
-from treering.sweeps.identify import bandwidth_doubt, identify_collective, possible_collectives
-from treering.sweeps.read import read_runs, row_cells
+from treering.core.vocabulary import Origin
+from treering.sweeps.identify import bandwidth_doubt, identify_collective
+from treering.sweeps.read import read_runs, row_cells, unreadable_row_problems
+from treering.sweeps.run_setup import RunSetup, StatedSetup, doubtful_defaults, resolve_setup
 from treering.sweeps.runs import Row, Run
 from treering.sweeps.schemas import MEASUREMENTS, RUNS
 
-ALGORITHM_IN_NAME = re.compile(r"(?<![a-z])(ring|tree|nvls)(?![a-z])", re.IGNORECASE)
+# Shorter runs could print the same numbers by chance. The limit is a judgement.
+_MIN_ROWS_OF_A_COPY = 4
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class SweepLog:
+class SweepLog(StatedSetup):
     """A log, and what is known about it besides its text."""
 
-    path: str
-    origin: str = "imported"
-    collective: str | None = None
-    algorithm: str | None = None
-    protocol: str | None = None
-    channels: int | None = None
-    channels_used: int | None = None
-    variant: str | None = None
-    world_size: int | None = None
-    nodes: int | None = None
+    origin: str = Origin.IMPORTED
+    channels_used: int | None = None  # What NCCL set up, where `channels` is what was forced.
+    variant: str | None = None  # A label for any other setting that was varied.
+
+    @property
+    def is_imported(self) -> bool:
+        return self.origin == Origin.IMPORTED
 
 
 class Collected(NamedTuple):
-    measurements: pd.DataFrame
-    runs: pd.DataFrame
+    measurements: pd.DataFrame  # A row for each data line of the used runs.
+    runs: pd.DataFrame  # A row for each run, used or not.
     problems: list[Problem]
 
 
-class _Labels(NamedTuple):
-    collective: str
-    world_size: int
-    nodes: int
-    algorithm: str
-    protocol: str
-    channels: int | None
-
-
 def collect_measurements(logs: Iterable[SweepLog]) -> Collected:
-    measurements: list[tuple[object, ...]] = []
-    runs: list[dict[str, object]] = []
-    problems: list[Problem] = []
-    first_seen: dict[tuple[object, ...], str] = {}
+    """Read the logs into tables. A file or a run that cannot be used becomes a problem."""
+    collector = _Collector()
     for log in logs:
+        collector.add_log(log)
+    return Collected(
+        measurements=MEASUREMENTS.from_tuples(collector.measurement_rows),
+        runs=RUNS.from_rows(collector.run_rows),
+        problems=collector.problems,
+    )
+
+
+class _Collector:
+    """The rows and problems of the logs that were read so far."""
+
+    def __init__(self) -> None:
+        self.measurement_rows: list[tuple[object, ...]] = []
+        self.run_rows: list[dict[str, object]] = []
+        self.problems: list[Problem] = []
+        self.path_by_fingerprint: dict[tuple[object, ...], str] = {}
+
+    def add_log(self, log: SweepLog) -> None:
         try:
-            found = read_runs(log.path)
+            runs = read_runs(log.path)
         except InputError as error:
-            problems.append(error.as_problem())
-            continue
-        guessed_default: set[str] = set()
-        for number, run in enumerate(found):
-            runs.append(_describe(log, number, run))
+            self.problems.append(error.as_problem())
+            return
+        first_launch = len(self.run_rows)
+        setups = []
+        for run_number, run in enumerate(runs):
+            run_row = _run_row(log, run, run_number)
+            self.run_rows.append(run_row)
             try:
-                labels = _label(log, run)
-                _refuse_copy(log, run, first_seen)
+                _check_usable(log, run)
+                setup = resolve_setup(log, run)
+                self._check_not_a_copy(log, run)
             except InputError as error:
-                problems.append(error.as_problem())
-                runs[-1].update(used=False, problem=error.cause)
+                self.problems.append(error.as_problem())
+                run_row.update(used=False, problem=error.cause)
                 continue
-            runs[-1].update(labels._asdict())
-            problems += _remarks(log, run, labels)
-            guessed_default.update(
-                key
-                for key in ("algorithm", "protocol")
-                if getattr(log, key) is None and getattr(labels, key) == DEFAULT
-            )
-            # Old builds repeat cycles as runs within one log, which is still one launch.
-            launch = len(runs) - 1 - (number if log.origin != "imported" else 0)
-            measurements += _rows(log, run, labels, number, launch)
-        problems += _hints(log, found, guessed_default)
-    return Collected(MEASUREMENTS.from_tuples(measurements), RUNS.from_rows(runs), problems)
+            setups.append(setup)
+            run_row.update(setup._asdict(), used=True)
+            self.problems += _remarks(log, run, setup)
+            # A measured log is one launch, even if an old build made a run of each cycle.
+            launch = first_launch + run_number if log.is_imported else first_launch
+            self.measurement_rows += _measurement_rows(log, run, setup, run_number, launch)
+        self.problems += doubtful_defaults(log, runs, setups)
+
+    def _check_not_a_copy(self, log: SweepLog, run: Run) -> None:
+        """Raise InputError for a run that was saved twice. It would look like a perfect repeat."""
+        if len(run.rows) < _MIN_ROWS_OF_A_COPY or not log.is_imported:
+            return
+        # Slicing off `line`, the first field, is much faster than `_replace`.
+        rows_without_lines = tuple(row[1:] for row in run.rows)
+        fingerprint = (*run.hosts, hash(rows_without_lines))
+        if original := self.path_by_fingerprint.get(fingerprint):
+            cause = f"the run is a copy of one in {original}, so it counts once"
+            raise InputError(log.path, cause, run.line)
+        self.path_by_fingerprint[fingerprint] = log.path
 
 
-def _hints(log: SweepLog, runs: list[Run], guessed_default: set[str]) -> Iterator[Problem]:
-    """Signs that a log which counts as the default was forced, and so is pooled wrongly."""
-    path = PurePath(log.path)
-    named = ALGORITHM_IN_NAME.search(path.name) or ALGORITHM_IN_NAME.fullmatch(path.parent.name)
-    for key, variable in (("algorithm", "NCCL_ALGO"), ("protocol", "NCCL_PROTO")):
-        echoed = next(filter(None, (run.mentioned_settings.get(variable) for run in runs)), None)
-        if key not in guessed_default:
-            continue
-        if echoed:
-            sign, choice = f"it echoes {variable}={echoed}", echoed
-        elif named and key == "algorithm":
-            sign, choice = f"its name says {named[1]}", algorithms.parse(named[1])
-        else:
-            continue
-        cause = (
-            f"{sign}, but the log does not say that the {key} was forced, so it counts as the "
-            f"default; state `{key}: {choice}` or `{key}: default` for it"
-        )
-        yield Problem(log.path, None, cause)
+def _check_usable(log: SweepLog, run: Run) -> None:
+    if defect := run.defect():
+        raise InputError(log.path, defect.text, defect.line)
+    if not any(row.size_bytes for row in run.rows):
+        raise InputError(log.path, "every row has size 0, so no data was moved", run.line)
 
 
-def _describe(log: SweepLog, number: int, run: Run) -> dict[str, object]:
+def _run_row(log: SweepLog, run: Run, run_number: int) -> dict[str, object]:
+    """Describe a run by its log alone."""
+    is_one_program = run.copies == 1  # Interleaved copies mix their device lists and footers.
     return {
         "file": log.path,
-        "run": number,
+        "run": run_number,
         "line": run.line,
         "collective": identify_collective(run, run.world_size),
-        "world_size": run.world_size if run.copies == 1 else None,
-        "nodes": run.nodes if run.copies == 1 else None,
+        "world_size": run.world_size if is_one_program else None,
+        "nodes": run.nodes if is_one_program else None,
         "rows": len(run.rows),
-        "complete": run.complete and run.copies == 1,
-        "used": True,
+        "complete": run.complete and is_one_program,
         "hosts": " ".join(run.hosts),
         "cores": run.cores,
         "library_version": run.library_version,
@@ -132,112 +125,38 @@ def _describe(log: SweepLog, number: int, run: Run) -> dict[str, object]:
     }
 
 
-def _label(log: SweepLog, run: Run) -> _Labels:
-    """Raises InputError if the run is unusable, or contradicts what was stated about it."""
-
-    def refuse(cause: str) -> InputError:
-        return InputError(log.path, cause, run.line)
-
-    if defect := run.defect():
-        raise InputError(log.path, defect[1], defect[0])
-    if not any(row.size_bytes for row in run.rows):
-        raise refuse("every row has size 0")
-    world_size, nodes = run.world_size or log.world_size, log.nodes or run.nodes
-    if world_size is None or nodes is None:
-        raise refuse("the run has no device list; state `world_size` and `nodes` for this log")
-    if log.world_size not in (None, world_size):
-        raise refuse(
-            f"the config states world_size {log.world_size}, but it lists {world_size} ranks"
-        )
-    collective = _collective(log, run, world_size)
-    if collective not in COLLECTIVES and bandwidth_doubt(run, collective, world_size):
-        raise refuse(f"treering does not know how {collective} counts its bus bandwidth")
-
-    def settle(stated: str | None, variable: str, words: Spellings) -> str:
-        logged = forced_choice(run.settings.get(variable), collective, words)
-        if stated and logged and stated != logged:
-            raise refuse(f"the config states {words.what} {stated}, but it ran with {logged}")
-        return stated or logged or DEFAULT
-
-    algorithm = settle(log.algorithm, "NCCL_ALGO", algorithms)
-    if algorithm == "Tree" and collective != "all_reduce":
-        raise refuse(f"Tree exists only for all_reduce, so this {collective} run did not use it")
-    fewest, most = (run.settings.get(f"NCCL_{end}_NCHANNELS", "") for end in ("MIN", "MAX"))
-    channels = log.channels or (int(most) if most.isdecimal() and fewest == most else None)
-    protocol = settle(log.protocol, "NCCL_PROTO", protocols)
-    return _Labels(collective, world_size, nodes, algorithm, protocol, channels)
+def _remarks(log: SweepLog, run: Run, setup: RunSetup) -> list[Problem]:
+    """List the problems of a run that is used all the same."""
+    problems = unreadable_row_problems(log.path, run)
+    if log.is_imported:
+        if doubt := bandwidth_doubt(run, setup.collective, setup.world_size):
+            problems.append(Problem(log.path, run.line, doubt))
+    elif run.reduced_max_bytes:
+        cause = f"sizes above {format_size(run.reduced_max_bytes)} did not fit in memory"
+        problems.append(Problem(log.path, run.line, cause))
+    return problems
 
 
-def _collective(log: SweepLog, run: Run, world_size: int) -> str:
-    if run.printed_collective:
-        return run.printed_collective
-    possible = possible_collectives(run, world_size)
-    if log.collective and (log.collective in possible or not possible):
-        return log.collective
-    if log.collective:
-        cause = f"the config states {log.collective}, but the rows are those of {listed(possible)}"
-    elif collective := identify_collective(run, world_size):
-        return collective
-    else:
-        options = f"fit {listed(possible)}" if possible else "fit none that treering knows"
-        cause = (
-            f"the log does not name its collective, and its rows {options}; "
-            "name it in the config, as in `{path: ..., collective: all_reduce}`"
-        )
-    raise InputError(log.path, cause, run.line)
-
-
-def forced_choice(value: str | None, collective: str, words: Spellings) -> str | None:
-    """What a value of NCCL_ALGO or NCCL_PROTO, such as `ring;allreduce:tree`, forces here."""
-    choice = None
-    for clause in (value or "").split(";"):
-        target, _, names = clause.rpartition(":")
-        if names and (not target or collectives.get(target) == collective):
-            # A list or an exclusion leaves NCCL a choice, so it stays as it was written.
-            choice = names if re.search("[,^]", names) else words.get(names) or names
-    return choice
-
-
-def _refuse_copy(log: SweepLog, run: Run, first_seen: dict[tuple[object, ...], str]) -> None:
-    """A log that was saved twice would pass for a noiseless repeat."""
-    if len(run.rows) < 4 or log.origin != "imported":
-        return
-    content = (*run.hosts, hash(tuple(row[1:] for row in run.rows)))
-    if content in first_seen:
-        cause = f"the run is a copy of one in {first_seen[content]}, so it counts once"
-        raise InputError(log.path, cause, run.line)
-    first_seen[content] = log.path
-
-
-def _remarks(log: SweepLog, run: Run, labels: _Labels) -> list[Problem]:
-    remarks = [Problem(log.path, *unreadable) for unreadable in run.unreadable_rows]
-    if run.reduced_max_bytes and log.origin != "imported":
-        limit = format_size(run.reduced_max_bytes)
-        remarks.append(Problem(log.path, run.line, f"sizes above {limit} did not fit in memory"))
-    if log.origin == "imported" and (
-        doubt := bandwidth_doubt(run, labels.collective, labels.world_size)
-    ):
-        remarks.append(Problem(log.path, run.line, doubt))
-    return remarks
-
-
-def _rows(
-    log: SweepLog, run: Run, labels: _Labels, number: int, launch: int
+def _measurement_rows(
+    log: SweepLog, run: Run, setup: RunSetup, run_number: int, launch: int
 ) -> list[tuple[object, ...]]:
-    hosts, groups, device = " ".join(run.hosts), run.groups, run.device_name
-    origin = "simulated" if run.simulated else log.origin
+    """Make a tuple for each row of the run, in the order of the columns of MEASUREMENTS."""
+    hosts = " ".join(run.hosts)
+    device = run.device_name
+    run_modes = _run_modes(run)
+    origin = Origin.SIMULATED if run.simulated else log.origin
     return [
         (
-            *labels,
+            *setup,
             row.dtype,
             *row_cells(run, row, cycle),
             log.path,
-            number,
+            run_number,
             launch,
             hosts,
             row.channels_used or run.channels_used or log.channels_used,
             log.variant,
-            _mode(run, row, groups),
+            ", ".join(_row_modes(row) + run_modes) or None,
             run.backend,
             device,
             origin,
@@ -246,14 +165,25 @@ def _rows(
     ]
 
 
-def _mode(run: Run, row: Row, groups: int) -> str | None:
-    """How the benchmark ran, where that makes its times unlike those of a plain run."""
-    parts = [
-        row.redop not in (None, "sum") and row.redop,
-        row.out_of_place is None and "in place",
-        run.blocking and "blocking",
-        run.graph_launches > 0 and "graph",
-        run.aggregated > 1 and f"{run.aggregated} aggregated",
-        groups > 1 and f"{groups} groups",
-    ]
-    return ", ".join(part for part in parts if part) or None
+def _row_modes(row: Row) -> list[str]:
+    """Name what makes this row's time unlike that of an out-of-place sum."""
+    modes = []
+    if row.redop and row.redop != "sum":
+        modes.append(row.redop)
+    if row.out_of_place is None:
+        modes.append("in place")
+    return modes
+
+
+def _run_modes(run: Run) -> list[str]:
+    """Name the options that make all times of this run unlike those of a plain run."""
+    modes = []
+    if run.blocking:
+        modes.append("blocking")
+    if run.graph_launches > 0:
+        modes.append("graph")
+    if run.aggregated > 1:
+        modes.append(f"{run.aggregated} aggregated")
+    if run.groups > 1:
+        modes.append(f"{run.groups} groups")
+    return modes

@@ -9,14 +9,17 @@ from typing import Any
 from treering.config.draft import ConfigDraft
 from treering.core.errors import InputError
 from treering.core.vocabulary import algorithms, normalise
-from treering.sweeps.collect import ALGORITHM_IN_NAME, SweepLog, collect_measurements
+from treering.sweeps.collect import SweepLog, collect_measurements
 from treering.sweeps.identify import identify_collective, possible_collectives
 from treering.sweeps.read import read_runs
-from treering.sweeps.runs import Run
+from treering.sweeps.run_setup import ALGORITHM_IN_NAME
+from treering.sweeps.runs import UNKNOWN_DEVICE, Run
+
+_VENDOR_PREFIX = re.compile(r"^(nvidia|tesla|amd) ")
 
 
 def add_sweeps(files: Sequence[str], draft: ConfigDraft) -> None:
-    """Machines are never pooled, so each kind of device gets a sweep and an estimator."""
+    """Add a sweep and an estimator for each kind of device, since kinds must not be pooled."""
     entries_by_device: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for file in files:
         try:
@@ -26,33 +29,49 @@ def add_sweeps(files: Sequence[str], draft: ConfigDraft) -> None:
             continue
         entries_by_device[_device_names(runs)].append(_log_entry(file, runs))
     for device, entries in entries_by_device.items():
-        measurements, _, problems = collect_measurements([SweepLog(**entry) for entry in entries])
-        if measurements.empty:
-            draft.left_out += problems
-            continue
-        logs = [entry if len(entry) > 1 else entry["path"] for entry in entries]
-        short_name = re.sub(r"^(nvidia|tesla|amd) ", "", device.lower())
-        name = draft.add("sweeps", short_name, {"logs": logs})
-        if measurements.device.nunique() == 1:
-            draft.add("estimators", name, {"sweeps": [name]})
+        _add_sweep(device, entries, draft)
+
+
+def _add_sweep(device: str, entries: Sequence[dict[str, Any]], draft: ConfigDraft) -> None:
+    measurements, _, problems = collect_measurements(SweepLog(**entry) for entry in entries)
+    if measurements.empty:
+        draft.left_out += problems
+        return
+    # An entry that states nothing is written as a plain path.
+    logs = [entry["path"] if entry.keys() == {"path"} else entry for entry in entries]
+    name = draft.add("sweeps", _VENDOR_PREFIX.sub("", device.lower()), {"logs": logs})
+    if measurements.device.nunique() == 1:
+        draft.add("estimators", name, {"sweeps": [name]})
 
 
 def _device_names(runs: Sequence[Run]) -> str:
-    names = {run.device_name for run in runs}
-    return " ".join(sorted(names - {"unknown"} or names))
+    known_names = {run.device_name for run in runs} - {UNKNOWN_DEVICE}
+    return " ".join(sorted(known_names)) or UNKNOWN_DEVICE
 
 
 def _log_entry(file: str, runs: Sequence[Run]) -> dict[str, Any]:
-    """An entry of `logs`, which states what the file's name says and its text does not."""
+    """Make an entry of `logs`, which states what the file's name says and its text does not."""
     entry = {"path": file}
     file_name = Path(file).name
-    unnamed = [run for run in runs if run.rows and not identify_collective(run, run.world_size)]
-    if unnamed:
-        possible = possible_collectives(unnamed[0], unnamed[0].world_size)
-        in_name = [name for name in possible if normalise(name) in normalise(file_name)]
-        if in_name:
-            entry["collective"] = str(max(in_name, key=len))
-    named_algorithms = {algorithms.parse(word) for word in ALGORITHM_IN_NAME.findall(file_name)}
-    if len(named_algorithms) == 1 and not any("NCCL_ALGO" in run.settings for run in runs):
-        entry["algorithm"] = named_algorithms.pop()
+    if collective := _collective_from_name(file_name, runs):
+        entry["collective"] = collective
+    if algorithm := _algorithm_from_name(file_name, runs):
+        entry["algorithm"] = algorithm
     return entry
+
+
+def _collective_from_name(file_name: str, runs: Sequence[Run]) -> str | None:
+    """Find a collective in the name that fits the first run whose collective is unknown."""
+    for run in runs:
+        if run.rows and not identify_collective(run, run.world_size):
+            possible = possible_collectives(run, run.world_size)
+            named = [name for name in possible if normalise(name) in normalise(file_name)]
+            return max(named, key=len, default=None)  # "all_reduce" also contains "reduce".
+    return None
+
+
+def _algorithm_from_name(file_name: str, runs: Sequence[Run]) -> str | None:
+    if any("NCCL_ALGO" in run.settings for run in runs):
+        return None
+    named = {algorithms.parse(word) for word in ALGORITHM_IN_NAME.findall(file_name)}
+    return named.pop() if len(named) == 1 else None

@@ -1,119 +1,305 @@
-"""What a sweep says, in plain sentences. Nothing is recommended on noise."""
+"""Say what a sweep's tables mean. Nothing is recommended on noise.
 
-from collections.abc import Iterator
+`schemas` defines scenario, candidate, curve and point. `winners`, `outliers` and `curves` define
+the terms of their own tables.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
 from itertools import groupby
 from statistics import median
+from typing import Any
 
 import pandas as pd
 
-from treering.core.notes import Finding
+from treering.core.findings import Finding, Level
 from treering.core.phrases import counted, duration, listed
 from treering.core.sizes import format_size, format_size_range
 from treering.core.tables import groups_of, rows_of
-from treering.sweeps.labels import ABOVE_NOISE, ONE_SAMPLE, TIE, describe_curve, describe_shape
-from treering.sweeps.schemas import CURVE, SHAPE
+from treering.core.vocabulary import Origin
+from treering.sweeps.labels import describe_curve, describe_scenario
+from treering.sweeps.outliers import split_hosts
+from treering.sweeps.schemas import CURVE, SCENARIO, TIE, Evidence
 
+TableRow = Mapping[str, Any]
+
+# A sweep is noisy if its median point has a larger coefficient of variation. A judgement.
 _NOISY_CV_PERCENT = 10.0
 
 
-def winner_findings(winners: pd.DataFrame) -> Iterator[Finding]:
-    for shape, sizes in groups_of(winners, SHAPE):
-        points, subject = rows_of(sizes), describe_shape(shape)
-        advice = []
-        for winner, stretch in groupby(
-            points, key=lambda point: point["winner"] if point["evidence"] == ABOVE_NOISE else None
-        ):
-            if winner is not None:
-                clear = list(stretch)
-                span = format_size_range(clear[0]["size_bytes"], clear[-1]["size_bytes"])
-                margin = median(point["margin_percent"] for point in clear)
-                advice.append(f"{winner} {span} (the next best takes {margin:.0f}% longer)")
-        if advice:
-            caveat = ""
-            if shape["origin"] == "simulated":
-                caveat = " This is simulated."
-            elif min(point["launches"] for point in points) < 2:
-                caveat = (
-                    " A candidate was launched only once, so drift between launches is unknown."
-                )
-            yield Finding("advice", f"For {subject}, use {listed(advice)}.{caveat}")
-        elif all(point["evidence"] == ONE_SAMPLE for point in points):
-            wins = sizes.winner.value_counts().sort_index()
-            tally = listed(
-                f"{'a tie' if name == TIE else f'{name} leads'} at {counted(count, 'size')}"
-                for name, count in wins.items()
-            )
-            yield Finding(
-                "note",
-                f"For {subject}, no recommendation: each point rests on one sample ({tally}). "
-                "Repeat the runs to tell a win from noise.",
-            )
-        else:
-            text = f"For {subject}, no recommendation: no candidate wins by more than the noise."
-            yield Finding("note", text)
+class SweepCode(StrEnum):
+    """The kinds of finding about a sweep. docs/sweeps.md explains each."""
+
+    SUSPECT_HOST = "suspect_host"
+    OUTLIER_RUN = "outlier_run"
+    CLEAR_WINNER = "clear_winner"
+    NO_CLEAR_WINNER = "no_clear_winner"
+    WINNER_NEEDS_REPEATS = "winner_needs_repeats"
+    NOISY_SWEEP = "noisy_sweep"
+    MORE_RANKS_THAN_CORES = "more_ranks_than_cores"
+    POOLED_LIBRARY_VERSIONS = "pooled_library_versions"
+    BANDWIDTH_DIP = "bandwidth_dip"
+    POSSIBLE_BANDWIDTH_DIP = "possible_bandwidth_dip"
+    PEAK_BANDWIDTH = "peak_bandwidth"
+    SKIPPED_COMBINATION = "skipped_combination"
 
 
-def curve_findings(curves: pd.DataFrame, dips: pd.DataFrame) -> Iterator[Finding]:
-    for curve, own in groups_of(dips, CURVE):
-        worst = max(rows_of(own), key=lambda dip: dip["drop_percent"])
-        basis = " That rests on one sample." if worst["samples"] == 1 else ""
-        yield Finding(
-            "note" if basis else "warning",
-            f"{describe_curve(curve)} dips at {listed(map(format_size, own.size_bytes))}: "
-            f"{format_size(worst['size_bytes'])} gets {worst['drop_percent']:.0f}% less bandwidth "
-            f"than {format_size(worst['better_size_bytes'])}.{basis}",
-        )
-    for _, own in groups_of(curves, ["collective", "backend", "device"]):
-        widest = own[own.world_size == own.world_size.max()]
-        best = max(rows_of(widest), key=lambda curve: curve["peak_busbw_GBs"])
-        latency = best["base_latency_us"]
-        yield Finding(
-            "note",
-            f"{describe_curve(best)} reaches {best['peak_busbw_GBs']:.3g} GB/s of bus bandwidth at "
-            f"{format_size(best['peak_size_bytes'])}"
-            + (", and is still rising" if not best["saturated"] and best["points"] > 1 else "")
-            + (f"; its base latency is {duration(latency)}." if latency else "."),
-        )
+def sweep_findings(
+    *,
+    runs: pd.DataFrame,
+    summary: pd.DataFrame,
+    curves: pd.DataFrame,
+    dips: pd.DataFrame,
+    winners: pd.DataFrame,
+    outliers: pd.DataFrame,
+    suspects: pd.DataFrame,
+    skipped: Iterable[str] = (),
+) -> list[Finding]:
+    """Make all findings of one sweep from its tables.
+
+    `skipped` has the reason for each combination of the config that could not be measured.
+    """
+    return [
+        *outlier_findings(outliers, suspects),
+        *winner_findings(winners),
+        *quality_findings(summary, runs),
+        *curve_findings(curves, dips),
+        *map(_skipped_combination, skipped),
+    ]
 
 
 def outlier_findings(outliers: pd.DataFrame, suspects: pd.DataFrame) -> Iterator[Finding]:
-    blamed: set[str] = set()
+    """Name each suspect host, and then each slow run that none of them took part in."""
+    unexplained_runs = rows_of(outliers)
     for suspect in rows_of(suspects):
-        blamed.update(suspect["host"].split(" or "))
-        yield Finding(
-            "warning",
-            f"Check host {suspect['host']}: it is slow in {suspect['slow_runs']} of "
-            f"{counted(suspect['runs'], 'run')}, by {suspect['slowdown_percent']:.0f}%.",
-        )
-    for run in rows_of(outliers):
-        hosts = (run["hosts"] or "").split()
-        if blamed.isdisjoint(hosts):
+        hosts = set(split_hosts(suspect["hosts"]))
+        explained_runs = [run for run in unexplained_runs if _ran_on_any(run, hosts)]
+        unexplained_runs = [run for run in unexplained_runs if not _ran_on_any(run, hosts)]
+        yield _suspect_host(suspect, explained_runs)
+    yield from map(_outlier_run, unexplained_runs)
+
+
+def _ran_on_any(run: TableRow, hosts: set[str]) -> bool:
+    return not hosts.isdisjoint(split_hosts(run["hosts"]))
+
+
+def _suspect_host(suspect: TableRow, slow_runs: Sequence[TableRow]) -> Finding:
+    hosts = split_hosts(suspect["hosts"])
+    evidence = (
+        f"slow in {suspect['slow_runs']} of {counted(suspect['runs'], 'run')}. A slow run "
+        f"takes {suspect['slowdown_percent']:.0f}% longer than the same test on other hosts."
+    )
+    if len(hosts) == 1:
+        message = f"Host {hosts[0]} is {evidence}"
+        action = "Check the GPUs and the network links of each named host."
+    else:
+        message = f"Hosts {listed(hosts)} always ran together, and are {evidence}"
+        action = "Test the hosts that always ran together with other partners, to find the bad one."
+    return Finding(
+        code=SweepCode.SUSPECT_HOST,
+        level=Level.WARNING,
+        message=message,
+        action=action,
+        hosts=hosts,
+        files=sorted({run["file"] for run in slow_runs}),
+        cost_percent=_lost_share_percent(suspect["slowdown_percent"]),
+    )
+
+
+def _outlier_run(run: TableRow) -> Finding:
+    hosts = split_hosts(run["hosts"])
+    return Finding(
+        code=SweepCode.OUTLIER_RUN,
+        level=Level.WARNING,
+        message=(
+            f"At {run['sizes']} sizes, a run of {describe_curve(run)} takes "
+            f"{run['slowdown_percent']:.0f}% longer than the {run['peers']} other runs of that "
+            f"test. It ran on {listed(hosts) or 'unnamed hosts'}, and no single host explains "
+            f"it. Its log is {run['file']}."
+        ),
+        action="Repeat each slow run. If it stays slow, check the network between its hosts.",
+        hosts=hosts,
+        files=[run["file"]],
+        cost_percent=_lost_share_percent(run["slowdown_percent"]),
+    )
+
+
+def _lost_share_percent(slowdown_percent: float) -> float:
+    """Convert a slowdown to the share of time lost: a run that takes 100% longer loses 50%."""
+    return 100 * slowdown_percent / (100 + slowdown_percent)
+
+
+def winner_findings(winners: pd.DataFrame) -> Iterator[Finding]:
+    """Recommend candidates for each scenario, or say why none can be recommended."""
+    for scenario, contests in groups_of(winners, SCENARIO):
+        if (contests.evidence == Evidence.ABOVE_NOISE).any():
+            yield _clear_winner(scenario, contests)
+        elif (contests.evidence == Evidence.ONE_SAMPLE).all():
+            yield _winner_needs_repeats(scenario, contests)
+        else:
             yield Finding(
-                "warning",
-                f"A run of {describe_curve(run)} on {listed(hosts) or 'unnamed hosts'} is "
-                f"{run['slowdown_percent']:.0f}% slower than its {run['peers']} peers at "
-                f"{run['sizes']} sizes, and no single host explains it ({run['file']}).",
+                code=SweepCode.NO_CLEAR_WINNER,
+                level=Level.NOTE,
+                message=(
+                    f"For {describe_scenario(scenario)}, there is no recommendation: "
+                    "no candidate wins by more than the noise."
+                ),
             )
 
 
+def _clear_winner(scenario: TableRow, contests: pd.DataFrame) -> Finding:
+    recommendations = [
+        _recommend(winner, list(neighbours))
+        for winner, neighbours in groupby(rows_of(contests), key=_winner_if_clear)
+        if winner is not None
+    ]
+    message = f"For {describe_scenario(scenario)}, use {listed(recommendations)}."
+    action = ""
+    if scenario["origin"] == Origin.SIMULATED:
+        message += " These times are simulated."
+    elif contests.launches.min() < 2:
+        message += " A candidate was launched only once, so the drift between launches is unknown."
+        action = "Launch each candidate again to confirm the result."
+    return Finding(code=SweepCode.CLEAR_WINNER, level=Level.ADVICE, message=message, action=action)
+
+
+def _winner_if_clear(contest: TableRow) -> str | None:
+    return contest["winner"] if contest["evidence"] == Evidence.ABOVE_NOISE else None
+
+
+def _recommend(winner: str, contests: Sequence[TableRow]) -> str:
+    sizes = [contest["size_bytes"] for contest in contests]
+    margin_percent = median(contest["margin_percent"] for contest in contests)
+    size_range = format_size_range(sizes[0], sizes[-1])
+    return f"{winner} {size_range} (the next best takes {margin_percent:.0f}% longer)"
+
+
+def _winner_needs_repeats(scenario: TableRow, contests: pd.DataFrame) -> Finding:
+    tally = []
+    for winner, count in contests.winner.value_counts().sort_index().items():
+        outcome = "there is a tie" if winner == TIE else f"{winner} leads"
+        tally.append(f"{outcome} at {counted(count, 'size')}")
+    return Finding(
+        code=SweepCode.WINNER_NEEDS_REPEATS,
+        level=Level.NOTE,
+        message=(
+            f"For {describe_scenario(scenario)}, there is no recommendation: each size has only "
+            f"one sample. In these samples, {listed(tally)}."
+        ),
+        action="Repeat the runs to tell a win from noise.",
+    )
+
+
 def quality_findings(summary: pd.DataFrame, runs: pd.DataFrame) -> Iterator[Finding]:
-    repeated = summary[summary.samples > 1]
-    if len(repeated) and (cv := repeated.cycle_cv_percent.median()) > _NOISY_CV_PERCENT:
+    """Warn of anything that makes the times less trustworthy."""
+    used_runs = runs[runs.used]
+    yield from _noisy_sweep(summary)
+    yield from _more_ranks_than_cores(used_runs)
+    yield from _pooled_library_versions(used_runs)
+
+
+def _noisy_sweep(summary: pd.DataFrame) -> Iterator[Finding]:
+    repeated_points = summary[summary.samples > 1]
+    if repeated_points.empty:
+        return
+    cv_percent = repeated_points.cycle_cv_percent.median()
+    if cv_percent > _NOISY_CV_PERCENT:
         yield Finding(
-            "warning",
-            f"The measurement was noisy: repeats of a typical point differ by {cv:.0f}% (CV). "
-            "Use a quieter machine, or more iterations.",
+            code=SweepCode.NOISY_SWEEP,
+            level=Level.WARNING,
+            message=(
+                f"The measurement was noisy: repeated timings typically differ by "
+                f"{cv_percent:.0f}% (standard deviation / mean)."
+            ),
+            action="Use a quieter machine, or more iterations.",
         )
-    used = runs[runs.used]
-    crowded = used[(used.world_size / used.nodes > used.cores).fillna(False)]
-    if len(crowded):
-        yield Finding(
-            "warning",
-            f"World size {listed(sorted(set(crowded.world_size)))} had more ranks than the "
-            f"{counted(int(crowded.cores.min()), 'core')} of a node, so those times include "
-            "waiting for a core.",
+
+
+def _more_ranks_than_cores(runs: pd.DataFrame) -> Iterator[Finding]:
+    ranks_per_node = runs.world_size / runs.nodes
+    crowded_runs = runs[(ranks_per_node > runs.cores).fillna(False)]
+    if crowded_runs.empty:
+        return
+    world_sizes = listed(sorted(set(crowded_runs.world_size)))
+    cores = counted(int(crowded_runs.cores.min()), "core")
+    yield Finding(
+        code=SweepCode.MORE_RANKS_THAN_CORES,
+        level=Level.WARNING,
+        message=(
+            f"At world size {world_sizes}, a node had more ranks than its {cores}. "
+            "Those times include waiting for a core."
+        ),
+        action="Use fewer ranks on each node, or a machine with more cores.",
+        hosts=sorted({host for cell in crowded_runs.hosts.dropna() for host in split_hosts(cell)}),
+        files=sorted(set(crowded_runs.file)),
+    )
+
+
+def _pooled_library_versions(runs: pd.DataFrame) -> Iterator[Finding]:
+    runs = runs.dropna(subset="library_version")
+    versions = sorted(set(runs.library_version))
+    if len(versions) < 2:
+        return
+    most_common_version = runs.library_version.mode().iloc[0]
+    yield Finding(
+        code=SweepCode.POOLED_LIBRARY_VERSIONS,
+        level=Level.WARNING,
+        message=(
+            f"The runs used {len(versions)} library versions: {listed(versions)}. "
+            "Runs of the same test are pooled, whatever their version."
+        ),
+        action="To compare the versions, give the logs of each a `variant` in the config.",
+        files=sorted(set(runs.file[runs.library_version != most_common_version])),
+    )
+
+
+def curve_findings(curves: pd.DataFrame, dips: pd.DataFrame) -> Iterator[Finding]:
+    """Report each curve that dips, and the best bandwidth of each collective."""
+    for curve, curve_dips in groups_of(dips, CURVE):
+        yield _bandwidth_dip(curve, curve_dips)
+    for _, collective_curves in groups_of(curves, ["collective", "backend", "device"]):
+        yield _peak_bandwidth(collective_curves)
+
+
+def _bandwidth_dip(curve: TableRow, dips: pd.DataFrame) -> Finding:
+    worst = max(rows_of(dips), key=lambda dip: dip["drop_percent"])
+    message = (
+        f"The bandwidth of {describe_curve(curve)} dips at "
+        f"{listed(map(format_size, dips.size_bytes))}. It is {worst['drop_percent']:.0f}% lower "
+        f"at {format_size(worst['size_bytes'])} than at {format_size(worst['better_size_bytes'])}."
+    )
+    if worst["samples"] == 1:
+        return Finding(
+            code=SweepCode.POSSIBLE_BANDWIDTH_DIP,
+            level=Level.NOTE,
+            message=f"{message} That size has only one sample.",
+            action="Repeat the run to see whether the dip is real.",
+            cost_percent=worst["drop_percent"],
         )
-    versions = sorted(set(used.library_version.dropna()))
-    if len(versions) > 1:
-        text = f"The runs come from {len(versions)} library versions: {listed(versions)}."
-        yield Finding("warning", f"{text} Runs of one curve are pooled regardless.")
+    return Finding(
+        code=SweepCode.BANDWIDTH_DIP,
+        level=Level.WARNING,
+        message=message,
+        action="If your job sends messages of these sizes, try another algorithm or protocol.",
+        cost_percent=worst["drop_percent"],
+    )
+
+
+def _peak_bandwidth(curves: pd.DataFrame) -> Finding:
+    """Describe the fastest of the curves that have the most ranks."""
+    largest_curves = curves[curves.world_size == curves.world_size.max()]
+    best = max(rows_of(largest_curves), key=lambda curve: curve["peak_busbw_GBs"])
+    sentences = [
+        f"{describe_curve(best)} reaches {best['peak_busbw_GBs']:.3g} GB/s of bus bandwidth at "
+        f"{format_size(best['peak_size_bytes'])}."
+    ]
+    if not best["saturated"] and best["points"] > 1:
+        sentences.append("The bandwidth is still rising there.")
+    if best["base_latency_us"]:
+        sentences.append(f"The base latency is {duration(best['base_latency_us'])}.")
+    return Finding(code=SweepCode.PEAK_BANDWIDTH, level=Level.NOTE, message=" ".join(sentences))
+
+
+def _skipped_combination(reason: str) -> Finding:
+    message = f"A combination was skipped: {reason}."
+    return Finding(code=SweepCode.SKIPPED_COMBINATION, level=Level.NOTE, message=message)

@@ -1,5 +1,6 @@
-"""Shapes, candidates and curves in words."""
+"""Put scenarios, candidates and curves into words. `schemas` defines these terms."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,38 +8,52 @@ from treering.core.phrases import counted
 from treering.core.vocabulary import DEFAULT
 from treering.sweeps.schemas import CANDIDATE
 
-TIE = "Tie"
-ABOVE_NOISE = "above noise"
-PARTLY_ABOVE_NOISE = "partly above noise"
-WITHIN_NOISE = "within noise"
-ONE_SAMPLE = "one sample"
-
 
 def candidate_names(candidates: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Name each by what sets it apart, so that plain Ring against Tree reads `Ring` and `Tree`."""
-    differing = [key for key in CANDIDATE if len({c[key] for c in candidates}) > 1]
-    return [_candidate_name(candidate, differing or ["algorithm"]) for candidate in candidates]
+    """Name each candidate by what sets it apart from the others, such as `Ring` and `Tree`.
 
-
-def _candidate_name(candidate: Mapping[str, Any], keys: Sequence[str]) -> str:
-    parts = [
-        counted(candidate[key], "channel") if key == "channels" else candidate[key]
-        for key in keys
-        if candidate[key] not in (None, DEFAULT)
+    No two names are equal. A variant can have the name of an algorithm, so a repeat is numbered.
+    """
+    differing_columns = [
+        column for column in CANDIDATE if len({candidate[column] for candidate in candidates}) > 1
     ]
+    names = []
+    uses: Counter[str] = Counter()
+    for candidate in candidates:
+        name = _candidate_name(candidate, differing_columns or ["algorithm"])
+        uses[name] += 1
+        names.append(name if uses[name] == 1 else f"{name} ({uses[name]})")
+    return names
+
+
+def _candidate_name(candidate: Mapping[str, Any], columns: Sequence[str]) -> str:
+    parts = []
+    for column in columns:
+        value = candidate[column]
+        if value not in (None, DEFAULT):
+            parts.append(counted(value, "channel") if column == "channels" else value)
     return " / ".join(parts) or DEFAULT
 
 
-def describe_shape(shape: Mapping[str, Any]) -> str:
-    nodes = counted(shape["nodes"], "node")
-    extras = ", ".join(filter(None, [shape["dtype"], shape["mode"]]))
-    return f"{shape['collective']} over {shape['world_size']} ranks on {nodes} ({extras})"
+def describe_dtype_and_mode(scenario: Mapping[str, Any]) -> str:
+    """Give words such as `float32` or `float32, blocking`."""
+    return ", ".join(word for word in (scenario["dtype"], scenario["mode"]) if word)
+
+
+def describe_scenario(scenario: Mapping[str, Any]) -> str:
+    """Give words such as `all_reduce over 16 ranks on 2 nodes (float32)`."""
+    place = f"{scenario['world_size']} ranks on {counted(scenario['nodes'], 'node')}"
+    return f"{scenario['collective']} over {place} ({describe_dtype_and_mode(scenario)})"
 
 
 def describe_curve(curve: Mapping[str, Any]) -> str:
-    name = _candidate_name(curve, CANDIDATE)
-    return describe_shape(curve) + ("" if name == DEFAULT else f" with {name}")
+    """Describe the scenario, and add the candidate unless it is the default."""
+    candidate = _candidate_name(curve, CANDIDATE)
+    if candidate == DEFAULT:
+        return describe_scenario(curve)
+    return f"{describe_scenario(curve)} with {candidate}"
 
 
 def describe_origin(row: Mapping[str, Any]) -> str:
+    """Give words such as `imported, nccl on NVIDIA H100`."""
     return f"{row['origin']}, {row['backend']} on {row['device']}"

@@ -1,8 +1,8 @@
-"""Whether a difference between two sets of timings stands above their noise.
+"""Decide whether a difference between two sets of timings is larger than their noise.
 
-Noise has two parts. Cycles scatter within a launch, and the bootstrap measures that. Whole launches
-drift, which no number of cycles reveals, and only repeated launches measure that. The interval
-covers the larger of the two.
+Noise has two parts. *Scatter* is how samples differ within one launch, and a bootstrap measures it.
+*Drift* is how whole launches differ, and only repeated launches measure it. A confidence interval
+here covers the larger of the two. Noise is relative, so it is computed on logarithms of times.
 """
 
 from collections.abc import Sequence
@@ -11,11 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy.special import stdtrit as student_t_quantile
 
+# All of these are judgements. tests/sweeps checks that pure noise is seldom called a win.
 CONFIDENCE = 0.99
 _RESAMPLES = 1000
-_NEIGHBOURS = 2  # Sizes on each side that steady a noise estimate.
+_MAX_SAMPLES_TO_DRAW = 64  # With more samples, the bootstrap takes a faster way.
+_NEIGHBOURS = 2  # A noise estimate is pooled with those of this many sizes on each side.
+_POOLING_GAIN = 2  # The factor by which that pooling is taken to raise the degrees of freedom.
 
 
 class Point(NamedTuple):
@@ -24,71 +27,104 @@ class Point(NamedTuple):
     median_us: float
     samples: int
     launches: int
-    bootstrap_variance: float  # Of the logarithm of the median.
-    drift_squares: float  # Summed over the logarithms of the launches' medians.
+    scatter_variance: float  # The bootstrap variance of the logarithm of the median.
+    drift_sum_of_squares: float  # Of the launches' median logarithms, around their mean.
+
+
+class Interval(NamedTuple):
+    low_percent: float
+    high_percent: float
 
 
 def measure_points(samples: pd.DataFrame) -> dict[int, Point]:
-    """The points of one curve, by size."""
-    sizes, times, launches = (samples[c].to_numpy() for c in ("size_bytes", "time_us", "launch"))
-    order = np.lexsort((times, sizes))
-    distinct, starts = np.unique(sizes[order], return_index=True)
+    """Reduce the samples of one curve to a point for each size, in ascending order of size."""
+    sizes = samples.size_bytes.to_numpy()
+    times_us = samples.time_us.to_numpy()
+    launches = samples.launch.to_numpy()
+    order = np.lexsort((times_us, sizes))  # By size, and then by time.
+    distinct_sizes, starts = np.unique(sizes[order], return_index=True)
+    rows_of_sizes = np.split(order, starts[1:])
     return {
-        int(size): _point(times[rows], launches[rows])
-        for size, rows in zip(distinct, np.split(order, starts[1:]), strict=True)
+        int(size): _measure_point(times_us[rows], launches[rows])
+        for size, rows in zip(distinct_sizes, rows_of_sizes, strict=True)
     }
 
 
-def _point(times_us: NDArray[np.float64], launches: NDArray[np.int64]) -> Point:
-    """`times_us` is sorted."""
-    count, logs = len(times_us), np.log(times_us)
+def _measure_point(sorted_times_us: NDArray[np.float64], launches: NDArray[np.int64]) -> Point:
+    count = len(sorted_times_us)
     if count == 1:
-        return Point(float(times_us[0]), 1, 1, 0.0, 0.0)
-    by_launch = pd.Series(logs).groupby(launches).median().to_numpy()
+        return Point(
+            median_us=float(sorted_times_us[0]),
+            samples=1,
+            launches=1,
+            scatter_variance=0.0,
+            drift_sum_of_squares=0.0,
+        )
+    log_times = np.log(sorted_times_us)
+    launch_medians = pd.Series(log_times).groupby(launches).median().to_numpy()
+    bootstrap_variance = float(_bootstrap_medians(log_times).var())
     return Point(
-        median_us=float(np.median(times_us)),
+        median_us=float(np.median(sorted_times_us)),
         samples=count,
-        launches=len(by_launch),
-        bootstrap_variance=float(_resampled_medians(logs).var()) * count / (count - 1),
-        drift_squares=float(by_launch.var()) * len(by_launch),
+        launches=len(launch_medians),
+        scatter_variance=bootstrap_variance * count / (count - 1),  # Bessel's correction.
+        drift_sum_of_squares=float(launch_medians.var()) * len(launch_medians),
     )
 
 
-def _resampled_medians(ordered: NDArray[np.float64]) -> NDArray[np.float64]:
-    rng, count = np.random.default_rng(0), len(ordered)
-    if count <= 64:
-        return np.asarray(np.median(rng.choice(ordered, (_RESAMPLES, count)), axis=1))
-    # The middle of `count` uniform draws follows a beta law, so the rest need not be drawn.
-    middle = rng.beta((count + 1) / 2, (count + 1) / 2, _RESAMPLES)
-    return np.take(ordered, (middle * count).astype(int))
+def _bootstrap_medians(sorted_values: NDArray[np.float64]) -> NDArray[np.float64]:
+    rng = np.random.default_rng(0)  # The same input must give the same tables.
+    count = len(sorted_values)
+    if count <= _MAX_SAMPLES_TO_DRAW:
+        resamples = rng.choice(sorted_values, (_RESAMPLES, count))
+        return np.asarray(np.median(resamples, axis=1))
+    # The median of `count` uniform draws has a beta distribution, so only it need be drawn.
+    median_positions = rng.beta((count + 1) / 2, (count + 1) / 2, _RESAMPLES)
+    return np.take(sorted_values, (median_positions * count).astype(int))
 
 
 def ratio_intervals(
     pairs: Sequence[tuple[Point, Point]], *, comparisons: int = 1
-) -> list[tuple[float, float] | None]:
-    """For pairs at ascending sizes, an interval for (second / first - 1) in percent.
+) -> list[Interval | None]:
+    """Give each pair of points a confidence interval for (second / first - 1), in percent.
 
-    The intervals hold together, over all sizes and `comparisons` possible pairings. There is none
-    where either side has a single sample.
+    `pairs` are in ascending order of size. Bonferroni's correction widens the intervals for the
+    number of `comparisons` that could have been made at a size. The part for scatter is also
+    widened for the number of sizes. A pair gets None if either point has a single sample.
     """
-    scatter = np.array([a.bootstrap_variance + b.bootstrap_variance for a, b in pairs])
-    squares = np.array([a.drift_squares + b.drift_squares for a, b in pairs])
-    drift_freedom = np.array([a.launches + b.launches - 2 for a, b in pairs])
-    tail = (1 - CONFIDENCE) / 2 / comparisons
-    intervals: list[tuple[float, float] | None] = []
+    scatter_variances = np.array(
+        [first.scatter_variance + second.scatter_variance for first, second in pairs]
+    )
+    drift_squares = np.array(
+        [first.drift_sum_of_squares + second.drift_sum_of_squares for first, second in pairs]
+    )
+    drift_freedom = np.array([first.launches + second.launches - 2 for first, second in pairs])
+    tail_probability = (1 - CONFIDENCE) / 2 / comparisons
+    intervals: list[Interval | None] = []
     for index, (first, second) in enumerate(pairs):
         if min(first.samples, second.samples) < 2:
             intervals.append(None)
             continue
-        near = slice(max(0, index - _NEIGHBOURS), index + _NEIGHBOURS + 1)
-        freedom = (first.samples + second.samples - 2) * min(2, len(pairs))
-        error = np.sqrt(max(scatter[index], scatter[near].mean()))
-        width = stdtrit(freedom, 1 - tail / len(pairs)) * error
+        nearby = slice(max(0, index - _NEIGHBOURS), index + _NEIGHBOURS + 1)
+        half_width = _half_width(
+            variance=max(scatter_variances[index], scatter_variances[nearby].mean()),
+            freedom=(first.samples + second.samples - 2) * min(_POOLING_GAIN, len(pairs)),
+            tail_probability=tail_probability / len(pairs),
+        )
         if drift_freedom[index]:
-            drift = squares[near].sum() / drift_freedom[near].sum()
-            error = np.sqrt(drift * (1 / first.launches + 1 / second.launches))
-            width = max(width, stdtrit(drift_freedom[index], 1 - tail) * error)
-        centre = np.log(second.median_us / first.median_us)
-        low, high = np.expm1([centre - width, centre + width]) * 100
-        intervals.append((float(low), float(high)))
+            launch_variance = drift_squares[nearby].sum() / drift_freedom[nearby].sum()
+            drift_half_width = _half_width(
+                variance=launch_variance * (1 / first.launches + 1 / second.launches),
+                freedom=drift_freedom[index],
+                tail_probability=tail_probability,
+            )
+            half_width = max(half_width, drift_half_width)
+        log_ratio = np.log(second.median_us / first.median_us)
+        low, high = np.expm1([log_ratio - half_width, log_ratio + half_width]) * 100
+        intervals.append(Interval(float(low), float(high)))
     return intervals
+
+
+def _half_width(*, variance: float, freedom: int, tail_probability: float) -> float:
+    """Half the width of Student's t interval, with `freedom` degrees of freedom."""
+    return float(student_t_quantile(freedom, 1 - tail_probability) * np.sqrt(variance))

@@ -1,12 +1,60 @@
-"""The tables of the sweep stage. docs/sweeps.md explains every column."""
+"""The tables of the sweeps stage, and the words in them. docs/sweeps.md explains every column.
 
-from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, ColumnType, Table
+- A *scenario* is the work that is timed and where: one collective, world size, dtype and so on.
+  Times are compared only within a scenario.
+- A *candidate* is one way to do that work, such as an algorithm or a protocol.
+- A *curve* is one candidate in one scenario, over all message sizes.
+- A *point* is a curve at one size, and a *sample* is one timing of a point.
+"""
 
-# Times are compared only within one shape, and what is compared are its candidates.
-SHAPE = ("collective", "world_size", "nodes", "dtype", "mode", "backend", "device", "origin")
+from enum import StrEnum
+
+import pyarrow as pa
+
+from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, ColumnType, Migration, Table
+
+# The columns that identify each of them.
+SCENARIO = ("collective", "world_size", "nodes", "dtype", "mode", "backend", "device", "origin")
 CANDIDATE = ("algorithm", "protocol", "channels", "variant")
-CURVE = (*SHAPE, *CANDIDATE)
+CURVE = (*SCENARIO, *CANDIDATE)
+# `treering compare` pairs curves by these, so that it can compare two machines.
+MATCHED_ON = tuple(column for column in CURVE if column not in ("backend", "device", "origin"))
 
+TIE = "Tie"  # Stands in the column `winner` where no candidate leads by enough.
+
+
+class Evidence(StrEnum):
+    """How well the samples support a win."""
+
+    ABOVE_NOISE = "above noise"
+    PARTLY_ABOVE_NOISE = "partly above noise"  # Only for a range of sizes.
+    WITHIN_NOISE = "within noise"
+    ONE_SAMPLE = "one sample"  # So the noise is unknown.
+
+
+class SizeBand(StrEnum):
+    """The sizes at which a run was slow."""
+
+    SMALL = "small"
+    LARGE = "large"
+
+
+class Change(StrEnum):
+    """What happened to the time of a point between two sweeps."""
+
+    REGRESSION = "regression"
+    IMPROVEMENT = "improvement"
+    UNCHANGED = "unchanged"
+    UNCERTAIN = "uncertain"  # It changed by more than the threshold, but that may be noise.
+
+
+def _add_suspects_hosts(stored: pa.Table) -> pa.Table:
+    """Format version 1 had only `host`, which joins several names with "or"."""
+    hosts = [host.replace(" or ", " ") for host in stored["host"].to_pylist()]
+    return stored.append_column("hosts", pa.array(hosts, pa.string()))
+
+
+# Groups of columns that several tables share.
 _CURVE_START: dict[str, ColumnType] = {
     "collective": TEXT,
     "world_size": INT,
@@ -17,7 +65,7 @@ _CURVE_START: dict[str, ColumnType] = {
     "dtype": TEXT,
 }
 _PROVENANCE: dict[str, ColumnType] = {"mode": TEXT, "backend": TEXT, "device": TEXT, "origin": TEXT}
-_SHAPE_END: dict[str, ColumnType] = {"nodes": INT, "dtype": TEXT, **_PROVENANCE}
+_SCENARIO_END: dict[str, ColumnType] = {"nodes": INT, "dtype": TEXT, **_PROVENANCE}
 _ROW: dict[str, ColumnType] = {
     "size_bytes": INT,
     "cycle": INT,
@@ -109,7 +157,7 @@ WINNERS = Table(
     evidence=TEXT,
     samples=INT,
     launches=INT,
-    **_SHAPE_END,
+    **_SCENARIO_END,
 )
 WINNER_SEGMENTS = Table(
     "winner_segments",
@@ -124,7 +172,7 @@ WINNER_SEGMENTS = Table(
     evidence=TEXT,
     points_above_noise=INT,
     min_samples=INT,
-    **_SHAPE_END,
+    **_SCENARIO_END,
 )
 CURVES = Table(
     "curves",
@@ -161,7 +209,15 @@ OUTLIERS = Table(
     variant=TEXT,
     **_PROVENANCE,
 )
-SUSPECT_HOSTS = Table("suspect_hosts", host=TEXT, slow_runs=INT, runs=INT, slowdown_percent=FLOAT)
+SUSPECT_HOSTS = Table(
+    "suspect_hosts",
+    [Migration(adds="hosts", upgrade=_add_suspects_hosts)],
+    host=TEXT,
+    slow_runs=INT,
+    runs=INT,
+    slowdown_percent=FLOAT,
+    hosts=TEXT,
+)
 CHANGES = Table(
     "changes",
     **_CURVE_START,
@@ -175,10 +231,3 @@ CHANGES = Table(
     variant=TEXT,
     mode=TEXT,
 )
-
-REGRESSION = "regression"
-IMPROVEMENT = "improvement"
-UNCHANGED = "unchanged"
-UNCERTAIN = "uncertain"
-# Comparing two machines, or a measurement with an imported log, is what `compare` is for.
-MATCHED_ON = tuple(key for key in CURVE if key not in ("backend", "device", "origin"))

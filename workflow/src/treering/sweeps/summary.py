@@ -1,4 +1,4 @@
-"""Statistics per point: one curve at one size."""
+"""Statistics for each point: the samples of one curve at one message size."""
 
 import numpy as np
 import pandas as pd
@@ -8,14 +8,15 @@ from treering.sweeps.schemas import CURVE, SUMMARY
 
 
 def timed_samples(measurements: pd.DataFrame) -> pd.DataFrame:
-    """The rows that moved data, with the time that statistics use."""
+    """Keep the rows that moved data. Where only the in-place time exists, it fills `time_us`."""
     samples = measurements[measurements.size_bytes > 0]
     return samples.assign(time_us=samples.time_us.fillna(samples.in_place_time_us))
 
 
 def summarize(measurements: pd.DataFrame) -> pd.DataFrame:
+    """Reduce the measurements to a row for each point."""
     samples = timed_samples(measurements)
-    # Printed bandwidths have two decimals and changed their meaning in 2.9, so they are recomputed.
+    # Printed bandwidths have only two decimals, and changed their meaning in nccl-tests 2.9.
     samples = samples.assign(algbw_GBs=samples.size_bytes / samples.time_us / 1e3)
     points = samples.groupby([*CURVE, "size_bytes"], dropna=False, sort=True)
     times = points.time_us
@@ -32,12 +33,14 @@ def summarize(measurements: pd.DataFrame) -> pd.DataFrame:
             "channels_used": points.channels_used.max(),
         }
     ).reset_index()
-    factor = np.array(list(map(bus_factor, summary.collective, summary.world_size)), dtype=float)
-    bus_bytes = factor * summary.size_bytes / 1e3
-    return SUMMARY.conform(
-        summary.assign(
-            median_busbw_GBs=factor * summary.median_algbw_GBs,
-            peak_busbw_GBs=bus_bytes / summary.min_time_us,
-            p95_time_busbw_GBs=bus_bytes / summary.p95_time_us,
-        )
+    return SUMMARY.conform(_with_bus_bandwidths(summary))
+
+
+def _with_bus_bandwidths(summary: pd.DataFrame) -> pd.DataFrame:
+    factors = np.fromiter(map(bus_factor, summary.collective, summary.world_size), dtype=float)
+    bus_kB = factors * summary.size_bytes / 1e3  # A kB per µs is a GB per second.
+    return summary.assign(
+        median_busbw_GBs=factors * summary.median_algbw_GBs,
+        peak_busbw_GBs=bus_kB / summary.min_time_us,
+        p95_time_busbw_GBs=bus_kB / summary.p95_time_us,
     )

@@ -1,21 +1,33 @@
-"""A configuration for NVIDIA's example tuner plugin, from the wins that stand above the noise."""
+"""Write a config for NVIDIA's example tuner plugin, from the wins that are above the noise.
+
+A *row* of the config selects an algorithm, a protocol and a channel count for one collective, on
+communicators of one size, over a range of message sizes. A candidate is *selectable* if these
+three are known and nothing else sets it apart.
+"""
 
 import math
-from collections.abc import Iterator, Mapping
-from itertools import groupby, pairwise
-from typing import Any
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from treering.core.tables import groups_of
-from treering.core.vocabulary import normalise
-from treering.sweeps.labels import ABOVE_NOISE, describe_origin, describe_shape
-from treering.sweeps.noise import Point, measure_points
-from treering.sweeps.schemas import CANDIDATE, SHAPE
+from treering.core.vocabulary import Collective, normalise
+from treering.sweeps.labels import describe_origin, describe_scenario
+from treering.sweeps.noise import measure_points
+from treering.sweeps.schemas import CANDIDATE, SCENARIO, Evidence
 from treering.sweeps.summary import timed_samples
-from treering.sweeps.winners import judge_sizes
+from treering.sweeps.winners import Contest, Curves, judge_sizes
 
-_COLLECTIVES = ("broadcast", "reduce", "all_gather", "reduce_scatter", "all_reduce")
+_TUNABLE_COLLECTIVES = (
+    Collective.BROADCAST,
+    Collective.REDUCE,
+    Collective.ALL_GATHER,
+    Collective.REDUCE_SCATTER,
+    Collective.ALL_REDUCE,
+)
+# The plugin's spellings.
 _ALGORITHMS = {
     "Tree": "tree",
     "Ring": "ring",
@@ -29,96 +41,139 @@ _PROTOCOLS = {"LL": "ll", "LL128": "ll128", "Simple": "simple"}
 _LARGEST_BYTES = 2**63 - 1
 _HEADER = """\
 # For NVIDIA's example tuner plugin (NCCL 2.27.5 or later). Written by treering.
-# Select it with NCCL_TUNER_PLUGIN, and this file with NCCL_TUNER_CONFIG_FILE.
+# Select the plugin with NCCL_TUNER_PLUGIN, and this file with NCCL_TUNER_CONFIG_FILE.
 #
-# The plugin answers "1 channel" unless a row gives a count. So each row has one, and the rows of
-# a communicator cover all sizes. Collectives and communicators that have NO row below also get
-# 1 channel: measure them too before a real job loads this file.
+# The plugin uses only 1 channel unless a row gives a count. So each row has a count, and the
+# rows of a communicator cover all sizes. Collectives and communicators that have NO row below
+# get only 1 channel. Measure them too before a real job loads this file.
 #
 # collective,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks
 """
 
-Curves = dict[str, dict[int, Point]]
+
+class _Section(NamedTuple):
+    """What the config says about one scenario."""
+
+    comments: Sequence[str]
+    rows: Sequence[str] = ()
 
 
 def tuner_config(measurements: pd.DataFrame, *, tie_percent: float) -> str:
-    lines: list[str] = []
+    """Make the text of the config. A scenario that gets no rows gets a comment that says why."""
+    lines = []
     covered: set[tuple[str, int, int]] = set()
-    shapes = groups_of(timed_samples(measurements), SHAPE)
-    # The plugin cannot tell dtypes or modes apart, so the best-measured plain shape speaks for all.
-    for shape, samples in sorted(shapes, key=lambda s: (s[0]["mode"] is not None, -len(s[1]))):
-        key = (shape["collective"], shape["nodes"], shape["world_size"])
-        title = " ".join(f"# {describe_shape(shape)}; {describe_origin(shape)}".split())
-        if key in covered:
-            lines += ["#", title, "# No rows: those above already cover this communicator."]
-            continue
-        body = list(_shape_lines(shape, samples, tie_percent))
-        if any(not line.startswith("#") for line in body):
-            covered.add(key)
-        lines += ["#", title, *body]
+    # The plugin cannot tell dtypes or modes apart, so the first scenario with rows stands for all.
+    for scenario, samples in sorted(
+        groups_of(timed_samples(measurements), SCENARIO), key=_priority
+    ):
+        target = (scenario["collective"], scenario["nodes"], scenario["world_size"])
+        if target in covered:
+            section = _no_rows("the rows above already cover this communicator")
+        else:
+            section = _section(scenario, samples, tie_percent)
+        if section.rows:
+            covered.add(target)
+        title = f"{describe_scenario(scenario)}; {describe_origin(scenario)}"
+        one_line_title = " ".join(title.split())  # A line break in a name would end the comment.
+        lines.append("#")
+        lines += [f"# {comment}" for comment in (one_line_title, *section.comments)]
+        lines += section.rows
     return _HEADER + "".join(f"{line}\n" for line in lines)
 
 
-def _shape_lines(
-    shape: Mapping[str, Any], samples: pd.DataFrame, tie_percent: float
-) -> Iterator[str]:
-    if shape["backend"] != "nccl":
-        yield "# No rows: this was not measured on NCCL."
-        return
-    if shape["collective"] not in _COLLECTIVES:
-        yield "# No rows: the plugin cannot tune this collective."
-        return
-    forced, others = _split_candidates(samples)
-    if len(forced) < 2:
-        yield "# No rows: it needs two candidates with algorithm, protocol and channels all known."
-        return
-    verdicts = list(judge_sizes(forced, tie_percent))
-    if not any(verdict["evidence"] == ABOVE_NOISE for verdict in verdicts):
-        yield "# No rows: no candidate wins by more than the noise."
-        return
-    for verdict in judge_sizes({**forced, **others}, tie_percent):
-        if verdict["evidence"] == ABOVE_NOISE and verdict["winner"] in others:
-            yield (
-                f"# Take care: at {verdict['size_bytes']} bytes a candidate that no row can "
-                "select was faster."
-            )
-    sizes = [verdict["size_bytes"] for verdict in verdicts]
-    ends = [*(math.isqrt(low * high) for low, high in pairwise(sizes)), _LARGEST_BYTES]
-    start = 0
-    choices = zip(_choices(verdicts, forced, tie_percent), ends, strict=True)
-    for choice, stretch in groupby(choices, key=lambda pair: pair[0]):
-        end = list(stretch)[-1][1]
-        collective = normalise(shape["collective"])
-        yield f"{collective},{start},{end},{choice},{shape['nodes']},{shape['world_size']}"
-        start = end + 1
+def _priority(group: tuple[Mapping[str, Any], pd.DataFrame]) -> tuple[bool, int]:
+    """A sort key that puts plain runs first, and among them those with the most samples."""
+    scenario, samples = group
+    return scenario["mode"] is not None, -len(samples)
+
+
+def _no_rows(reason: str) -> _Section:
+    return _Section(comments=[f"No rows: {reason}."])
+
+
+def _section(scenario: Mapping[str, Any], samples: pd.DataFrame, tie_percent: float) -> _Section:
+    if scenario["backend"] != "nccl":
+        return _no_rows("this was not measured on NCCL")
+    if scenario["collective"] not in _TUNABLE_COLLECTIVES:
+        return _no_rows("the plugin cannot tune this collective")
+    selectable, unselectable = _split_candidates(samples)
+    if len(selectable) < 2:
+        return _no_rows("this needs two candidates with algorithm, protocol and channels all known")
+    contests = judge_sizes(selectable, tie_percent)
+    if not any(contest.evidence == Evidence.ABOVE_NOISE for contest in contests):
+        return _no_rows("no candidate wins by more than the noise")
+    warnings = [
+        f"Take care: at {contest.size_bytes} bytes, the fastest candidate is one that a row "
+        "cannot select."
+        for contest in judge_sizes({**selectable, **unselectable}, tie_percent)
+        if contest.evidence == Evidence.ABOVE_NOISE and contest.winner in unselectable
+    ]
+    sizes = [contest.size_bytes for contest in contests]
+    choices = _choose_candidates(contests, selectable, tie_percent)
+    return _Section(comments=warnings, rows=_rows(scenario, sizes, choices))
 
 
 def _split_candidates(samples: pd.DataFrame) -> tuple[Curves, Curves]:
-    """Those that a row can select, named by its fields, and the rest."""
-    forced: Curves = {}
-    others: Curves = {}
-    for candidate, part in groups_of(samples, CANDIDATE):
-        used = part.channels_used.dropna()
-        channels = candidate["channels"] or (int(used.max()) if len(used) else None)
-        fields = (_ALGORITHMS.get(candidate["algorithm"]), _PROTOCOLS.get(candidate["protocol"]))
-        if all(fields) and channels and candidate["variant"] is None:
-            forced[f"{fields[0]},{fields[1]},{channels}"] = measure_points(part)
+    """Give the curves of the selectable candidates, and those of the others.
+
+    A selectable one is named by its fields of a row, such as `ring,simple,12`.
+    """
+    selectable = {}
+    unselectable = {}
+    for candidate, candidate_samples in groups_of(samples, CANDIDATE):
+        algorithm = _ALGORITHMS.get(candidate["algorithm"])
+        protocol = _PROTOCOLS.get(candidate["protocol"])
+        channels = candidate["channels"] or _most_channels_used(candidate_samples)
+        points = measure_points(candidate_samples)
+        if algorithm and protocol and channels and candidate["variant"] is None:
+            selectable[f"{algorithm},{protocol},{channels}"] = points
         else:
-            others[str(candidate)] = measure_points(part)
-    return forced, others
+            unselectable[str(candidate)] = points
+    return selectable, unselectable
 
 
-def _choices(verdicts: list[dict[str, Any]], curves: Curves, tie_percent: float) -> Iterator[str]:
-    """Where nothing wins clearly, keep the nearest clear winner unless it loses clearly there."""
-    sizes = [verdict["size_bytes"] for verdict in verdicts]
-    clear = [i for i, verdict in enumerate(verdicts) if verdict["evidence"] == ABOVE_NOISE]
-    for index, verdict in enumerate(verdicts):
-        nearest = verdicts[min(clear, key=lambda i: abs(i - index))]["winner"]
-        size, fastest = sizes[index], verdict["fastest"]
-        if nearest in (fastest, verdict["runner_up"]):
-            yield nearest
-            continue
-        # A third candidate, which the verdict at this size says nothing about.
-        limit_us = curves[fastest][size].median_us * (1 + tie_percent / 100)
-        keeps_up = size in curves[nearest] and curves[nearest][size].median_us <= limit_us
-        yield nearest if keeps_up else fastest
+def _most_channels_used(samples: pd.DataFrame) -> int | None:
+    counts = samples.channels_used.dropna()
+    return None if counts.empty else int(counts.max())
+
+
+def _choose_candidates(
+    contests: Sequence[Contest], curves: Curves, tie_percent: float
+) -> list[str]:
+    """Choose a candidate for each contest: the nearest clear winner, unless it falls behind."""
+    clear_indices = [
+        index for index, contest in enumerate(contests) if contest.evidence == Evidence.ABOVE_NOISE
+    ]
+    choices = []
+    for index, contest in enumerate(contests):
+        nearest_index = min(clear_indices, key=lambda clear_index: abs(clear_index - index))
+        nearest_winner = contests[nearest_index].winner
+        if _keeps_up(nearest_winner, contest, curves, tie_percent):
+            choices.append(nearest_winner)
+        else:
+            choices.append(contest.fastest)
+    return choices
+
+
+def _keeps_up(candidate: str, contest: Contest, curves: Curves, tie_percent: float) -> bool:
+    if candidate in (contest.fastest, contest.runner_up):
+        return True
+    # The contest says nothing about a third candidate, so compare the medians.
+    point = curves[candidate].get(contest.size_bytes)
+    fastest_us = curves[contest.fastest][contest.size_bytes].median_us
+    return point is not None and point.median_us <= fastest_us * (1 + tie_percent / 100)
+
+
+def _rows(scenario: Mapping[str, Any], sizes: Sequence[int], choices: Sequence[str]) -> list[str]:
+    """Cover all message sizes. A row ends where the choice changes, midway on a log scale."""
+    collective = normalise(scenario["collective"])
+    communicator = f"{scenario['nodes']},{scenario['world_size']}"
+    rows = []
+    start_bytes = 0
+    for (size, choice), (next_size, next_choice) in pairwise(zip(sizes, choices, strict=True)):
+        if next_choice != choice:
+            end_bytes = math.isqrt(size * next_size)
+            rows.append(f"{collective},{start_bytes},{end_bytes},{choice},{communicator}")
+            start_bytes = end_bytes + 1
+    rows.append(f"{collective},{start_bytes},{_LARGEST_BYTES},{choices[-1]},{communicator}")
+    return rows

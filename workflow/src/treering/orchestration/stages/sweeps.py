@@ -29,6 +29,7 @@ def _resolve(project: Project) -> dict[str, Source]:
 
 
 def _resolve_imported(project: Project, name: str, sweep: ImportedSweep) -> Source:
+    """Find the logs of an imported sweep, each with the labels that the config states for it."""
     logs: dict[Path, dict[str, Any]] = {}
     for index, entry in enumerate(sweep.logs):
         key = ("sweeps", name, "logs", index)
@@ -38,20 +39,23 @@ def _resolve_imported(project: Project, name: str, sweep: ImportedSweep) -> Sour
             log = logs.setdefault(Path(file).resolve(), {"path": file})
             for label, value in labels.items():
                 if log.setdefault(label, value) != value:
-                    raise ConfigError((key, f"an earlier entry states another {label} for {file}"))
+                    cause = f"an earlier entry states another {label} for {file}"
+                    raise ConfigError((key, cause))
     files = [log["path"] for log in logs.values()]
     project.input_files += files
     return Source(inputs=files, params={"logs": list(logs.values()), "skipped": []})
 
 
 def _resolve_measured(project: Project, name: str, sweep: MeasuredSweep) -> Source:
+    """Add the launches of a measured sweep to the project, and name the logs they will write."""
     fabric = None
     if sweep.runner == "fabric":
         fabric = project.read_fabric(sweep.fabric, ("sweeps", name, "fabric")).model_dump()
-    plan = plan_sweep(sweep, project.count_gpus, fabric)
-    if not plan.launches:
-        raise ConfigError((("sweeps", name), f"nothing can be measured: {listed(plan.skipped, 3)}"))
-    launches = {project.add_launch(launch, sweep): launch for launch in plan.launches}
+    selection = plan_sweep(sweep, project.count_gpus, fabric)
+    if not selection.launches:
+        cause = f"nothing can be measured: {listed(selection.skipped, most=3)}"
+        raise ConfigError((("sweeps", name), cause))
+    launches = {project.add_launch(launch, sweep): launch for launch in selection.launches}
     # For the topology stage. Only the first replicate of a real launch has a debug run.
     debug_logs = [
         f"{folder}/{DEBUG_FILE}"
@@ -62,14 +66,15 @@ def _resolve_measured(project: Project, name: str, sweep: MeasuredSweep) -> Sour
         inputs=list(launches),
         params={
             "logs": [_measured_log(folder, launch) for folder, launch in launches.items()],
-            "skipped": plan.skipped,
+            "skipped": selection.skipped,
             "debug_logs": debug_logs,
         },
-        warnings=[f"Sweep {name} skips a combination: {reason}." for reason in plan.skipped],
+        warnings=[f"Sweep {name} skips a combination: {reason}." for reason in selection.skipped],
     )
 
 
 def _measured_log(folder: str, launch: SweepLaunch) -> dict[str, Any]:
+    """The arguments of the launch's SweepLog, as plain data for a rule's params."""
     return {
         "path": f"{folder}/{PERF_FILE}",
         "origin": Origin.MEASURED.value,
@@ -80,7 +85,17 @@ def _measured_log(folder: str, launch: SweepLaunch) -> dict[str, Any]:
     }
 
 
+def _is_json_log(head: str) -> bool:
+    return head.startswith("{") and '"nthreads"' in head
+
+
+def _is_text_log_line(line: str) -> bool:
+    """Whether this is the first line of a run, or the line of units above its table."""
+    return "nThread " in line or "(elements)" in line
+
+
 def _add_entries(files: Sequence[str], draft: ConfigDraft) -> None:
+    # Imported here, so that reading the Snakefile does not load pandas.
     from treering.sweeps.draft import add_sweeps
 
     add_sweeps(files, draft)
@@ -109,8 +124,8 @@ STAGE = Stage(
     resolve=_resolve,
     file_kind=FileKind(
         description="an nccl-tests log",
-        matches_head=lambda head: head.startswith("{") and '"nthreads"' in head,
-        matches_line=lambda line: "nThread " in line or "(elements)" in line,
+        matches_head=_is_json_log,
+        matches_line=_is_text_log_line,
         add_entries=_add_entries,
     ),
     rules=["parse_sweep", "summarize_sweep", "judge_sweep"],
@@ -136,7 +151,13 @@ STAGE = Stage(
                 "half_bandwidth_bytes dips",
                 is_key=True,
             ),
-            ShownTable("Suspect hosts", "suspect_hosts.csv", schemas.SUSPECT_HOSTS, is_key=True),
+            ShownTable(
+                "Suspect hosts",
+                "suspect_hosts.csv",
+                schemas.SUSPECT_HOSTS,
+                "host slow_runs runs slowdown_percent",
+                is_key=True,
+            ),
             ShownTable(
                 "Slow runs",
                 "outliers.csv",

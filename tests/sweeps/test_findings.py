@@ -1,0 +1,80 @@
+"""All findings of a sweep, from its tables."""
+
+from pathlib import Path
+
+import pytest
+
+from support.perf_logs import SIZES, line_points, perf_log
+from treering.core.findings import Level, read_findings, write_findings
+from treering.sweeps.collect import SweepLog, collect_measurements
+from treering.sweeps.curves import describe_curves
+from treering.sweeps.findings import SweepCode, sweep_findings
+from treering.sweeps.outliers import find_outliers
+from treering.sweeps.summary import summarize
+from treering.sweeps.winners import find_winners
+
+
+def findings_by_code(logs, skipped=()):
+    measurements, runs, _ = collect_measurements(logs)
+    summary = summarize(measurements)
+    curves, dips = describe_curves(summary)
+    outliers, suspects = find_outliers(measurements, outlier_percent=10)
+    findings = sweep_findings(
+        runs=runs,
+        summary=summary,
+        curves=curves,
+        dips=dips,
+        winners=find_winners(measurements, tie_percent=5),
+        outliers=outliers,
+        suspects=suspects,
+        skipped=skipped,
+    )
+    return {finding.code: finding for finding in findings}
+
+
+def test_a_healthy_sweep_gets_only_its_peak_and_what_was_skipped(make_log):
+    findings = findings_by_code([make_log(line_points(20, 10))], skipped=["Tree is for all_reduce"])
+    assert set(findings) == {SweepCode.PEAK_BANDWIDTH, SweepCode.SKIPPED_COMBINATION}
+    assert "reaches 9.99 GB/s" in findings[SweepCode.PEAK_BANDWIDTH].message
+    assert "Tree is for all_reduce" in findings[SweepCode.SKIPPED_COMBINATION].message
+
+
+@pytest.mark.parametrize(
+    ("cycles", "code", "level"),
+    [
+        (1, SweepCode.POSSIBLE_BANDWIDTH_DIP, Level.NOTE),
+        (2, SweepCode.BANDWIDTH_DIP, Level.WARNING),
+    ],
+)
+def test_a_dip_is_a_warning_only_if_it_was_repeated(make_log, cycles, code, level):
+    points = [
+        (size, 2 * time_us if size == SIZES[8] else time_us)
+        for size, time_us in line_points(20, 10, cycles=cycles)
+    ]
+    finding = findings_by_code([make_log(points)])[code]
+    assert finding.level == level
+    assert finding.cost_percent == pytest.approx(50, abs=1)
+
+
+def test_a_noisy_sweep_is_a_warning(make_log):
+    findings = findings_by_code([make_log(line_points(20, 10, noise=0.3, cycles=5))])
+    assert findings[SweepCode.NOISY_SWEEP].level == Level.WARNING
+
+
+def test_too_few_cores_and_an_odd_version_name_their_logs(write, tmp_path):
+    logs = []
+    for number, facts in enumerate(["cores=2 library=1", "cores=8 library=2", "cores=8 library=1"]):
+        banner = f"# treering 0.1 torch runner backend=gloo {facts}\n"
+        path = write(banner + perf_log(line_points(20 + number, 10), "aaaa"), f"{number}.log")
+        logs.append(SweepLog(path=str(path)))
+    write_findings(findings_by_code(logs).values(), tmp_path / "findings.csv")
+    stored = {finding.code: finding for finding in read_findings(tmp_path / "findings.csv")}
+    assert stored[SweepCode.MORE_RANKS_THAN_CORES].hosts == ("a",)
+    assert stored[SweepCode.MORE_RANKS_THAN_CORES].files == (logs[0].path,)
+    assert stored[SweepCode.POOLED_LIBRARY_VERSIONS].files == (logs[1].path,)
+
+
+def test_the_docs_list_every_code():
+    page = (Path(__file__).parents[2] / "docs/sweeps.md").read_text()
+    for code in SweepCode:
+        assert f"| `{code}` |" in page

@@ -1,0 +1,156 @@
+"""Winners, the advice that follows from them, and the tuner config."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from support.perf_logs import SIZES, line_points
+from treering.core.findings import Level
+from treering.figures.sweeps import draw_sweep
+from treering.sweeps.collect import SweepLog
+from treering.sweeps.findings import SweepCode, winner_findings
+from treering.sweeps.summary import summarize
+from treering.sweeps.tuner import tuner_config
+from treering.sweeps.winners import find_winners, merge_segments
+
+
+@pytest.fixture
+def ring_against_tree(make_log, measurements_of):
+    """Make measurements of both algorithms. Each is given as (latency in µs, GB/s)."""
+
+    def measure(*, ring, tree, seed=0, noise=0.02, drift=0.0, replicates=2, cycles=5):
+        rng = np.random.default_rng(seed)
+        logs = []
+        for _ in range(replicates):
+            for algorithm, (latency_us, GBs) in (("Ring", ring), ("Tree", tree)):
+                points = line_points(latency_us, GBs, rng, noise, cycles, drift)
+                logs.append(make_log(points, algorithm=algorithm, protocol="Simple", channels=12))
+        return measurements_of(logs)
+
+    return measure
+
+
+def only_finding(measurements):
+    (finding,) = winner_findings(find_winners(measurements, tie_percent=5))
+    return finding
+
+
+def tuner_rows(measurements):
+    lines = tuner_config(measurements, tie_percent=5).splitlines()
+    return [line for line in lines if not line.startswith("#")]
+
+
+def test_margins_ties_and_merging_with_three_candidates(make_log, measurements_of):
+    times_by_algorithm = {
+        "Ring": [100, 100, 100, 130],
+        "Tree": [120, 105, 104.9, 100],
+        "NVLS": [200, 200, 200, 110],
+    }
+    logs = [
+        make_log(zip(SIZES[:4], times_us, strict=True), algorithm=algorithm)
+        for algorithm, times_us in times_by_algorithm.items()
+    ]
+    segments = merge_segments(find_winners(measurements_of(logs), tie_percent=5))
+    assert list(segments.winner) == ["Ring", "Tie", "Tree"]
+    assert list(segments.start_bytes) == [SIZES[0], SIZES[2], SIZES[3]]
+    assert list(segments.end_bytes) == [SIZES[1], SIZES[2], SIZES[3]]
+    assert list(segments.points) == [2, 1, 1]
+    assert list(segments.median_winner_margin_percent) == pytest.approx([12.5, 4.9, 10])
+    assert segments.max_winner_margin_percent[0] == pytest.approx(20)
+
+
+@pytest.mark.parametrize(
+    ("stated", "names"),
+    [({}, {"default", "default (2)"}), ({"algorithm": "Ring"}, {"Ring", "Ring (2)"})],
+)
+def test_a_variant_may_have_the_name_of_another_candidate(make_log, measurements_of, stated, names):
+    variant = stated.get("algorithm", "default")
+    logs = [make_log(line_points(20, 10), **stated), make_log(line_points(40, 5), variant=variant)]
+    winners = find_winners(measurements_of(logs), tie_percent=5)
+    assert len(winners) == len(SIZES)
+    assert {*winners.fastest, *winners.runner_up} == names
+
+
+def test_a_planted_crossover_is_found_and_tuned(ring_against_tree):
+    """30 us + size / 40 GB/s meets 10 us + size / 20 GB/s at 800 kB."""
+    measurements = ring_against_tree(ring=(30, 40), tree=(10, 20), noise=0.005)
+    finding = only_finding(measurements)
+    assert finding.code == SweepCode.CLEAR_WINNER
+    assert finding.level == Level.ADVICE
+    assert "use Tree from 1 KiB to 256 KiB" in finding.message
+    assert "and Ring from 1 MiB to 256 MiB" in finding.message
+    assert tuner_rows(measurements) == [
+        f"allreduce,0,{2**19},tree,simple,12,2,2",
+        f"allreduce,{2**19 + 1},{2**63 - 1},ring,simple,12,2,2",
+    ]
+
+
+def test_a_win_in_a_single_launch_asks_for_another(ring_against_tree):
+    finding = only_finding(ring_against_tree(ring=(30, 40), tree=(10, 20), replicates=1))
+    assert finding.code == SweepCode.CLEAR_WINNER
+    assert "launched only once" in finding.message
+    assert "again" in finding.action
+
+
+def test_equal_candidates_have_no_clear_winner(ring_against_tree):
+    finding = only_finding(ring_against_tree(ring=(20, 30), tree=(20, 30)))
+    assert finding.code == SweepCode.NO_CLEAR_WINNER
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "conditions",
+    [
+        {"noise": 0.15, "drift": 0, "replicates": 2, "cycles": 5},
+        {"noise": 0.02, "drift": 0.2, "replicates": 2, "cycles": 5},
+        {"noise": 0.3, "drift": 0, "replicates": 1, "cycles": 3},
+        {"noise": 0.1, "drift": 0.1, "replicates": 4, "cycles": 1},
+    ],
+    ids=["scatter", "drift", "one launch", "one cycle"],
+)
+def test_pure_noise_is_not_recommended(ring_against_tree, conditions):
+    """The interval holds at 99%, so one false alarm in 25 sweeps is the most that passes."""
+    sweeps = [
+        ring_against_tree(ring=(20, 30), tree=(20, 30), seed=seed, **conditions)
+        for seed in range(25)
+    ]
+    levels = [only_finding(sweep).level for sweep in sweeps]
+    assert levels.count(Level.ADVICE) <= 1
+    assert tuner_rows(sweeps[0]) == []
+
+
+def test_the_tuner_takes_only_nccl_with_known_channels(ring_against_tree):
+    measurements = ring_against_tree(ring=(30, 40), tree=(10, 20))
+    on_gloo = measurements.assign(backend="gloo")
+    assert "not measured on NCCL" in tuner_config(on_gloo, tie_percent=5)
+    without_channels = measurements.assign(channels=pd.NA)
+    assert "channels all known" in tuner_config(without_channels, tie_percent=5)
+
+
+def test_the_public_v100_logs_rest_on_one_sample(corpus, measurements_of):
+    logs = [
+        SweepLog(
+            path=str(corpus / f"nccl-tests/v100_n{ranks}_all_reduce_{algorithm.lower()}.log"),
+            algorithm=algorithm,
+        )
+        for ranks in (2, 4)
+        for algorithm in ("Ring", "Tree")
+    ]
+    winners = find_winners(measurements_of(logs), tie_percent=5)
+    segments = merge_segments(winners)
+    assert segments.groupby("world_size").points.sum().to_dict() == {2: 29, 4: 29}
+    assert set(segments.evidence) == {"one sample"}
+    assert segments.winner.iloc[-1] == "Ring"
+    codes = {finding.code for finding in winner_findings(winners)}
+    assert codes == {SweepCode.WINNER_NEEDS_REPEATS}
+
+
+def test_the_winner_map_shows_every_size_from_bytes_to_gigabytes(make_log, measurements_of):
+    sizes = [4**power for power in range(1, 16)]
+    ring = make_log(line_points(9, 9, sizes=sizes), algorithm="Ring")
+    tree = make_log(line_points(5, 5, sizes=sizes), algorithm="Tree")
+    measurements = measurements_of([ring, tree])
+    *_, winner_map = draw_sweep(summarize(measurements), find_winners(measurements, tie_percent=5))
+    left, right = winner_map.figure.axes[0].get_xlim()
+    assert left < sizes[0]
+    assert right > sizes[-1]
