@@ -1,4 +1,4 @@
-"""CPU time and peak memory of one call, in a process of its own."""
+"""Measure the time and peak memory of a Python statement, in a new process."""
 
 import json
 import subprocess
@@ -6,30 +6,41 @@ import sys
 
 _PROGRAM = """
 import json, re, time
+
 {setup}
-start, wall = time.process_time(), time.perf_counter()
+
+cpu_start_s = time.process_time()
+wall_start_s = time.perf_counter()
 {statement}
-cpu_s, wall_s = time.process_time() - start, time.perf_counter() - wall
-peak_kb = re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]
-print(json.dumps({{"cpu_s": cpu_s, "wall_s": wall_s, "peak_MB": int(peak_kb) / 1e3}}))
+cpu_s = time.process_time() - cpu_start_s
+wall_s = time.perf_counter() - wall_start_s
+
+peak_kB = int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
+print(json.dumps({{"cpu_s": cpu_s, "wall_s": wall_s, "peak_MB": peak_kB / 1e3}}))
 """
 
 
 def cost(setup, statement, repeats=1):
-    """The quickest of some runs. Imports in `setup` are not timed, but count towards the memory."""
-    command = [sys.executable, "-c", _PROGRAM.format(setup=setup, statement=statement)]
-    outputs = [
-        subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout for _ in range(repeats)
-    ]
-    return min(
-        (json.loads(output.splitlines()[-1]) for output in outputs), key=lambda own: own["cpu_s"]
-    )
+    """Run a statement, and return `cpu_s`, `wall_s` and `peak_MB` of its quickest repeat.
+
+    `setup` runs first. It is not timed, but it counts towards the memory.
+    """
+    program = _PROGRAM.format(setup=setup, statement=statement)
+    costs = [_run_once(program) for _ in range(repeats)]
+    return min(costs, key=lambda measured: measured["cpu_s"])
 
 
-def show(name, found):
+def _run_once(program):
+    process = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, check=True)
+    last_line = process.stdout.splitlines()[-1]
+    return json.loads(last_line)
+
+
+def show(name, measured):
+    """Print a result of `cost` as one line, and return it."""
     print(
-        f"{name:<44} {found['cpu_s']:8.3f} s CPU {found['wall_s']:8.3f} s "
-        f"{found['peak_MB']:6.0f} MB",
+        f"{name:<44} {measured['cpu_s']:8.3f} s CPU {measured['wall_s']:8.3f} s "
+        f"{measured['peak_MB']:6.0f} MB",
         flush=True,
     )
-    return found
+    return measured

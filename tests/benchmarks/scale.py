@@ -1,4 +1,4 @@
-"""Large made-up inputs: many logs, a huge job, many graphs, and the fabric's default sweep.
+"""Time treering on large generated inputs. Without an argument, all four benchmarks run.
 
 PYTHONPATH=tests python tests/benchmarks/scale.py [sweeps] [topology] [graphs] [fabric]
 """
@@ -15,84 +15,117 @@ from support import debug_logs, perf_logs
 from support.workflow import Workflow
 from treering.graphs.format import GraphOf, Node, write_graph
 
+GPUS_PER_NODE = 8
 
-def sweeps(folder):
-    """2,000 node pairs with 31 sizes each, through Snakemake up to the report and the manifest."""
-    rng, sizes = np.random.default_rng(0), [8 << power for power in range(31)]
+
+def benchmark_sweeps(folder):
+    """Run the whole workflow on the logs of 2,000 pairs of nodes. One of 200 nodes is slow."""
+    log_count = 2000
+    sizes = [8 * 2**power for power in range(31)]
+    rng = np.random.default_rng(0)
     for cycles in (1, 10):
         workflow = Workflow(folder / str(cycles), {"sweeps": {"pairs": {"logs": "*.log"}}})
-        for index in range(2000):
-            hosts = [f"node{n}" for n in rng.choice(200, 2, replace=False)]
-            points = perf_logs.line_points(
-                20, 30 if "node7" in hosts else 45, rng, 0.02, cycles, sizes=sizes
-            )
-            (workflow.folder / f"{index}.log").write_text(perf_logs.perf_log(points, hosts))
-        start = time.perf_counter()
+        for index in range(log_count):
+            (workflow.folder / f"{index}.log").write_text(log_of_random_pair(rng, sizes, cycles))
+
+        start_s = time.perf_counter()
         workflow.run("all")
-        suspects = (workflow.results / "sweeps/pairs/suspect_hosts.csv").read_text().split()[1:]
-        print(
-            f"2,000 logs, {2000 * 31 * cycles:,} rows: {time.perf_counter() - start:.1f} s, "
-            f"suspects {suspects}"
-        )
+        elapsed_s = time.perf_counter() - start_s
+
+        suspects_csv = (workflow.results / "sweeps/pairs/suspect_hosts.csv").read_text()
+        _header, *suspects = suspects_csv.splitlines()
+        row_count = log_count * len(sizes) * cycles
+        print(f"{log_count:,} logs, {row_count:,} rows: {elapsed_s:.1f} s, suspects {suspects}")
 
 
-def topology(folder):
-    """16,384 ranks and 16 channels, with rings and transports, in 500 MB of other output."""
-    trees = [debug_logs.wiring(2048, 8, channel % 2) for channel in range(16)]
-    other = "step 1200 | loss 2.3456 | lr 3.0e-04 | grad norm 0.98 | 41234 tokens/s | 63.2 GiB\n"
-    with (folder / "job.log").open("w") as file:
-        for rank in range(16384):
-            file.write(
-                debug_logs.rank_lines(rank, trees, 8, details=True)
-                + other * (500_000_000 // 16384 // len(other) + 1)
-            )
-    check = (
-        f"assert list(read_topology_log({str(folder / 'job.log')!r}).channels.status) == "
-        "['valid'] * 16"
+def log_of_random_pair(rng, sizes, cycles):
+    hosts = [f"node{number}" for number in rng.choice(200, size=2, replace=False)]
+    latency_us = 20
+    bandwidth_GBs = 30 if "node7" in hosts else 45
+    points = perf_logs.line_points(
+        latency_us, bandwidth_GBs, rng, noise=0.02, cycles=cycles, sizes=sizes
     )
-    show("read_topology_log", cost("from treering import read_topology_log", check))
+    return perf_logs.perf_log(points, hosts)
 
 
-def graphs(folder):
-    """1,024 ranks of 5,000 nodes, each with its own groups and offsets. One has a node too many."""
-    value = {"shape": [8, 2048, 4096], "strides": [8388608, 4096, 1], "dtype": "bfloat16"}
+def benchmark_topology(folder):
+    """Read the debug lines of 16,384 ranks and 16 channels, mixed with 500 MB of other output."""
+    nodes = 2048
+    channels = 16
+    world_size = nodes * GPUS_PER_NODE
+    trees = [debug_logs.wiring(nodes, GPUS_PER_NODE, channel % 2) for channel in range(channels)]
+    other_line = (
+        "step 1200 | loss 2.3456 | lr 3.0e-04 | grad norm 0.98 | 41234 tokens/s | 63.2 GiB\n"
+    )
+    other_lines_per_rank = 500_000_000 // world_size // len(other_line) + 1
+    log = folder / "job.log"
+    with log.open("w") as file:
+        for rank in range(world_size):
+            file.write(debug_logs.rank_lines(rank, trees, GPUS_PER_NODE, details=True))
+            file.write(other_line * other_lines_per_rank)
+
+    setup = "from treering import read_topology_log"
+    statement = (
+        f"assert list(read_topology_log({str(log)!r}).channels.status) == ['valid'] * {channels}"
+    )
+    show("read_topology_log", cost(setup, statement))
+
+
+def benchmark_graphs(folder):
+    """Compare the graphs of 1,024 ranks with 5,000 nodes each. One rank has an extra node."""
+    odd_rank = 700
     for rank in range(1024):
-        first, nodes = rank // 8 * 8, [Node("x", "placeholder", "x", value=value)]
-        groups = {f"tp{rank // 8}": f"{first}..{first + 7}"}
-        for index in range(4999 + (rank == 700)):
-            args, target = {"self": {"node": nodes[-1].name}}, f"aten.op{index % 7}.default"
-            if index % 50 == 0:
-                args, target = (
-                    args | {"group_name": {"group": f"tp{rank // 8}"}},
-                    "_c10d_functional.all_reduce.default",
-                )
-            elif index % 500 == 1:
-                args, target = args | {"start": rank, "end": rank + 8}, "aten.slice.Tensor"
-            nodes.append(
-                Node(
-                    f"node_{index}",
-                    "call_function",
-                    target,
-                    args,
-                    value,
-                    source=f"model.py:{index % 300} hidden = block(hidden)",
-                )
-            )
-        write_graph(GraphOf(rank=rank, groups=groups, nodes=nodes), folder / f"{rank}.json")
-    check = f"assert compare_graphs(Path({str(folder)!r}).iterdir()).odd_ranks == [700]"
-    show(
-        "compare_graphs",
-        cost("from pathlib import Path; from treering import compare_graphs", check),
+        op_count = 5000 if rank == odd_rank else 4999
+        write_graph(chain_graph(rank, op_count), folder / f"{rank}.json")
+
+    setup = "from pathlib import Path; from treering import compare_graphs"
+    statement = f"assert compare_graphs(Path({str(folder)!r}).iterdir()).odd_ranks == [{odd_rank}]"
+    show("compare_graphs", cost(setup, statement))
+
+
+def chain_graph(rank, op_count):
+    """An input and a chain of ops, whose process group and slices depend on the rank."""
+    value = {"shape": [8, 2048, 4096], "strides": [8388608, 4096, 1], "dtype": "bfloat16"}
+    host_index = rank // GPUS_PER_NODE
+    group_name = f"tp{host_index}"
+    first_rank = host_index * GPUS_PER_NODE
+    last_rank = first_rank + GPUS_PER_NODE - 1
+
+    nodes = [Node("x", "placeholder", "x", value=value)]
+    for index in range(op_count):
+        args = {"self": {"node": nodes[-1].name}}
+        if index % 50 == 0:
+            target = "_c10d_functional.all_reduce.default"
+            args["group_name"] = {"group": group_name}
+        elif index % 500 == 1:
+            target = "aten.slice.Tensor"
+            args["start"] = rank
+            args["end"] = rank + 8
+        else:
+            target = f"aten.op{index % 7}.default"
+        source = f"model.py:{index % 300} hidden = block(hidden)"
+        nodes.append(Node(f"node_{index}", "call_function", target, args, value, source=source))
+    return GraphOf(rank=rank, groups={group_name: f"{first_rank}..{last_rank}"}, nodes=nodes)
+
+
+def benchmark_fabric(_folder):
+    """Simulate the default hops on the built-in chip."""
+    setup = (
+        "from treering.chipsim.hops import simulate_hops\n"
+        "from treering.config.fabric import FabricSpec\n"
+        "from treering.config.hops import Hops"
     )
-
-
-def fabric(folder):
-    setup = "from treering.chipsim.hops import FabricSpec, Hops, simulate_hops"
     show("80 simulated points", cost(setup, "list(simulate_hops(Hops(), FabricSpec()))"))
 
 
+BENCHMARKS = {
+    "sweeps": benchmark_sweeps,
+    "topology": benchmark_topology,
+    "graphs": benchmark_graphs,
+    "fabric": benchmark_fabric,
+}
+
 if __name__ == "__main__":
-    for benchmark in (sweeps, topology, graphs, fabric):
-        if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
-            with tempfile.TemporaryDirectory() as scratch:
-                benchmark(Path(scratch))
+    for name in sys.argv[1:] or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as scratch:
+            BENCHMARKS[name](Path(scratch))
