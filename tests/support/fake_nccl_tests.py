@@ -1,82 +1,138 @@
-"""A stand-in for all_reduce_perf and its siblings. FAKE_NCCL_TESTS names how it misbehaves."""
+"""A stand-in for all_reduce_perf and its siblings, which needs no GPU.
+
+Two environment variables control it. FAKE_NCCL_TESTS holds a `Mode`. FAKE_PROCESSES is the number
+of processes that it pretends a launcher has started.
+"""
 
 import os
 import stat
 import sys
 import time
+from enum import StrEnum
 from pathlib import Path
 
-FLAGS = {
-    "g": "ngpus",
-    "b": "minbytes",
-    "e": "maxbytes",
-    "f": "stepfactor",
-    "n": "iters",
-    "w": "warmup_iters",
-    "c": "check",
-    "d": "datatype",
+from support import debug_logs, perf_logs
+
+HOST = "node-a"
+OLD_FLAGS = {
+    "-g": "ngpus",
+    "-b": "minbytes",
+    "-e": "maxbytes",
+    "-f": "stepfactor",
+    "-n": "iters",
+    "-w": "warmup_iters",
+    "-c": "check",
+    "-d": "datatype",
 }
+NEW_FLAGS = {**OLD_FLAGS, "-N": "run_cycles", "-a": "average"}
+
+PROGRAM = """\
+#!{python}
+import sys
+
+sys.path.insert(0, {tests_dir!r})
+from support.fake_nccl_tests import main
+
+main({collective!r})
+"""
+
+
+class Mode(StrEnum):
+    NORMAL = ""
+    OLD_BUILD = "old"  # It has only OLD_FLAGS.
+    WITHOUT_MPI = "no_mpi"
+    IGNORES_ALGORITHM = "ignores_algo"
+    HANGS = "hang"
+    FAILS = "fail"
+    OMITS_A_SIZE = "short"
+    WRONG_VALUES = "wrong"
 
 
 def install(folder):
+    """Write the programs into a folder, and return it."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name in ("all_reduce", "all_gather", "broadcast"):
-        program = folder / f"{name}_perf"
-        code = (
-            f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r}); "
-            f"from support.fake_nccl_tests import main; main({name!r})"
-        )
-        program.write_text(f"#!{sys.executable}\n{code}\n")
+    tests_dir = str(Path(__file__).parents[1])
+    for collective in ("all_reduce", "all_gather", "broadcast"):
+        program = folder / f"{collective}_perf"
+        code = PROGRAM.format(python=sys.executable, tests_dir=tests_dir, collective=collective)
+        program.write_text(code)
         program.chmod(program.stat().st_mode | stat.S_IXUSR)
     return folder
 
 
 def main(collective):
-    from support import perf_logs
-
-    mode = os.environ.get("FAKE_NCCL_TESTS", "")
-    flags = FLAGS if mode == "old" else {**FLAGS, "N": "run_cycles", "a": "average"}
-    given = dict(zip(sys.argv[1::2], sys.argv[2::2], strict=False))
-    if "--help" in sys.argv or any(flag[1:] not in flags for flag in given):
-        print("USAGE:", *(f"\n\t[-{letter},--{name} <n>]" for letter, name in flags.items()))
-        return
-    ranks = 1 if mode == "no_mpi" else int(given["-g"]) * int(os.environ.get("FAKE_PROCESSES", 1))
-    sizes = [int(given["-b"])]
-    while sizes[-1] * int(given["-f"]) <= int(given["-e"]):
-        sizes.append(sizes[-1] * int(given["-f"]))
+    mode = Mode(os.environ.get("FAKE_NCCL_TESTS", Mode.NORMAL))
+    options = parse_options(OLD_FLAGS if mode == Mode.OLD_BUILD else NEW_FLAGS)
+    world_size = int(options["ngpus"]) * int(os.environ.get("FAKE_PROCESSES", 1))
+    if mode == Mode.WITHOUT_MPI:
+        world_size = 1
+    sizes = size_series(options)
     algorithm = os.environ.get("NCCL_ALGO", "Ring")
+    if mode == Mode.IGNORES_ALGORITHM:
+        algorithm = "Ring"
+
     if "NCCL_DEBUG_FILE" in os.environ:
-        write_debug_log(collective, ranks, "Ring" if mode == "ignores_algo" else algorithm, sizes)
-    print(perf_logs.opening(["node-a"] * ranks, collective) + perf_logs.HEADER, end="", flush=True)
-    if mode == "hang":
+        write_debug_log(collective, world_size, algorithm, sizes)
+    print(perf_logs.opening([HOST] * world_size, collective) + perf_logs.HEADER, end="", flush=True)
+    if mode == Mode.HANGS:
         time.sleep(600)
-    if mode == "fail":
-        sys.exit("node-a: Test NCCL failure common.cu:1 'unhandled system error'")
-    latency_us, GBs = (10, 20) if algorithm == "Tree" else (30, 40)
-    for size in (sizes[:-1] if mode == "short" else sizes) * int(given.get("-N", 1)):
-        size = size // (16 * ranks) * 16 * ranks if collective == "all_gather" else size
-        print(
-            perf_logs.row(
-                size, latency_us + size / GBs / 1e3, ranks, collective, 7 * (mode == "wrong")
-            ),
-            end="",
-        )
+    if mode == Mode.FAILS:
+        sys.exit(f"{HOST}: Test NCCL failure common.cu:1 'unhandled system error'")
+
+    if mode == Mode.OMITS_A_SIZE:
+        sizes.pop()
+    wrong_elements = 7 if mode == Mode.WRONG_VALUES else 0
+    for size_bytes in sizes * int(options.get("run_cycles", 1)):
+        print(table_row(collective, world_size, algorithm, size_bytes, wrong_elements), end="")
     print(perf_logs.FOOTER, end="")
 
 
-def write_debug_log(collective, ranks, algorithm, sizes):
-    from support import debug_logs
+def parse_options(known_flags):
+    """The given options, by long name.
 
-    start, name = debug_logs.prefix(0, ranks), collective.title().replace("_", "")
-    protocol = os.environ.get("NCCL_PROTO", "Simple").upper()
+    Like nccl-tests, it answers an unknown flag with its usage and the exit status 0.
+    """
+    flags = sys.argv[1::2]
+    values = sys.argv[2::2]
+    if any(flag not in known_flags for flag in flags):
+        print("USAGE:")
+        for flag, name in known_flags.items():
+            print(f"\t[{flag},--{name} <n>]")
+        sys.exit(0)
+    return {known_flags[flag]: value for flag, value in zip(flags, values, strict=True)}
+
+
+def size_series(options):
+    sizes = []
+    size_bytes = int(options["minbytes"])
+    while size_bytes <= int(options["maxbytes"]):
+        sizes.append(size_bytes)
+        size_bytes *= int(options["stepfactor"])
+    return sizes
+
+
+def table_row(collective, world_size, algorithm, size_bytes, wrong_elements):
+    if collective == "all_gather":
+        size_bytes -= size_bytes % (16 * world_size)  # Each part is a multiple of 16 bytes.
+    # Tree wins at small sizes, and Ring at large ones.
+    latency_us = 10 if algorithm == "Tree" else 30
+    bandwidth_GBs = 20 if algorithm == "Tree" else 40
+    time_us = latency_us + size_bytes / bandwidth_GBs / 1e3
+    return perf_logs.row(size_bytes, time_us, world_size, collective, wrong_elements)
+
+
+def write_debug_log(collective, world_size, algorithm, sizes):
+    prefix = debug_logs.prefix(0, world_size)
+    nccl_name = collective.title().replace("_", "")
+    protocol = os.environ.get("NCCL_PROTO", "Simple")
     channels = int(os.environ.get("NCCL_MAX_NCHANNELS", 2))
-    text = debug_logs.debug_log(1, ranks, channels, comm_id=hex(os.getpid()), details=True)
-    text += f"{start}{channels} coll channels, 0 nvls channels\n"
-    text += "".join(
-        f"{start}{name}: {size} Bytes -> Algo {algorithm.upper()} proto {protocol} "
-        f"channel{{Lo..Hi}}={{0..1}}\n"
-        for size in sizes
-    )
-    Path(
-        os.environ["NCCL_DEBUG_FILE"].replace("%h", "node-a").replace("%p", str(os.getpid()))
-    ).write_text(text)
+
+    text = debug_logs.debug_log(1, world_size, channels, comm_id=hex(os.getpid()), details=True)
+    text += f"{prefix}{channels} coll channels, 0 nvls channels\n"
+    for size_bytes in sizes:
+        text += (
+            f"{prefix}{nccl_name}: {size_bytes} Bytes -> Algo {algorithm.upper()} "
+            f"proto {protocol.upper()} channel{{Lo..Hi}}={{0..1}}\n"
+        )
+    file_name = os.environ["NCCL_DEBUG_FILE"].replace("%h", HOST).replace("%p", str(os.getpid()))
+    Path(file_name).write_text(text)

@@ -1,4 +1,6 @@
-"""The command of the measuring rules. They have no script, whose every edit would repeat them."""
+"""Run one launch of a measurement. The measuring rules of the workflow call this command."""
+
+# Those rules have no script, because Snakemake would measure again after every edit of it.
 
 import argparse
 import json
@@ -6,35 +8,60 @@ import signal
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
 
 from treering.core.errors import MeasurementError
-from treering.measure.launches import LAUNCH_TYPES
+from treering.measure.launches import LAUNCH_TYPES, Launch, Runner
 from treering.measure.processes import die_with_parent
 from treering.measure.run import measure
 
+_SIGNAL_STATUS_BASE = 128  # Shells report death by signal N as the exit status 128 + N.
+
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m treering.measure", description=__doc__)
-    parser.add_argument("settings", type=json.loads)
-    parser.add_argument("output", type=Path, help="RAW/KIND/HASH")
-    parser.add_argument("log", type=Path)
-    parser.add_argument("timeout_s", type=float)
-    arguments = parser.parse_args()
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
-    die_with_parent(signal.SIGTERM)
-    launch = LAUNCH_TYPES[arguments.output.parent.name](**arguments.settings)
+    arguments = _parse_arguments()
+    _clean_up_when_stopped()
+    kind_dir = arguments.output.parent
+    raw_dir = kind_dir.parent
+    launch = LAUNCH_TYPES[kind_dir.name](**arguments.settings)
     try:
-        with arguments.log.open("w") as log, redirect_stdout(log):
-            try:
-                receipt = measure(launch, arguments.output.parents[1], arguments.timeout_s)
-            except MeasurementError as error:
-                print(f"Error: {error}")
-                raise
+        receipt = _measure_with_log(launch, raw_dir, arguments.log, arguments.timeout_s)
     except (MeasurementError, OSError) as error:
-        sys.exit(f"Error: {error}. The output is in {arguments.log}")
-    verb = "Simulated" if receipt["backend"] == "fabric" else "Measured"
+        sys.exit(f"Error: {error}. See {arguments.log} for the full output.")
+    verb = "Simulated" if receipt["backend"] == Runner.FABRIC else "Measured"
     print(f"{verb} with {receipt['backend']} on {receipt['device']}.", file=sys.stderr)
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m treering.measure", description=__doc__)
+    parser.add_argument("settings", type=json.loads, help="the launch's settings, as JSON")
+    parser.add_argument("output", type=Path, help="the folder for its data: RAW/KIND/HASH")
+    parser.add_argument("log", type=Path, help="the file for everything that the launch prints")
+    parser.add_argument("timeout_s", type=float, help="the deadline of each command, in seconds")
+    return parser.parse_args()
+
+
+def _clean_up_when_stopped() -> None:
+    """Turn a request to stop into SystemExit, so that `finally` blocks end the ranks."""
+
+    def exit_on_signal(signal_number: int, _frame: FrameType | None) -> NoReturn:
+        sys.exit(_SIGNAL_STATUS_BASE + signal_number)
+
+    signal.signal(signal.SIGTERM, exit_on_signal)
+    signal.signal(signal.SIGHUP, exit_on_signal)
+    die_with_parent(signal.SIGTERM)
+
+
+def _measure_with_log(
+    launch: Launch, raw_dir: Path, log_file: Path, timeout_s: float
+) -> dict[str, Any]:
+    with log_file.open("w") as log, redirect_stdout(log):
+        try:
+            return measure(launch, raw_dir, timeout_s)
+        except MeasurementError as error:
+            print(f"Error: {error}")
+            raise
 
 
 if __name__ == "__main__":

@@ -1,85 +1,172 @@
-"""Check that a launch measured what was asked for, all of it, and correctly."""
+"""Check that a sweep's launch measured everything that was asked for, and nothing else."""
 
+from collections.abc import Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 from treering.core.errors import InputError, MeasurementError
 from treering.core.phrases import listed
 from treering.core.sizes import format_size
-from treering.core.vocabulary import DEFAULT, DTYPE_BYTES, SHARDED
-from treering.measure.launches import SweepLaunch
-from treering.measure.plan import buffer_sizes
+from treering.core.vocabulary import DEFAULT, DTYPE_BYTES, SHARDED, Collective
+from treering.measure.capabilities import buffer_sizes
+from treering.measure.launches import Runner, SweepLaunch
 from treering.sweeps.read import read_runs
-from treering.sweeps.runs import Run
+from treering.sweeps.runs import DefectKind, Run
 from treering.topology.debug_log import parse_debug_logs
 
-_ALIGNMENT_BYTES = 16  # nccl-tests rounds each rank's part down to this.
+# nccl-tests rounds each rank's part of a buffer down to 16 bytes. Older builds round to 4 elements.
+_PART_ALIGNMENT_BYTES = 16
+_PART_ALIGNMENT_ELEMENTS = 4
+
+
+class RunFailedError(MeasurementError):
+    """The benchmark reported an error, and stopped before the end of its table."""
+
+
+class WrongValuesError(MeasurementError):
+    """The benchmark found that a collective gave wrong results."""
+
+
+_ERROR_TYPES: dict[DefectKind | None, type[MeasurementError]] = {
+    DefectKind.FAILED: RunFailedError,
+    DefectKind.WRONG_VALUES: WrongValuesError,
+}
+
+
+class Confirmation(StrEnum):
+    """What NCCL's debug log says about a forced algorithm or protocol."""
+
+    USED = "used"
+    READ = "read by NCCL"  # The log shows the variable, but not what NCCL then chose.
+    UNCONFIRMED = "unconfirmed"
 
 
 def check_timings(launch: SweepLaunch, perf_log: Path) -> list[Run]:
+    """Read the benchmark's output, and return its runs (a run is one printed table).
+
+    Raises MeasurementError unless the runs are sound and hold every size of every cycle.
+    """
     try:
         runs = read_runs(perf_log)
     except InputError as error:
-        raise MeasurementError(f"the output {error.cause}") from None
-    for run in sorted(runs, key=lambda run: -run.copies):
-        if run.world_size == 1 and run.copies == 1 and not run.failure:
-            raise MeasurementError("each process ran alone; build nccl-tests with MPI=1")
-        if defect := run.defect() or next(iter(run.unreadable_rows), None):
-            raise MeasurementError(defect[1])
-        if run.world_size != launch.world_size:
-            raise MeasurementError(f"{run.world_size} ranks ran, not {launch.world_size}")
+        raise MeasurementError(f"the benchmark's output {error.cause}") from None
+    # Interleaved copies of the benchmark cause other defects too, so they are reported first.
+    for run in sorted(runs, key=lambda run: run.copies, reverse=True):
+        _check_run(launch, run)
+
     rows = [row for run in runs for row in run.rows]
-    if other := {row.dtype for row in rows} - {launch.dtype}:
-        raise MeasurementError(f"it ran {listed(other)}, since this build has no {launch.dtype}")
+    if other_dtypes := {row.dtype for row in rows} - {launch.dtype}:
+        raise MeasurementError(
+            f"this build of the benchmark does not support {launch.dtype}, "
+            f"and ran {listed(sorted(other_dtypes))} instead"
+        )
     if any(row.half.check is None for row in rows):
-        raise MeasurementError("its results were not checked for wrong values")
-    _check_sizes(launch, runs, [row.size_bytes for row in rows])
+        raise MeasurementError("the benchmark did not check its results for wrong values")
+    _check_sizes(launch, runs)
     return runs
 
 
-def _check_sizes(launch: SweepLaunch, runs: list[Run], printed: list[int]) -> None:
-    sizes, slack = buffer_sizes(launch), 1
-    if launch.runner == "nccl-tests":
-        limit = min(run.reduced_max_bytes or launch.sizes[-1] for run in runs)
-        sizes = [size for size in launch.sizes if size <= limit]
-        is_split = launch.collective in SHARDED or launch.collective == "hypercube"
-        element = DTYPE_BYTES[launch.dtype]
-        slack = launch.world_size * max(_ALIGNMENT_BYTES, 4 * element) if is_split else element
-    for index, size in enumerate(sizes * launch.cycles):
-        arrived = index < len(printed) and 0 <= size - printed[index] < slack
-        if not arrived and (launch.collective != "all_to_allv" or index >= len(printed)):
-            cycle = index // len(sizes) + 1
-            raise MeasurementError(f"the row for {format_size(size)} is missing in cycle {cycle}")
-    if len(printed) > len(sizes) * launch.cycles:
-        raise MeasurementError(f"it printed {len(printed)} rows, not {len(sizes) * launch.cycles}")
+def _check_run(launch: SweepLaunch, run: Run) -> None:
+    if run.world_size == 1 and run.copies == 1 and not run.failure:
+        raise MeasurementError(
+            "each process ran alone, as a job of one rank; build nccl-tests with MPI=1"
+        )
+    if defect := run.defect():
+        error_type = _ERROR_TYPES.get(run.defect_kind(), MeasurementError)
+        raise error_type(defect.text)
+    if run.unreadable_rows:
+        raise MeasurementError(run.unreadable_rows[0].text)
+    if run.world_size != launch.world_size:
+        raise MeasurementError(
+            f"the benchmark ran on {run.world_size} ranks, but {launch.world_size} were requested"
+        )
+
+
+def _check_sizes(launch: SweepLaunch, runs: Sequence[Run]) -> None:
+    """Check that there is exactly one row for each size in each cycle, in order."""
+    printed_sizes = [row.size_bytes for run in runs for row in run.rows]
+    cycle_sizes = _expected_sizes(launch, runs)
+    expected_sizes = cycle_sizes * launch.cycles
+    for index, expected in enumerate(expected_sizes):
+        if index >= len(printed_sizes) or not _is_same_size(launch, expected, printed_sizes[index]):
+            cycle = index // len(cycle_sizes) + 1
+            raise MeasurementError(
+                f"the row for {format_size(expected)} is missing in cycle {cycle}"
+            )
+    if len(printed_sizes) > len(expected_sizes):
+        raise MeasurementError(
+            f"the benchmark printed {len(printed_sizes)} rows, "
+            f"but {len(expected_sizes)} were expected"
+        )
+
+
+def _expected_sizes(launch: SweepLaunch, runs: Sequence[Run]) -> list[int]:
+    """The sizes of one cycle."""
+    if launch.runner != Runner.NCCL_TESTS:
+        return buffer_sizes(launch)
+    # nccl-tests lowers its largest size if the GPUs have too little memory for it.
+    max_bytes = min(run.reduced_max_bytes or launch.sizes[-1] for run in runs)
+    return [size for size in launch.sizes if size <= max_bytes]
+
+
+def _is_same_size(launch: SweepLaunch, expected: int, printed: int) -> bool:
+    """Whether the runner may print `printed` bytes when it is asked for `expected` bytes."""
+    if launch.runner != Runner.NCCL_TESTS:
+        return printed == expected
+    if launch.collective == Collective.ALL_TO_ALLV:
+        return True  # Its ranks send unequal parts, so the printed size is not checked.
+    element_bytes = DTYPE_BYTES[launch.dtype]
+    if launch.collective in SHARDED or launch.collective == Collective.HYPERCUBE:
+        part_alignment = max(_PART_ALIGNMENT_BYTES, _PART_ALIGNMENT_ELEMENTS * element_bytes)
+        rounding_bytes = launch.world_size * part_alignment
+    else:
+        rounding_bytes = element_bytes
+    return 0 <= expected - printed < rounding_bytes
 
 
 def confirm_settings(launch: SweepLaunch, debug_log: Path) -> dict[str, Any]:
-    """What NCCL's own log says was used. Raises MeasurementError if that is something else."""
+    """Read from NCCL's debug log which settings it used, and return them for the receipt.
+
+    Raises MeasurementError if NCCL did not use a forced algorithm, protocol or channel count.
+    """
     log = parse_debug_logs([debug_log])
     choices = [
         choice for _, choice in log.choices if choice.collective in (launch.collective, None)
     ]
-    confirmed: dict[str, Any] = {}
-    for what, variable, wanted, used in (
-        ("algorithm", "NCCL_ALGO", launch.algorithm, {choice.algorithm for choice in choices}),
-        ("protocol", "NCCL_PROTO", launch.protocol, {c.protocol for c in choices if c.protocol}),
-    ):
-        if wanted == DEFAULT:
-            continue
-        if used - {wanted}:
-            raise MeasurementError(
-                f"{what} {wanted} was forced, but NCCL used {listed(sorted(used))}"
-            )
-        was_read = variable in log.settings
-        confirmed[what] = "used" if used else "read by NCCL" if was_read else "unconfirmed"
-    counts = {member.channels for member in log.members if member.channels}
-    if launch.channels and counts and launch.channels not in counts:
+    confirmed = {}
+    if launch.algorithm != DEFAULT:
+        confirmed["algorithm"] = _confirm(
+            "algorithm",
+            forced=launch.algorithm,
+            used={choice.algorithm for choice in choices},
+            was_read="NCCL_ALGO" in log.settings,
+        )
+    if launch.protocol != DEFAULT:
+        confirmed["protocol"] = _confirm(
+            "protocol",
+            forced=launch.protocol,
+            used={choice.protocol for choice in choices if choice.protocol},
+            was_read="NCCL_PROTO" in log.settings,
+        )
+    channel_counts = {member.channels for member in log.members if member.channels}
+    if launch.channels and channel_counts and launch.channels not in channel_counts:
         raise MeasurementError(
-            f"{launch.channels} channels were forced, but NCCL set up {listed(counts)}"
+            f"{launch.channels} channels were forced, "
+            f"but NCCL set up {listed(sorted(channel_counts))}"
         )
     return {
         "confirmed": confirmed,
-        "channels_used": max(counts, default=None),
+        "channels_used": max(channel_counts, default=None),
         "library": next(iter(log.versions), None),
     }
+
+
+def _confirm(setting: str, *, forced: str, used: set[str], was_read: bool) -> Confirmation:
+    if used - {forced}:
+        raise MeasurementError(
+            f"the {setting} {forced} was forced, but NCCL used {listed(sorted(used))}"
+        )
+    if used:
+        return Confirmation.USED
+    return Confirmation.READ if was_read else Confirmation.UNCONFIRMED

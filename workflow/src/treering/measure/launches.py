@@ -1,17 +1,19 @@
-"""The settings of one launch. Their hash names its raw data, so they hold nothing else.
+"""The settings of a launch, which is one measuring run, and the files that it writes.
 
-A field added later must default to None: nulls are left out of the hash, and so old data keeps
-its name.
+The hash of the settings names the launch's folder under raw/. So a launch holds only what affects
+the measurement, and renaming a field makes every user measure again. A new field must default to
+None: such fields are left out of the hash, so older data keeps its name.
 """
 
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from typing import Any, ClassVar
 
 from treering.core.files import short_digest
 
-RECEIPT_FILE = "launch.json"
+RECEIPT_FILE = "launch.json"  # The receipt: what was run, when, and on which hardware.
 RECEIPT_VERSION = 1
-FILL_FILE = "fill.json"  # Names the raw folders that the filling of a workload used.
+FILL_FILE = "fill.json"  # Lists the raw folders that were used to fill a workload's gaps.
 FILL_VERSION = 1
 PERF_FILE = "perf.log"
 DEBUG_FILE = "debug.log"
@@ -19,17 +21,39 @@ HOPS_FILE = "hops.csv"
 OPS_FILE = "ops.json"
 
 
+class Runner(StrEnum):
+    """The program that times the collectives of a sweep."""
+
+    NCCL_TESTS = "nccl-tests"
+    TORCH = "torch"
+    FABRIC = "fabric"  # treering's simulator of a chip.
+
+
+class Backend(StrEnum):
+    """The library through which real ranks communicate."""
+
+    NCCL = "nccl"  # On GPUs.
+    GLOO = "gloo"  # On CPUs.
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Launch:
+    """The settings that all kinds of launch share."""
+
     kind: ClassVar[str]
+    """The folder under raw/ that holds launches of this type."""
 
     world_size: int
     nodes: int
     launcher: str
+    """`local`, `srun`, `mpirun`, or the user's template for the command that starts the ranks."""
     backend: str | None = None
+    """The value of a `Backend`. With None, the ranks choose by the GPUs that they find."""
     campaign: str | None = None
+    """A label of the user's. It changes only the hash, so a new label measures again."""
 
     def settings(self) -> dict[str, Any]:
+        """The fields that are set, as plain data."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property
@@ -38,28 +62,38 @@ class Launch:
 
     @property
     def files(self) -> list[str]:
-        """What it leaves in its folder, besides the receipt."""
+        """The files that the launch writes into its folder, besides the receipt."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class SweepLaunch(Launch):
+    """Time one collective with one choice of settings, over a series of sizes."""
+
     kind = "sweeps"
 
     runner: str
+    """The value of a `Runner`."""
     collective: str
     algorithm: str
     protocol: str
     dtype: str
     sizes: list[int]
+    """In bytes, from the smallest to the largest."""
     cycles: int
+    """How often the whole series of sizes is timed."""
     iterations: int
+    """The calls that are averaged into one timing."""
     warmup: int
+    """The untimed calls before each timing."""
     replicate: int
+    """Numbers the launches that repeat the same settings in new processes, from 1."""
     channels: int | None = None
     env: dict[str, str | None] | None = None
+    """Further environment variables. A value of None unsets the variable."""
     nccl_tests_dir: str | None = None
     fabric: dict[str, Any] | None = None
+    """The fields of the simulated chip's `FabricSpec`."""
 
     @property
     def files(self) -> list[str]:
@@ -67,17 +101,22 @@ class SweepLaunch(Launch):
 
     @property
     def variant(self) -> str | None:
-        pairs = sorted((self.env or {}).items())
-        return " ".join(f"{name}={value}" for name, value in pairs if value is not None) or None
+        """The variables that `env` sets, as a label such as `NCCL_BUFFSIZE=1024`."""
+        variables = sorted((self.env or {}).items())
+        assignments = [f"{name}={value}" for name, value in variables if value is not None]
+        return " ".join(assignments) or None
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CaptureLaunch(Launch):
+    """Record a profiler trace of some training steps of the built-in transformer."""
+
     kind = "traces"
 
     steps: int
     warmup: int
     model: dict[str, Any]
+    """The fields of a `Transformer`."""
 
     @property
     def files(self) -> list[str]:
@@ -86,11 +125,15 @@ class CaptureLaunch(Launch):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class HopsLaunch(Launch):
+    """Time hops: single messages from one rank to another."""
+
     kind = "hops"
 
     sizes: list[int]
     paths: list[str]
+    """How the message travels: `send_recv`, `copy` or both."""
     all_pairs: bool
+    """Time every pair of ranks, and not only one pair for each class of link."""
     iterations: int
 
     @property
@@ -100,12 +143,14 @@ class HopsLaunch(Launch):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class OpsLaunch(Launch):
-    """Time single ops, each given by its target and by arguments with their tensors spelt out."""
+    """Time single PyTorch ops."""
 
     kind = "ops"
 
     device: str
+    """The name of the CPU or GPU. It is hashed, so that another device is measured again."""
     ops: list[dict[str, Any]]
+    """The `target` and `args` of each op. A tensor is given by its shape, strides and dtype."""
 
     @property
     def files(self) -> list[str]:
@@ -113,5 +158,6 @@ class OpsLaunch(Launch):
 
 
 LAUNCH_TYPES: dict[str, type[Launch]] = {
-    each.kind: each for each in (SweepLaunch, CaptureLaunch, HopsLaunch, OpsLaunch)
+    launch_type.kind: launch_type
+    for launch_type in (SweepLaunch, CaptureLaunch, HopsLaunch, OpsLaunch)
 }

@@ -1,49 +1,61 @@
-"""Facts about this machine, found without torch."""
+"""Describe this machine's hardware and software, without importing torch."""
 
 import os
 import platform
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-_VARIABLE_PREFIXES = ("NCCL_", "RCCL_", "TORCH_NCCL_")
-_SECRET_WORDS = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$|AUTH")
+_COMMAND_TIMEOUT_S = 30  # nvidia-smi can hang on a broken GPU. The value is a judgement.
+_RECORDED_PREFIXES = ("NCCL_", "RCCL_", "TORCH_NCCL_")
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$|AUTH")
 
 
 def command_output(*command: str) -> str | None:
+    """Run a command and return what it printed, or None if it is missing or fails."""
     if shutil.which(command[0]) is None:
         return None
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
+        process = subprocess.run(
+            command, capture_output=True, text=True, timeout=_COMMAND_TIMEOUT_S, check=True
+        )
     except (OSError, subprocess.SubprocessError):
         return None
-    return done.stdout
+    return process.stdout
 
 
 @cache
 def gpu_names() -> list[str] | None:
-    """The visible NVIDIA GPUs, or None if nvidia-smi cannot tell."""
+    """A name for each visible NVIDIA GPU, or None if nvidia-smi is missing or fails."""
     listing = command_output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
     if listing is None:
         return None
     names = [line.strip() for line in listing.splitlines() if line.strip()]
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return names[: len([word for word in visible.split(",") if word.strip() not in ("", "-1")])]
-    return names
+    visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible_devices is None:
+        return names
+    # nvidia-smi ignores the variable, and may number GPUs differently. So only the count is used.
+    device_ids = [word for word in visible_devices.split(",") if word.strip() not in ("", "-1")]
+    return names[: len(device_ids)]
 
 
 def cpu_name() -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    match = cpuinfo.exists() and re.search(r"model name\s*:\s*(.+)", cpuinfo.read_text())
-    return match[1].strip() if match else f"{platform.machine()} CPU"
+    if cpuinfo.exists() and (match := re.search(r"model name\s*:\s*(.+)", cpuinfo.read_text())):
+        return match[1].strip()
+    return f"{platform.machine()} CPU"
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def package_version(name: str) -> str | None:
@@ -54,13 +66,16 @@ def package_version(name: str) -> str | None:
 
 
 def git_commit(folder: Path) -> str | None:
-    """The commit of the checkout that `folder` is the top of, with `-dirty` if it was edited."""
+    """The commit that is checked out, with `-dirty` after an edit.
+
+    None unless `folder` is the top of a git checkout.
+    """
     if not (folder / ".git").exists():
         return None
-    described = command_output(
+    description = command_output(
         "git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40"
     )
-    return described and described.strip()
+    return None if description is None else description.strip()
 
 
 def describe_host() -> dict[str, Any]:
@@ -74,10 +89,10 @@ def describe_host() -> dict[str, Any]:
     }
 
 
-def nccl_variables(environment: dict[str, str]) -> dict[str, str]:
-    """The only part of an environment that is ever recorded."""
+def nccl_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Select the variables that may be recorded: those of NCCL, unless they look like secrets."""
     return {
         name: value
         for name, value in sorted(environment.items())
-        if name.startswith(_VARIABLE_PREFIXES) and not _SECRET_WORDS.search(name)
+        if name.startswith(_RECORDED_PREFIXES) and not _SECRET_NAME.search(name)
     }

@@ -1,6 +1,7 @@
-"""Turn config entries into launches, and say which combinations cannot run and why."""
+"""Expand config entries into launches, and explain why a launch cannot run."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -9,72 +10,94 @@ from treering.config.hops import PATHS, Hops
 from treering.config.placement import LOCAL, Placement
 from treering.config.sweeps import MeasuredSweep
 from treering.config.traces import Capture
-from treering.core.vocabulary import COLLECTIVES, DEFAULT, DTYPE_BYTES, SHARDED
-from treering.measure.launches import CaptureLaunch, HopsLaunch, Launch, SweepLaunch
+from treering.core.vocabulary import DEFAULT
+from treering.measure.capabilities import (
+    ALGORITHMS_BY_COLLECTIVE,
+    COLLECTIVES_BY_RUNNER,
+    DTYPES_BY_RUNNER,
+    MIN_LOCAL_GPUS_FOR_NCCL,
+    RING,
+    buffer_sizes,
+    needs_nccl,
+)
+from treering.measure.launches import (
+    Backend,
+    CaptureLaunch,
+    HopsLaunch,
+    Launch,
+    Runner,
+    SweepLaunch,
+)
 
-NCCL_TESTS_DTYPES = {
-    **{name: name for name in ("int8", "uint8", "int32", "uint32", "int64", "uint64", "bfloat16")},
-    "float16": "half",
-    "float32": "float",
-    "float64": "double",
-    "float8_e4m3fn": "f8e4m3",
-    "float8_e5m2": "f8e5m2",
-}
-_DTYPES = {
-    "nccl-tests": tuple(NCCL_TESTS_DTYPES),
-    "torch": ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64"),
-    "fabric": ("float32", "float16", "float64", "int32", "int64"),
-}
-_COLLECTIVES = {
-    "nccl-tests": COLLECTIVES,
-    "torch": ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"),
-    "fabric": ("all_reduce",),
-}
-# NCCL builds the other collectives from sends and receives, whatever NCCL_ALGO says.
-_ALGORITHMS = {
-    "all_reduce": ("Ring", "Tree", "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree"),
-    "all_gather": ("Ring", "CollNetDirect", "NVLS", "PAT"),
-    "reduce_scatter": ("Ring", "CollNetDirect", "NVLS", "PAT"),
-    "broadcast": ("Ring",),
-    "reduce": ("Ring",),
-}
-_HOP_SIZES = [64, 1 << 10, 16 << 10, 256 << 10, 4 << 20]
+# From 64 B, where latency dominates, to 4 MiB, where bandwidth does. A judgement.
+_DEFAULT_HOP_SIZES = [64, 1024, 16 * 1024, 256 * 1024, 4 * 1024 * 1024]
+# A simulation gives the same time in every cycle. Two are enough to show that it has no noise.
+_SIMULATED_CYCLES = 2
 
-# For a launch, how many GPUs it would find here; None if that is unknown or no longer matters.
-GpuCount = Callable[[Launch], int | None]
+# Gives the number of GPUs that a launch would find, or None if that is unknown or does not matter.
+GpuCounter = Callable[[Launch], int | None]
 
 
-@dataclass(frozen=True, slots=True)
-class SweepPlan:
-    launches: list[SweepLaunch]  # In the order in which they run.
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ExpandedSweep:
+    launches: list[SweepLaunch]
+    """In the order in which they run."""
     skipped: list[str]
+    """The reasons why other combinations cannot run. Each reason is listed once."""
 
 
 def plan_sweep(
-    sweep: MeasuredSweep, gpus: GpuCount, fabric: dict[str, Any] | None = None
-) -> SweepPlan:
-    launches: dict[str, SweepLaunch] = {}
-    skipped: dict[str, None] = {}
+    sweep: MeasuredSweep, count_gpus: GpuCounter, fabric: dict[str, Any] | None = None
+) -> ExpandedSweep:
+    """Make a launch for every replicate of every combination of settings that can run.
+
+    `fabric` describes the simulated chip, and is given only for the fabric runner.
+    """
+    launches_by_digest: dict[str, SweepLaunch] = {}
+    reasons: list[str] = []
     for world_size in sweep.world_sizes:
         try:
-            place = _placed(sweep, world_size)
+            placement_fields = _placement_fields(sweep, world_size)
         except ValueError as error:
-            skipped[str(error)] = None
+            reasons.append(str(error))
             continue
-        for launch in _combinations(sweep, place, fabric):
-            if reason := find_obstacle(launch) or lacks_gpus(launch, gpus(launch)):
-                skipped[reason] = None
+        for launch in _combinations(sweep, placement_fields, fabric):
+            if reason := find_obstacle(launch) or lacks_gpus(launch, count_gpus(launch)):
+                reasons.append(reason)
             else:
-                launches.setdefault(launch.digest, launch)
-    # Reversing every second round cancels a steady drift, such as a GPU warming up.
-    rounds = [
-        [replace(launch, replicate=number + 1) for launch in launches.values()][:: (-1) ** number]
-        for number in range(1 if sweep.runner == "fabric" else sweep.replicates)
-    ]
-    return SweepPlan([launch for own in rounds for launch in own], list(skipped))
+                # Combinations are the same launch if they differ only in an ignored setting.
+                launches_by_digest.setdefault(launch.digest, launch)
+    replicates = 1 if sweep.runner == Runner.FABRIC else sweep.replicates
+    return ExpandedSweep(
+        launches=_replicate(list(launches_by_digest.values()), replicates),
+        skipped=list(dict.fromkeys(reasons)),
+    )
 
 
-def _placed(placement: Placement, world_size: int) -> dict[str, Any]:
+def plan_capture(capture: Capture) -> CaptureLaunch:
+    return CaptureLaunch(
+        **_placement_fields(capture, capture.world_size),
+        steps=capture.steps,
+        warmup=capture.warmup,
+        model=capture.model.model_dump(),
+    )
+
+
+def plan_hops(hops: Hops) -> HopsLaunch:
+    # Sizes and paths get a fixed order, so that reordering them in the config keeps the hash.
+    known_paths = PATHS[Runner.TORCH]
+    wanted_paths = hops.paths or known_paths
+    return HopsLaunch(
+        **_placement_fields(hops, hops.world_size),
+        sizes=sorted(hops.sizes or _DEFAULT_HOP_SIZES),
+        paths=[path for path in known_paths if path in wanted_paths],
+        all_pairs=hops.all_pairs,
+        iterations=hops.iterations,
+    )
+
+
+def _placement_fields(placement: Placement, world_size: int) -> dict[str, Any]:
+    """The fields that all launches share. Raises ValueError if the ranks do not fit the nodes."""
     return {
         "world_size": world_size,
         "nodes": placement.nodes_for(world_size),
@@ -85,107 +108,107 @@ def _placed(placement: Placement, world_size: int) -> dict[str, Any]:
 
 
 def _combinations(
-    sweep: MeasuredSweep, place: dict[str, Any], fabric: dict[str, Any] | None
+    sweep: MeasuredSweep, placement_fields: dict[str, Any], fabric: dict[str, Any] | None
 ) -> Iterator[SweepLaunch]:
-    environments = [dict(zip(sweep.env, v, strict=True)) for v in product(*sweep.env.values())]
-    simulated = sweep.runner == "fabric"
+    """Yield the first replicate of every combination, with the algorithm varying fastest."""
     for collective, dtype, env, channels, protocol, algorithm in product(
         sweep.collectives,
         sweep.dtypes,
-        environments,
+        _environments(sweep.env),
         sweep.channels,
         sweep.protocols,
         sweep.algorithms,
     ):
-        tunable = collective in _ALGORITHMS
-        if simulated and algorithm == DEFAULT:
-            algorithm = "Ring"
-        yield SweepLaunch(
-            **place,
+        launch = SweepLaunch(
+            **placement_fields,
             runner=sweep.runner,
             collective=collective,
-            algorithm=algorithm if tunable else DEFAULT,
-            protocol=protocol if tunable else DEFAULT,
-            channels=channels if tunable else None,
+            algorithm=algorithm,
+            protocol=protocol,
+            channels=channels,
             dtype=dtype,
             env=env or None,
             sizes=sweep.sizes.series(),
-            # A simulation gives the same time twice. Two cycles show that it has no noise.
-            cycles=2 if simulated else sweep.cycles,
-            iterations=1 if simulated else sweep.iterations,
-            warmup=0 if simulated else sweep.warmup,
+            cycles=sweep.cycles,
+            iterations=sweep.iterations,
+            warmup=sweep.warmup,
             replicate=1,
             nccl_tests_dir=sweep.nccl_tests_dir,
             fabric=fabric,
         )
+        if sweep.runner == Runner.FABRIC:
+            launch = _adapt_to_simulator(launch)
+        if collective not in ALGORITHMS_BY_COLLECTIVE:
+            launch = replace(launch, algorithm=DEFAULT, protocol=DEFAULT, channels=None)
+        yield launch
 
 
-def needs_nccl(launch: Launch) -> bool:
-    if launch.backend == "nccl" or not isinstance(launch, SweepLaunch):
-        return launch.backend == "nccl"
-    return (
-        launch.runner == "nccl-tests"
-        or launch.algorithm not in (DEFAULT, "Ring", "Tree")
-        or launch.protocol != DEFAULT
-        or launch.channels is not None
-        or any("CCL_" in name for name in launch.env or ())
-    )
+def _environments(
+    values_by_variable: Mapping[str, Sequence[str | None]],
+) -> list[dict[str, str | None]]:
+    """Every way to choose one value for each variable."""
+    names = list(values_by_variable)
+    choices = product(*values_by_variable.values())
+    return [dict(zip(names, values, strict=True)) for values in choices]
+
+
+def _adapt_to_simulator(launch: SweepLaunch) -> SweepLaunch:
+    """Drop the repetitions that a simulation does not need, and choose its default algorithm."""
+    algorithm = RING if launch.algorithm == DEFAULT else launch.algorithm
+    return replace(launch, algorithm=algorithm, cycles=_SIMULATED_CYCLES, iterations=1, warmup=0)
+
+
+def _replicate(launches: Sequence[SweepLaunch], replicates: int) -> list[SweepLaunch]:
+    """Repeat the launches in rounds, one for each replicate."""
+    ordered = []
+    for replicate in range(1, replicates + 1):
+        this_round = [replace(launch, replicate=replicate) for launch in launches]
+        # Reversing every second round cancels a steady drift, such as a GPU warming up.
+        if replicate % 2 == 0:
+            this_round.reverse()
+        ordered += this_round
+    return ordered
 
 
 def find_obstacle(launch: SweepLaunch) -> str | None:
-    runner = launch.runner
-    if launch.collective not in _COLLECTIVES[runner]:
-        return f"the {runner} runner has no {launch.collective}"
-    if launch.dtype not in _DTYPES[runner]:
-        return f"the {runner} runner has no {launch.dtype}"
-    if launch.algorithm != DEFAULT and launch.algorithm not in _ALGORITHMS[launch.collective]:
+    """The reason why these settings cannot run on any machine, or None if they can."""
+    if launch.collective not in COLLECTIVES_BY_RUNNER[launch.runner]:
+        return f"the {launch.runner} runner does not support {launch.collective}"
+    if launch.dtype not in DTYPES_BY_RUNNER[launch.runner]:
+        return f"the {launch.runner} runner does not support {launch.dtype}"
+    if launch.algorithm not in (DEFAULT, *ALGORITHMS_BY_COLLECTIVE.get(launch.collective, ())):
         return f"there is no {launch.algorithm} algorithm for {launch.collective}"
-    if needs_nccl(launch) and (launch.backend == "gloo" or runner == "fabric"):
-        backend = "the fabric" if runner == "fabric" else "gloo"
-        return f"{backend} has only Ring and Tree, and no protocols, channels or NCCL variables"
+
+    is_simulated = launch.runner == Runner.FABRIC
+    if needs_nccl(launch) and (is_simulated or launch.backend == Backend.GLOO):
+        name = "the fabric runner" if is_simulated else "gloo"
+        return (
+            f"{name} has only Ring and Tree, and does not support protocols, channels "
+            "or NCCL variables"
+        )
     if not buffer_sizes(launch):
-        return f"every size is too small for {launch.collective} over {launch.world_size} ranks"
-    if launch.fabric and launch.world_size > (elements := _element_count(launch.fabric)):
-        return f"a package of the fabric has {elements} PEs, not {launch.world_size}"
+        return f"all sizes are too small for {launch.collective} on {launch.world_size} ranks"
+    if launch.fabric:
+        pe_count = _count_processing_elements(launch.fabric)
+        if launch.world_size > pe_count:
+            return (
+                f"{launch.world_size} ranks need a processing element (PE) each, "
+                f"but a package of the simulated chip has {pe_count}"
+            )
     return None
 
 
-def _element_count(fabric: dict[str, Any]) -> int:
-    count: int = (
-        fabric["cube_columns"] * fabric["cube_rows"] * fabric["pe_columns"] * fabric["pe_rows"]
-    )
-    return count
+def _count_processing_elements(fabric: Mapping[str, int]) -> int:
+    """A package of the simulated chip is a grid of cubes, and each cube is a grid of PEs."""
+    return math.prod(fabric[key] for key in ("cube_columns", "cube_rows", "pe_columns", "pe_rows"))
 
 
-def lacks_gpus(launch: Launch, gpus: int | None) -> str | None:
-    uses_gpus = gpus is not None and (needs_nccl(launch) or (launch.backend is None and gpus >= 2))
-    if getattr(launch, "runner", None) == "fabric" or launch.launcher != LOCAL:
+def lacks_gpus(launch: Launch, gpu_count: int | None) -> str | None:
+    """The reason why this machine has too few GPUs for a local launch, or None."""
+    is_simulated = isinstance(launch, SweepLaunch) and launch.runner == Runner.FABRIC
+    if gpu_count is None or is_simulated or launch.launcher != LOCAL:
         return None
-    if uses_gpus and launch.world_size > (gpus or 0):
-        return f"{launch.world_size} ranks need a GPU each, and this machine has {gpus}"
+    chooses_nccl = launch.backend is None and gpu_count >= MIN_LOCAL_GPUS_FOR_NCCL
+    if (needs_nccl(launch) or chooses_nccl) and launch.world_size > gpu_count:
+        return f"{launch.world_size} ranks need a GPU each, but this machine has {gpu_count}"
     return None
-
-
-def buffer_sizes(launch: SweepLaunch) -> list[int]:
-    """The sizes that treering's own runners print: whole elements, and equal parts per rank."""
-    unit = DTYPE_BYTES[launch.dtype] * (launch.world_size if launch.collective in SHARDED else 1)
-    return sorted({size // unit * unit for size in launch.sizes} - {0})
-
-
-def plan_capture(capture: Capture) -> CaptureLaunch:
-    return CaptureLaunch(
-        **_placed(capture, capture.world_size),
-        steps=capture.steps,
-        warmup=capture.warmup,
-        model=capture.model.model_dump(),
-    )
-
-
-def plan_hops(hops: Hops) -> HopsLaunch:
-    return HopsLaunch(
-        **_placed(hops, hops.world_size),
-        sizes=sorted(hops.sizes or _HOP_SIZES),
-        paths=[path for path in PATHS["torch"] if path in (hops.paths or PATHS["torch"])],
-        all_pairs=hops.all_pairs,
-        iterations=hops.iterations,
-    )

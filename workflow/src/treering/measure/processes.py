@@ -5,37 +5,51 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import psutil
 
 from treering.core.errors import MeasurementError
 
-_SET_PARENT_DEATH_SIGNAL = 1
-_SET_CHILD_SUBREAPER = 36
-_GRACE_S = 5.0  # For srun and mpirun to end their remote ranks.
+# Options of Linux's prctl(2).
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+# SIGTERM lets srun and mpirun stop their remote ranks. The second SIGKILL catches processes that
+# were started while the first was being sent.
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL)
+_WAIT_AFTER_SIGNAL_S = 5.0  # A judgement.
 
 
 def die_with_parent(signal_number: int = signal.SIGKILL) -> None:
-    _prctl(_SET_PARENT_DEATH_SIGNAL, signal_number)
+    """Have Linux send this process a signal when its parent dies, even by `kill -9`."""
+    _prctl(_PR_SET_PDEATHSIG, signal_number)
 
 
 def run_with_deadline(
     command: Sequence[str], *, env: Mapping[str, str], output: IO[bytes], timeout_s: float
 ) -> int | None:
-    """The exit status, or None if the deadline passed."""
-    me = psutil.Process()
-    bystanders = set(me.children(recursive=True))
-    _prctl(_SET_CHILD_SUBREAPER, 1)  # Orphans become our children, so daemons are found too.
+    """Run a command and return its exit status, or None if it was stopped at the deadline."""
+    unrelated = _descendants()
+    with _adopting_orphans():
+        process = _start(command, env, output)
+        try:
+            return process.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            _stop_descendants(process_group=process.pid, spared=unrelated)
+            process.poll()  # Tells Popen that its process has ended.
+
+
+def _start(
+    command: Sequence[str], env: Mapping[str, str], output: IO[bytes]
+) -> subprocess.Popen[bytes]:
+    """Start the command as the leader of a new process group."""
     try:
-        process = subprocess.Popen(
+        return subprocess.Popen(
             command,
             env=env,
             stdin=subprocess.DEVNULL,
@@ -45,21 +59,36 @@ def run_with_deadline(
             preexec_fn=lambda: die_with_parent(signal.SIGTERM),
         )
     except OSError as error:
-        _prctl(_SET_CHILD_SUBREAPER, 0)
         raise MeasurementError(f"cannot start {command[0]}: {error.strerror}") from None
+
+
+def _stop_descendants(*, process_group: int, spared: set[psutil.Process]) -> None:
+    for signal_number in _STOP_SIGNALS:
+        survivors = _descendants() - spared
+        if not survivors:
+            return
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process_group, signal_number)
+        for survivor in survivors:  # Some may have left the process group.
+            with suppress(psutil.Error):
+                survivor.send_signal(signal_number)
+        psutil.wait_procs(survivors, timeout=_WAIT_AFTER_SIGNAL_S)
+
+
+def _descendants() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
+
+
+@contextmanager
+def _adopting_orphans() -> Iterator[None]:
+    """Become the parent of descendants whose parent exits, so that daemons can be found too."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     try:
-        return process.wait(timeout_s)
-    except subprocess.TimeoutExpired:
-        return None
+        yield
     finally:
-        for signal_number in (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL):
-            if not (survivors := set(me.children(recursive=True)) - bystanders):
-                break
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal_number)
-            for survivor in survivors:
-                with suppress(psutil.Error):
-                    survivor.send_signal(signal_number)
-            psutil.wait_procs(survivors, timeout=_GRACE_S)
-        process.poll()
-        _prctl(_SET_CHILD_SUBREAPER, 0)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 0)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)

@@ -1,10 +1,11 @@
-"""Read what a launch recorded about itself."""
+"""Read a launch's receipt: the file launch.json, which says what was run and on which hardware."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from treering.core.files import read_json
+from treering.core.vocabulary import Origin
 from treering.measure.launches import RECEIPT_FILE, RECEIPT_VERSION
 from treering.sweeps.collect import SweepLog
 
@@ -14,7 +15,11 @@ def read_receipt(folder: Path) -> dict[str, Any]:
 
 
 def with_receipt(log: SweepLog) -> SweepLog:
-    """A measured log has no debug lines, so its channel count comes from the separate debug run."""
-    if log.origin == "imported":
+    """Add the channel count from its receipt to a measured log. An imported log is unchanged.
+
+    A measured log holds no debug lines, so only the launch's separate debug run saw the count.
+    """
+    if log.origin == Origin.IMPORTED:
         return log
-    return replace(log, channels_used=read_receipt(Path(log.path).parent).get("channels_used"))
+    receipt = read_receipt(Path(log.path).parent)
+    return replace(log, channels_used=receipt.get("channels_used"))

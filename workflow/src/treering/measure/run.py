@@ -1,4 +1,4 @@
-"""Run one launch, and keep its output with a receipt."""
+"""Run one launch, and store its output with a receipt that says how it was made."""
 
 import json
 import shutil
@@ -8,44 +8,69 @@ from typing import Any
 
 from treering.core.errors import MeasurementError
 from treering.core.files import write_json
-from treering.measure.launches import RECEIPT_FILE, RECEIPT_VERSION, Launch, SweepLaunch
+from treering.measure.launches import (
+    RECEIPT_FILE,
+    RECEIPT_VERSION,
+    CaptureLaunch,
+    HopsLaunch,
+    Launch,
+    OpsLaunch,
+    SweepLaunch,
+)
 from treering.measure.machine import describe_host, package_version
-from treering.measure.session import Session, explain_exit
+from treering.measure.session import FACTS_FILE, Session, describe_exit
 from treering.measure.sweep import measure_sweep
-from treering.measure.takes import new_take
+from treering.measure.takes import new_snapshot
 
-_RANK_PROGRAMS = {"traces": "capture", "hops": "hops", "ops": "ops"}
+# The module in treering.measure.workers that the ranks run.
+_WORKER_MODULES = {CaptureLaunch.kind: "capture", HopsLaunch.kind: "hops", OpsLaunch.kind: "ops"}
 
 
 def measure(launch: Launch, raw_dir: Path, timeout_s: float) -> dict[str, Any]:
-    started = datetime.now(UTC)
-    with new_take(raw_dir, launch) as take:
-        session = Session(launch, take, timeout_s)
+    """Run a launch, store its files under `raw_dir`, and return its receipt.
+
+    Each command of the launch may take `timeout_s`. A launch that fails raises MeasurementError,
+    and stores nothing.
+    """
+    started = _timestamp()
+    with new_snapshot(raw_dir, launch) as snapshot_dir:
+        session = Session(launch, snapshot_dir, timeout_s)
         if isinstance(launch, SweepLaunch):
             facts = measure_sweep(session, launch)
         else:
-            facts = _run_ranks(session, launch)
-        shutil.rmtree(session.scratch)
+            facts = _run_workers(session, launch)
+        shutil.rmtree(session.scratch_dir)
         receipt = {
             "settings": launch.settings(),
-            "started": started.isoformat(timespec="milliseconds"),
-            "finished": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "started": started,
+            "finished": _timestamp(),
             **facts,
             "commands": session.commands,
             "versions": {name: package_version(name) for name in ("treering", "torch")},
             "host": describe_host(),
         }
-        write_json(receipt, take / RECEIPT_FILE, version=RECEIPT_VERSION)
+        write_json(receipt, snapshot_dir / RECEIPT_FILE, version=RECEIPT_VERSION)
     return receipt
 
 
-def _run_ranks(session: Session, launch: Launch) -> dict[str, Any]:
-    output = session.scratch / "output"
-    if status := session.run(session.rank_program(_RANK_PROGRAMS[launch.kind]), output):
-        raise explain_exit(status, output)
+def _timestamp() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def _run_workers(session: Session, launch: Launch) -> dict[str, Any]:
+    """Run the ranks, keep the files that they wrote, and return their facts for the receipt."""
+    output_file = session.scratch_dir / "output"
+    command = session.worker_command(_WORKER_MODULES[launch.kind], launch)
+    status = session.run(command, output_file)
+    if status != 0:
+        raise MeasurementError(describe_exit(status, output_file))
     for name in launch.files:
-        if not (session.scratch / name).exists():
-            raise MeasurementError(f"the launch wrote no {name}; do all nodes share this folder?")
-        (session.scratch / name).rename(session.take / name)
-    facts: dict[str, Any] = json.loads((session.scratch / "facts.json").read_text())
+        written = session.scratch_dir / name
+        if not written.exists():
+            raise MeasurementError(
+                f"the ranks finished, but {name} is missing; "
+                "check that all nodes share the results folder"
+            )
+        written.rename(session.snapshot_dir / name)
+    facts: dict[str, Any] = json.loads((session.scratch_dir / FACTS_FILE).read_text())
     return facts

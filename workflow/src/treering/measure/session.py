@@ -1,4 +1,4 @@
-"""The commands of one launch: started, logged and remembered for its receipt."""
+"""Run the commands of one launch through its launcher, and record them for its receipt."""
 
 import json
 import os
@@ -16,68 +16,124 @@ from treering.measure.launches import Launch
 from treering.measure.machine import nccl_variables
 from treering.measure.processes import run_with_deadline
 
-Variables = Mapping[str, str | None]  # None unsets.
+Variables = Mapping[str, str | None]  # Environment variables. A value of None unsets one.
+
+# A rank that fails prints its reason after this. The reader of sweep logs looks for it too.
 ERROR_MARK = "treering error: "
+
+# Files that the ranks write into the scratch folder.
+RENDEZVOUS_FILE = "rendezvous"  # Lets the ranks find each other.
+FACTS_FILE = "facts.json"  # The backend, device and hosts, for the receipt.
+DEBUG_PART_PREFIX = "debug."  # Starts the name of each rank's part of the debug log.
 
 
 class Session:
-    def __init__(self, launch: Launch, take: Path, timeout_s: float) -> None:
+    """The folders of a launch that is running, and the commands that it has run so far."""
+
+    def __init__(self, launch: Launch, snapshot_dir: Path, timeout_s: float) -> None:
         self.launch = launch
-        self.take = take
         self.timeout_s = timeout_s
         self.commands: list[dict[str, Any]] = []
-        self.scratch = take.resolve() / "scratch"
-        self.scratch.mkdir()
+        self.snapshot_dir = snapshot_dir  # For the files that are kept.
+        # For all other files. It is inside the results folder, which all nodes share.
+        self.scratch_dir = snapshot_dir.resolve() / "scratch"
+        self.scratch_dir.mkdir()
 
-    def rank_program(self, module: str, launch: Launch | None = None) -> list[str]:
-        launch = launch or self.launch
-        settings = self.scratch / f"{launch.digest}.json"
-        settings.write_text(json.dumps(launch.settings()))
-        return [sys.executable, "-m", f"treering.measure.workers.{module}", str(settings)]
+    def worker_command(self, module: str, launch: Launch) -> list[str]:
+        """Save the settings for a module of treering.measure.workers, and return its command."""
+        settings_file = self.scratch_dir / f"{launch.digest}.json"
+        settings_file.write_text(json.dumps(launch.settings()))
+        return [sys.executable, "-m", f"treering.measure.workers.{module}", str(settings_file)]
 
     def run(
         self,
-        program: Sequence[str],
-        output: Path,
+        command: Sequence[str],
+        output_file: Path,
         variables: Variables | None = None,
         *,
-        ranks: int | None = None,
+        single_rank: bool = False,
     ) -> int:
-        """Append the output of `program` to a file, and return its exit status."""
-        launch, variables = self.launch, variables or {}
-        # A variable left in the user's shell would make the labels of a measurement false.
-        unset = [n for n in os.environ if n in MANAGED_VARIABLES or n.startswith("NCCL_DEBUG")]
-        settings = {**dict.fromkeys(unset), **variables}
-        env = {
-            name: value for name, value in {**os.environ, **settings}.items() if value is not None
+        """Run a command on the launch's ranks, and return its exit status.
+
+        What it prints is appended to `output_file`. Raises MeasurementError at the deadline.
+        """
+        variables = variables or {}
+        environment = _environment_with(variables)
+        recorded_variables = nccl_variables(environment) | {
+            name: value for name, value in variables.items() if value is not None
         }
-        world_size, nodes = (ranks, 1) if ranks else (launch.world_size, launch.nodes)
-        command = launcher_words(launch.launcher, world_size=world_size, nodes=nodes)
-        recorded = {**nccl_variables(env), **{name: env[name] for name in variables if name in env}}
-        if launch.launcher != LOCAL:
-            # mpirun passes no variables on, and other launchers each have their own flag for it.
-            command += ["env", *(f"{name}={value}" for name, value in recorded.items())]
-        command += program
-        self.commands.append({"command": shlex.join(command), "variables": recorded})
-        print(f"$ {shlex.join(command)}", flush=True)
-        with output.open("ab+") as file:
-            start = file.tell()
-            status = run_with_deadline(command, env=env, output=file, timeout_s=self.timeout_s)
-            file.seek(start)
-            shutil.copyfileobj(file, sys.stdout.buffer)  # The job's log outlives a failure.
-        sys.stdout.flush()
-        (self.scratch / "rendezvous").unlink(missing_ok=True)
+        full_command = [*self._launcher_prefix(recorded_variables, single_rank), *command]
+        command_line = shlex.join(full_command)
+        self.commands.append({"command": command_line, "variables": recorded_variables})
+        print(f"$ {command_line}", flush=True)
+
+        status = self._run_and_echo(full_command, environment, output_file)
+        # The ranks of the next command must not find the address of these.
+        (self.scratch_dir / RENDEZVOUS_FILE).unlink(missing_ok=True)
         if status is None:
             raise MeasurementError(
                 f"the launch was stopped at its deadline of {self.timeout_s:g} s; "
-                "if it was not hanging, raise timeout_s"
+                "if it was slow and not stuck, increase `timeout_s`"
             )
         return status
 
+    def _launcher_prefix(self, variables: Mapping[str, str], single_rank: bool) -> list[str]:
+        """The words in front of a command that start it on the ranks, with these variables."""
+        if self.launch.launcher == LOCAL:
+            return []
+        world_size = 1 if single_rank else self.launch.world_size
+        nodes = 1 if single_rank else self.launch.nodes
+        launcher = launcher_words(self.launch.launcher, world_size=world_size, nodes=nodes)
+        # mpirun does not pass variables on, and the flag for that differs between launchers.
+        assignments = [f"{name}={value}" for name, value in variables.items()]
+        return [*launcher, "env", *assignments]
 
-def explain_exit(status: int, output: Path) -> MeasurementError:
-    """Quote the program's own reason, or else its last words."""
-    lines = [line.strip() for line in output.read_text(errors="replace").splitlines()]
-    marked = [line.partition(ERROR_MARK)[2] for line in lines if ERROR_MARK in line]
-    words = marked[:1] or [line for line in lines if line and line[0] != "#"][-1:]
-    return MeasurementError(": ".join([f"the launch ended with status {status}", *words]))
+    def _run_and_echo(
+        self, command: Sequence[str], environment: Mapping[str, str], output_file: Path
+    ) -> int | None:
+        """Run a command, then copy its output into the job's log, which is kept after a failure."""
+        with output_file.open("ab+") as output:
+            start = output.tell()
+            status = run_with_deadline(
+                command, env=environment, output=output, timeout_s=self.timeout_s
+            )
+            output.seek(start)
+            shutil.copyfileobj(output, sys.stdout.buffer)
+        sys.stdout.flush()
+        return status
+
+
+def _environment_with(variables: Variables) -> dict[str, str]:
+    """This process's environment, with the launch's variables set or unset."""
+    # NCCL_ALGO and its like, if left over in the user's shell, would mislabel the measurement.
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in MANAGED_VARIABLES and not name.startswith("NCCL_DEBUG")
+    }
+    for name, value in variables.items():
+        if value is None:
+            environment.pop(name, None)
+        else:
+            environment[name] = value
+    return environment
+
+
+def describe_exit(status: int, output_file: Path) -> str:
+    """Say how a command ended, and quote the line of its output that best explains why."""
+    description = f"the command exited with status {status}"
+    reason = _find_reason(output_file.read_text(errors="replace"))
+    return f"{description}: {reason}" if reason else description
+
+
+def _find_reason(output: str) -> str | None:
+    """The first error that a rank reported, or else the last line that is not a comment."""
+    lines = [line.strip() for line in output.splitlines()]
+    for line in lines:
+        _, mark, reason = line.partition(ERROR_MARK)
+        if mark:
+            return reason
+    for line in reversed(lines):
+        if line and not line.startswith("#"):
+            return line
+    return None

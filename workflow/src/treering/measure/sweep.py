@@ -1,52 +1,137 @@
-"""Measure one combination of a sweep."""
+"""Run one launch of a sweep, with any of the three runners.
+
+The *timed run* writes perf.log. On NCCL, the first replicate also makes a short *debug run*, whose
+debug.log shows the topology and the settings that NCCL used. The two are separate because debug
+output slows NCCL down and breaks up the rows of the table.
+"""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from treering.core.errors import MeasurementError
 from treering.core.vocabulary import DEFAULT
-from treering.measure.checks import check_timings, confirm_settings
+from treering.measure.checks import (
+    RunFailedError,
+    WrongValuesError,
+    check_timings,
+    confirm_settings,
+)
 from treering.measure.fabric_sweep import simulate_sweep
-from treering.measure.launches import DEBUG_FILE, PERF_FILE, SweepLaunch
+from treering.measure.launches import DEBUG_FILE, PERF_FILE, Backend, Runner, SweepLaunch
 from treering.measure.machine import git_commit
-from treering.measure.nccl_tests import Build
-from treering.measure.session import Session, explain_exit
+from treering.measure.nccl_tests import inspect_build
+from treering.measure.session import DEBUG_PART_PREFIX, Session, describe_exit
 from treering.sweeps.runs import Run
 
-_PROBE_SIZE_STEP = 4  # The debug run takes every fourth size.
+# To stay short, the debug run uses only every fourth size of a long series. Both are judgements.
+_LONGEST_FULL_DEBUG_SERIES = 8
+_DEBUG_SIZE_STEP = 4
+
+
+class _Outcome(NamedTuple):
+    runs: list[Run]
+    """The tables of the timed run."""
+    facts: dict[str, Any]
+    """What the runner has to add to the receipt."""
 
 
 def measure_sweep(session: Session, launch: SweepLaunch) -> dict[str, Any]:
     """Write perf.log and debug.log, and return what the receipt should say about them."""
-    perf_log = session.take / PERF_FILE
-    facts: dict[str, Any] = {}
-    if launch.runner == "fabric":
-        perf_log.write_text(simulate_sweep(launch))
-        runs = check_timings(launch, perf_log)
-    elif launch.runner == "torch":
-        runs = _time(session, launch, [session.rank_program("sweep")], perf_log)
-        if runs[0].backend != "gloo" and launch.replicate == 1:
-            facts = _probe(session, launch, session.rank_program("sweep", _shortened(launch)))
-    else:
-        build = Build.probe(session, launch)
-        if launch.replicate == 1:  # First, so that a wrong setting costs no long run.
-            facts = _probe(session, launch, build.commands(_shortened(launch))[0])
-        runs = _time(session, launch, build.commands(launch), perf_log)
-        facts["benchmark_commit"] = git_commit(Path(build.program).resolve().parents[1])
-    _join_debug_logs(session)
+    match Runner(launch.runner):
+        case Runner.FABRIC:
+            outcome = _run_fabric(session, launch)
+        case Runner.TORCH:
+            outcome = _run_torch(session, launch)
+        case Runner.NCCL_TESTS:
+            outcome = _run_nccl_tests(session, launch)
+    _join_debug_logs(session)  # Every launch has the file, even if it is empty.
+    first_run = outcome.runs[0]
     return {
-        "backend": runs[0].backend,
-        "device": runs[0].device_name,
-        "hosts": runs[0].hosts,
-        "benchmark_version": runs[0].benchmark_version,
-        "library_version": runs[0].library_version,
-        **facts,
+        "backend": first_run.backend,
+        "device": first_run.device_name,
+        "hosts": first_run.hosts,
+        "benchmark_version": first_run.benchmark_version,
+        "library_version": first_run.library_version,
+        **outcome.facts,
     }
 
 
-def _variables(launch: SweepLaunch) -> dict[str, str | None]:
+def _run_fabric(session: Session, launch: SweepLaunch) -> _Outcome:
+    perf_log = session.snapshot_dir / PERF_FILE
+    perf_log.write_text(simulate_sweep(launch))
+    return _Outcome(check_timings(launch, perf_log), facts={})
+
+
+def _run_torch(session: Session, launch: SweepLaunch) -> _Outcome:
+    # The timed run comes first, because only it tells which backend the ranks choose.
+    runs = _timed_run(session, launch, [session.worker_command("sweep", launch)])
+    facts = {}
+    if launch.replicate == 1 and runs[0].backend != Backend.GLOO:
+        debug_command = session.worker_command("sweep", _shorten(launch))
+        facts = _debug_run(session, launch, debug_command)
+    return _Outcome(runs, facts)
+
+
+def _run_nccl_tests(session: Session, launch: SweepLaunch) -> _Outcome:
+    build = inspect_build(session, launch)
+    facts = {}
+    # The debug run comes first, so that no long run is wasted on a setting that NCCL ignores.
+    if launch.replicate == 1:
+        (debug_command,) = build.commands(_shorten(launch))
+        facts = _debug_run(session, launch, debug_command)
+    runs = _timed_run(session, launch, build.commands(launch))
+    build_dir = Path(build.program).resolve().parent
+    facts["benchmark_commit"] = git_commit(build_dir.parent)
+    return _Outcome(runs, facts)
+
+
+def _timed_run(session: Session, launch: SweepLaunch, commands: Sequence[list[str]]) -> list[Run]:
+    """Run the commands one after another into perf.log, and check it."""
+    perf_log = session.snapshot_dir / PERF_FILE
+    # Warnings cost nothing while all is well, and without them NCCL does not explain a failure.
+    variables = {**_forcing_variables(launch), "NCCL_DEBUG": "WARN"}
+    for command in commands:
+        status = session.run(command, perf_log, variables)
+        if status != 0:
+            raise _explain_failure(launch, status, perf_log)
+    return check_timings(launch, perf_log)
+
+
+def _debug_run(session: Session, launch: SweepLaunch, command: list[str]) -> dict[str, Any]:
+    """Run the command with NCCL's debug output on, and return the settings that NCCL used."""
+    # In the name of its debug file, NCCL replaces %h with the host and %p with the process id.
+    escaped_dir = str(session.scratch_dir).replace("%", "%%")
+    variables = {
+        **_forcing_variables(launch),
+        "NCCL_DEBUG": "INFO",
+        "NCCL_DEBUG_SUBSYS": "INIT,ENV,GRAPH,TUNING",
+        "NCCL_DEBUG_FILE": f"{escaped_dir}/{DEBUG_PART_PREFIX}%h.%p",
+    }
+    output_file = session.scratch_dir / "debug_run_output"
+    status = session.run(command, output_file, variables)
+    debug_log = _join_debug_logs(session)
+    if status != 0:
+        error = _explain_failure(launch, status, output_file)
+        # In this run, NCCL's warnings went to the debug log and not to the output.
+        if warning := _first_nccl_warning(debug_log):
+            raise type(error)(f"{error} (NCCL WARN {warning})")
+        raise error
+    return confirm_settings(launch, debug_log)
+
+
+def _shorten(launch: SweepLaunch) -> SweepLaunch:
+    """The settings of the launch's debug run."""
+    sizes = launch.sizes
+    if len(sizes) > _LONGEST_FULL_DEBUG_SERIES:
+        sizes = sizes[::_DEBUG_SIZE_STEP]
+    return replace(launch, sizes=sizes, cycles=1, iterations=1, warmup=0)
+
+
+def _forcing_variables(launch: SweepLaunch) -> dict[str, str | None]:
+    """The environment variables that make NCCL use the launch's settings."""
     channels = str(launch.channels) if launch.channels else None
     return {
         "NCCL_ALGO": None if launch.algorithm == DEFAULT else launch.algorithm,
@@ -57,53 +142,30 @@ def _variables(launch: SweepLaunch) -> dict[str, str | None]:
     }
 
 
-def _time(
-    session: Session, launch: SweepLaunch, programs: list[list[str]], perf_log: Path
-) -> list[Run]:
-    for program in programs:
-        # Warnings cost nothing while all is well, and are NCCL's only account of a failure.
-        if status := session.run(program, perf_log, {**_variables(launch), "NCCL_DEBUG": "WARN"}):
-            raise _failure(launch, status, perf_log)
-    return check_timings(launch, perf_log)
-
-
-def _failure(launch: SweepLaunch, status: int, output: Path) -> MeasurementError:
+def _explain_failure(launch: SweepLaunch, status: int, output_file: Path) -> MeasurementError:
+    """The error for a command that failed: the benchmark's report, or else its exit status."""
     try:
-        check_timings(launch, output)
-    except MeasurementError as error:
-        if str(error).startswith(("the run failed", "wrong values")):
-            return error
-    return explain_exit(status, output)
+        check_timings(launch, output_file)
+    except (RunFailedError, WrongValuesError) as reported:
+        return reported
+    except MeasurementError:
+        pass  # Other defects, such as missing rows, are an effect of the failure and not its cause.
+    return MeasurementError(describe_exit(status, output_file))
 
 
-def _shortened(launch: SweepLaunch) -> SweepLaunch:
-    sizes = launch.sizes[::_PROBE_SIZE_STEP] if len(launch.sizes) > 8 else launch.sizes
-    return replace(launch, sizes=sizes, cycles=1, iterations=1, warmup=0)
-
-
-def _probe(session: Session, launch: SweepLaunch, program: list[str]) -> dict[str, Any]:
-    """Debug output slows NCCL and tears rows apart, so it gets a short run of its own."""
-    debug = {
-        "NCCL_DEBUG": "INFO",
-        "NCCL_DEBUG_SUBSYS": "INIT,ENV,GRAPH,TUNING",
-        "NCCL_DEBUG_FILE": f"{str(session.scratch).replace('%', '%%')}/debug.%h.%p",
-    }
-    output = session.scratch / "probe"
-    status = session.run(program, output, {**_variables(launch), **debug})
-    debug_log = _join_debug_logs(session)
-    if status:
-        warnings = [
-            line for line in debug_log.read_text(errors="replace").splitlines() if " WARN " in line
-        ]
-        reason = f" (NCCL WARN {warnings[0].partition(' WARN ')[2]})" if warnings else ""
-        raise MeasurementError(f"{_failure(launch, status, output)}{reason}")
-    return confirm_settings(launch, debug_log)
+def _first_nccl_warning(debug_log: Path) -> str | None:
+    for line in debug_log.read_text(errors="replace").splitlines():
+        _, mark, warning = line.partition(" WARN ")
+        if mark:
+            return warning
+    return None
 
 
 def _join_debug_logs(session: Session) -> Path:
-    joined = session.take / DEBUG_FILE
-    with joined.open("wb") as target:
-        for part in sorted(session.scratch.glob("debug.*")):
+    """Join the debug files of all ranks into debug.log, and return its path."""
+    debug_log = session.snapshot_dir / DEBUG_FILE
+    with debug_log.open("wb") as target:
+        for part in sorted(session.scratch_dir.glob(f"{DEBUG_PART_PREFIX}*")):
             with part.open("rb") as source:
                 shutil.copyfileobj(source, target)
-    return joined
+    return debug_log

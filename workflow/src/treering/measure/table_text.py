@@ -1,19 +1,30 @@
-"""Print timings in the layout of nccl-tests, under a banner that says they are treering's."""
+"""Format the table that the torch and fabric runners print.
+
+It has the layout of nccl-tests, so that one parser reads both. Its first line says that treering
+wrote it.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from treering.core.vocabulary import DTYPE_BYTES, SHARDED, bus_factor
+from treering.core.vocabulary import DTYPE_BYTES, SHARDED, Collective, bus_factor
 from treering.measure.launches import SweepLaunch
 from treering.measure.machine import package_version
 
+REDUCTIONS = frozenset({Collective.ALL_REDUCE, Collective.REDUCE_SCATTER, Collective.REDUCE})
+_NO_ROOT = -1
+
 
 class Timing(NamedTuple):
+    """The result of one collective at one size."""
+
     time_us: float
-    wrong: int
+    wrong_elements: int
 
 
 class RankInfo(NamedTuple):
+    """Where a rank runs."""
+
     host: str
     pid: int
     device_index: int
@@ -21,42 +32,63 @@ class RankInfo(NamedTuple):
 
 
 def header(launch: SweepLaunch, ranks: Sequence[RankInfo], **facts: object) -> str:
-    described = " ".join(f"{name}={value}" for name, value in facts.items())
-    half = f"{'time':>12} {'algbw':>9} {'busbw':>9} {'#wrong':>7}"
-    units = f"{'(us)':>12} {'(GB/s)':>9} {'(GB/s)':>9} {'':>7}"
+    """The lines above the rows. `facts` are added to the first line, as `name=value`."""
+    fact_text = " ".join(f"{name}={value}" for name, value in facts.items())
     lines = [
         f"# treering {package_version('treering')} {launch.runner} runner (not nccl-tests) "
-        f"algorithm={launch.algorithm} {described}",
+        f"algorithm={launch.algorithm} {fact_text}",
         f"# Collective test starting: {launch.collective}",
         f"# nThread 1 nGpus 1 minBytes {launch.sizes[0]} maxBytes {launch.sizes[-1]} "
         f"warmup iters: {launch.warmup} iters: {launch.iterations} validation: 1",
         "#",
         "# Using devices",
-        *(
-            f"#  Rank {rank:2} Group  0 Pid {info.pid:6} on {info.host} "
-            f"device {info.device_index:2} [-] {info.device}"
-            for rank, info in enumerate(ranks)
-        ),
+        *(_device_line(rank, info) for rank, info in enumerate(ranks)),
         "#",
-        f"#{'out-of-place':>78}{'in-place':>39}",
-        f"#{'size':>11} {'count':>12} {'type':>9} {'redop':>6} {'root':>5} {half} {half}",
-        f"#{'(B)':>11} {'(elements)':>12} {'':>22} {units} {units}".rstrip(),
+        *_column_titles(),
     ]
     return "\n".join(lines)
 
 
-def row(launch: SweepLaunch, size_bytes: int, *halves: Timing) -> str:
-    parts = launch.world_size if launch.collective in SHARDED else 1
-    count = size_bytes // DTYPE_BYTES[launch.dtype] // parts
-    redop = "sum" if "reduce" in launch.collective else "none"
-    root = 0 if launch.collective == "broadcast" else -1
-    text = f"{size_bytes:12} {count:12} {launch.dtype:>9} {redop:>6} {root:5}"
-    for time_us, wrong in halves:
-        algbw = size_bytes / time_us / 1e3
-        busbw = algbw * bus_factor(launch.collective, launch.world_size)
-        text += f" {time_us:12.3f} {algbw:9.3f} {busbw:9.3f} {wrong:7}"
-    return text
+def _device_line(rank: int, info: RankInfo) -> str:
+    return (
+        f"#  Rank {rank:2} Group  0 Pid {info.pid:6} on {info.host} "
+        f"device {info.device_index:2} [-] {info.device}"
+    )
+
+
+def _column_titles() -> list[str]:
+    titles = f"{'time':>12} {'algbw':>9} {'busbw':>9} {'#wrong':>7}"
+    units = f"{'(us)':>12} {'(GB/s)':>9} {'(GB/s)':>9} {'':>7}"
+    return [
+        f"#{'out-of-place':>78}{'in-place':>39}",
+        f"#{'size':>11} {'count':>12} {'type':>9} {'redop':>6} {'root':>5} {titles} {titles}",
+        f"#{'(B)':>11} {'(elements)':>12} {'':>22} {units} {units}".rstrip(),
+    ]
+
+
+def row(
+    launch: SweepLaunch, size_bytes: int, out_of_place: Timing, in_place: Timing | None = None
+) -> str:
+    count = size_bytes // DTYPE_BYTES[launch.dtype]
+    if launch.collective in SHARDED:
+        count //= launch.world_size  # nccl-tests counts the elements of one rank's part.
+    redop = "sum" if launch.collective in REDUCTIONS else "none"
+    root = 0 if launch.collective == Collective.BROADCAST else _NO_ROOT
+    cells = [
+        f"{size_bytes:12} {count:12} {launch.dtype:>9} {redop:>6} {root:5}",
+        _timing_cells(launch, size_bytes, out_of_place),
+    ]
+    if in_place is not None:
+        cells.append(_timing_cells(launch, size_bytes, in_place))
+    return " ".join(cells)
+
+
+def _timing_cells(launch: SweepLaunch, size_bytes: int, timing: Timing) -> str:
+    algbw_GBs = size_bytes / timing.time_us / 1e3
+    busbw_GBs = algbw_GBs * bus_factor(launch.collective, launch.world_size)
+    return f"{timing.time_us:12.3f} {algbw_GBs:9.3f} {busbw_GBs:9.3f} {timing.wrong_elements:7}"
 
 
 def footer(failed_checks: int) -> str:
-    return f"# Out of bounds values : {failed_checks} {'FAILED' if failed_checks else 'OK'}\n#"
+    verdict = "FAILED" if failed_checks else "OK"
+    return f"# Out of bounds values : {failed_checks} {verdict}\n#"

@@ -1,47 +1,37 @@
-"""Ring and double binary tree over send and receive, since gloo lets nobody choose."""
+"""Ring and tree collectives, built from sends and receives, because gloo offers no such choice.
+
+Every function works in place on a flat `buffer`. It receives the data that it must add up into
+`scratch`. A *part* is one of `world_size` slices of the buffer. A *chunk* is a slice that travels
+as one message, so that a rank can pass it on while the next is still arriving.
+"""
 
 from functools import cache
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
 
 from treering.topology.double_tree import NONE, TreeNode, build_trees
 
-CHUNK_BYTES = 1 << 19
-
-_own_trees = cache(lambda rank, size: [tree[rank] for tree in build_trees(size)])
-
-
-def _wait(*works: dist.Work | None) -> None:
-    for work in works:
-        if work is not None:
-            work.wait()
+_CHUNK_BYTES = 512 * 1024  # A judgement, not tuned.
+_TREE_COUNT = 2
 
 
-def _pass_on(outgoing: torch.Tensor, incoming: torch.Tensor) -> None:
-    rank, size = dist.get_rank(), dist.get_world_size()
-    _wait(
-        dist.irecv(incoming, (rank - 1) % size) if incoming.numel() else None,
-        dist.isend(outgoing, (rank + 1) % size) if outgoing.numel() else None,
-    )
+class _TreeChunk(NamedTuple):
+    """A chunk of a tree all-reduce."""
+
+    tag: int
+    """The same on all ranks. It matches each send with its receive."""
+    node: TreeNode
+    """This rank's parent and children in the tree that carries the chunk."""
+    values: torch.Tensor
 
 
-def ring_reduce_scatter(buffer: torch.Tensor, scratch: torch.Tensor) -> None:
-    """Afterwards part r of rank r's buffer holds the sum."""
-    rank, size = dist.get_rank(), dist.get_world_size()
-    parts = buffer.tensor_split(size)
-    for step in range(1, size):
-        target = parts[(rank - step - 1) % size]
-        _pass_on(parts[(rank - step) % size], scratch[: target.numel()])
-        target.add_(scratch[: target.numel()])
+class _Receive(NamedTuple):
+    """A receive that has been started."""
 
-
-def ring_all_gather(buffer: torch.Tensor) -> None:
-    """Rank r brings part r of the buffer."""
-    rank, size = dist.get_rank(), dist.get_world_size()
-    parts = buffer.tensor_split(size)
-    for step in range(size - 1):
-        _pass_on(parts[(rank - step) % size], parts[(rank - step - 1) % size])
+    destination: torch.Tensor
+    work: dist.Work | None
 
 
 def ring_all_reduce(buffer: torch.Tensor, scratch: torch.Tensor) -> None:
@@ -49,50 +39,135 @@ def ring_all_reduce(buffer: torch.Tensor, scratch: torch.Tensor) -> None:
     ring_all_gather(buffer)
 
 
-def _chunks(buffer: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return buffer.split(CHUNK_BYTES // buffer.element_size()) if buffer.numel() else ()
+def ring_reduce_scatter(buffer: torch.Tensor, scratch: torch.Tensor) -> None:
+    """Sum the buffers, so that rank r ends with the sum of part r."""
+    rank = dist.get_rank()
+    world_size = dist.get_world_size()
+    parts = buffer.tensor_split(world_size)
+    for step in range(1, world_size):
+        outgoing = parts[(rank - step) % world_size]
+        partial_sum = parts[(rank - step - 1) % world_size]
+        incoming = scratch[: partial_sum.numel()]
+        _ring_step(outgoing, incoming)
+        partial_sum.add_(incoming)
+
+
+def ring_all_gather(buffer: torch.Tensor) -> None:
+    """Copy part r of rank r's buffer to all ranks."""
+    rank = dist.get_rank()
+    world_size = dist.get_world_size()
+    parts = buffer.tensor_split(world_size)
+    for step in range(world_size - 1):
+        outgoing = parts[(rank - step) % world_size]
+        incoming = parts[(rank - step - 1) % world_size]
+        _ring_step(outgoing, incoming)
+
+
+def _ring_step(outgoing: torch.Tensor, incoming: torch.Tensor) -> None:
+    """Send to the next rank while receiving from the previous one."""
+    rank = dist.get_rank()
+    world_size = dist.get_world_size()
+    transfers = []
+    # Some parts are empty if the buffer has fewer elements than there are ranks.
+    if incoming.numel():
+        transfers.append(dist.irecv(incoming, (rank - 1) % world_size))
+    if outgoing.numel():
+        transfers.append(dist.isend(outgoing, (rank + 1) % world_size))
+    _wait(*transfers)
 
 
 def ring_broadcast(buffer: torch.Tensor) -> None:
-    """From rank 0 along the ring, with each chunk passed on as soon as it is there."""
-    rank, size, chunks = dist.get_rank(), dist.get_world_size(), _chunks(buffer)
-    arrivals = [dist.irecv(c, rank - 1, tag=tag) if rank else None for tag, c in enumerate(chunks)]
+    """Copy rank 0's buffer along the ring. Each rank passes a chunk on as soon as it has it."""
+    rank = dist.get_rank()
+    is_first = rank == 0
+    is_last = rank == dist.get_world_size() - 1
+    chunks = _split_into_chunks(buffer)
+    receives = []
+    if not is_first:
+        receives = [dist.irecv(chunk, rank - 1, tag=tag) for tag, chunk in enumerate(chunks)]
     sends = []
     for tag, chunk in enumerate(chunks):
-        _wait(arrivals[tag])
-        if rank + 1 < size:
+        if not is_first:
+            _wait(receives[tag])
+        if not is_last:
             sends.append(dist.isend(chunk, rank + 1, tag=tag))
     _wait(*sends)
 
 
 def tree_all_reduce(buffer: torch.Tensor, scratch: torch.Tensor) -> None:
-    """Each half goes up and down its own tree, in chunks. `scratch` is twice the buffer."""
-    nodes: list[TreeNode] = _own_trees(dist.get_rank(), dist.get_world_size())
-    pieces = [
-        (2 * index + tree, nodes[tree], chunk)
-        for tree, half in enumerate(buffer.tensor_split(2))
-        for index, chunk in enumerate(_chunks(half))
-    ]
-    # All ranks take the pieces in one order, with every receive posted, so none can block another.
-    pieces.sort(key=lambda piece: piece[0])
-    arrivals, used = {}, 0
-    for tag, node, chunk in pieces:
-        for child in node.children:
-            landing = scratch[used : (used := used + chunk.numel())]
-            arrivals[tag, child] = (landing, dist.irecv(landing, child, tag=tag))
-    sends, results = [], []
-    for tag, node, chunk in pieces:
-        for child in node.children:
-            landing, arrival = arrivals[tag, child]
-            _wait(arrival)
-            chunk.add_(landing)
-        if node.up == NONE:
-            sends += [dist.isend(chunk, child, tag=tag) for child in node.children]
+    """Sum the buffers over NCCL's double binary tree, with half of the buffer in each tree.
+
+    Each chunk is summed on its way up to the root, and the sum then travels down. `scratch` must
+    be twice as large as the buffer, because a rank has up to two children.
+    """
+    # All ranks handle the chunks in the same order, and start their receives before they wait.
+    # So no two ranks can block each other.
+    chunks = _assign_chunks_to_trees(buffer)
+    from_children = _receive_from_children(chunks, scratch)
+    from_parent = []
+    sends = []
+    for chunk in chunks:
+        for child in chunk.node.children:
+            receive = from_children[chunk.tag, child]
+            _wait(receive.work)
+            chunk.values.add_(receive.destination)
+        parent = chunk.node.up
+        if parent == NONE:
+            sends += _send_to_children(chunk)
         else:
-            sends.append(dist.isend(chunk, node.up, tag=tag))
-            # The parent answers only once it has the chunk, so the answer may land in it.
-            results.append((tag, node, chunk, dist.irecv(chunk, node.up, tag=tag)))
-    for tag, node, chunk, result in results:
-        _wait(result)
-        sends += [dist.isend(chunk, child, tag=tag) for child in node.children]
+            sends.append(dist.isend(chunk.values, parent, tag=chunk.tag))
+            # The parent answers only after it has the chunk, so the answer may overwrite it.
+            from_parent.append((chunk, dist.irecv(chunk.values, parent, tag=chunk.tag)))
+    for chunk, work in from_parent:
+        _wait(work)
+        sends += _send_to_children(chunk)
     _wait(*sends)
+
+
+@cache
+def tree_nodes(rank: int, world_size: int) -> list[TreeNode]:
+    """A rank's parent and children in each of the two trees."""
+    return [tree[rank] for tree in build_trees(world_size)]
+
+
+def _assign_chunks_to_trees(buffer: torch.Tensor) -> list[_TreeChunk]:
+    """Split the buffer into chunks, ordered so that the two trees take turns."""
+    nodes = tree_nodes(dist.get_rank(), dist.get_world_size())
+    chunks = []
+    for tree, half in enumerate(buffer.tensor_split(_TREE_COUNT)):
+        for index, values in enumerate(_split_into_chunks(half)):
+            tag = _TREE_COUNT * index + tree
+            chunks.append(_TreeChunk(tag, nodes[tree], values))
+    return sorted(chunks, key=lambda chunk: chunk.tag)
+
+
+def _receive_from_children(
+    chunks: list[_TreeChunk], scratch: torch.Tensor
+) -> dict[tuple[int, int], _Receive]:
+    """Start receiving each child's sum of each chunk. Returns the receives by tag and child."""
+    receives = {}
+    start = 0
+    for chunk in chunks:
+        for child in chunk.node.children:
+            end = start + chunk.values.numel()
+            destination = scratch[start:end]
+            work = dist.irecv(destination, child, tag=chunk.tag)
+            receives[chunk.tag, child] = _Receive(destination, work)
+            start = end
+    return receives
+
+
+def _send_to_children(chunk: _TreeChunk) -> list[dist.Work | None]:
+    return [dist.isend(chunk.values, child, tag=chunk.tag) for child in chunk.node.children]
+
+
+def _split_into_chunks(buffer: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    if buffer.numel() == 0:
+        return ()
+    return buffer.split(_CHUNK_BYTES // buffer.element_size())
+
+
+def _wait(*transfers: dist.Work | None) -> None:
+    for transfer in transfers:
+        if transfer is not None:
+            transfer.wait()

@@ -1,11 +1,14 @@
-"""Time single ops on this machine, as the profiler would see them."""
+"""Time single PyTorch ops on generated inputs, and write ops.json.
+
+The times match those in a profiler trace: the time of the kernels on a GPU, and the time of the
+call on a CPU. The file has an entry for each op, which holds either `times_us` or `error`.
+"""
 
 import json
-import math
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,94 +19,126 @@ from torch.profiler import ProfilerActivity, profile
 from treering.core.files import write_text
 from treering.measure.launches import OPS_FILE, OpsLaunch
 from treering.measure.processes import die_with_parent
-from treering.measure.workers.start import Rank, run_ranks
+from treering.measure.workers.connect import Worker
+from treering.measure.workers.start import one_line, run_workers
 from treering.pytorch.rebuild import call_arguments, geometry, resolve_target
 
-_CAST = "prims.convert_element_type.default"
-_FEWEST_SAMPLES, _MOST_SAMPLES = 5, 30
-_BUDGET_S = 0.2  # For each op, once it has its fewest samples.
+_CAST_OP = "prims.convert_element_type.default"
+_MAX_ERROR_LENGTH = 200  # Characters, to fit in a cell of a table.
+
+# Each op gets the fewest samples, and more while its time budget lasts. All three are judgements.
+_MIN_SAMPLES = 5
+_MAX_SAMPLES = 30
+_TIME_BUDGET_S = 0.2
 
 
-def run_ops(launch: OpsLaunch, rank: Rank) -> None:
-    """In a worker, since made-up inputs can crash a kernel or leave a GPU's context unusable."""
-    context: Any = multiprocessing.get_context("spawn" if rank.device.type == "cuda" else "fork")
+def run_ops(launch: OpsLaunch, worker: Worker) -> None:
+    """Time the ops in a child process, and start a new child whenever one stops early.
+
+    Generated inputs can crash a kernel, or leave the process unable to use its GPU.
+    """
     results: list[dict[str, Any]] = []
-    while len(results) < len(launch.ops):
-        reader, writer = context.Pipe(duplex=False)
-        worker = context.Process(
-            target=_time_ops, args=(launch.ops[len(results) :], rank.device, writer)
-        )
-        worker.start()
-        writer.close()
-        with reader, suppress(EOFError):
-            while True:
-                results.append(reader.recv())
-        worker.join()
-        if worker.exitcode and len(results) < len(launch.ops):
-            results.append({"error": f"it crashed on made-up inputs (status {worker.exitcode})"})
-    write_text(json.dumps(results), rank.scratch / OPS_FILE)
+    while remaining_ops := launch.ops[len(results) :]:
+        results += _time_in_child(remaining_ops, worker.device)
+    write_text(json.dumps(results), worker.scratch / OPS_FILE)
 
 
-def _time_ops(ops: list[dict[str, Any]], device: torch.device, pipe: Connection) -> None:
+def _time_in_child(ops: Sequence[Mapping[str, Any]], device: torch.device) -> list[dict[str, Any]]:
+    """The results of the ops up to and including the first one that stops the child."""
+    # A forked process cannot use CUDA once its parent has.
+    context: Any = multiprocessing.get_context("spawn" if device.type == "cuda" else "fork")
+    reader, writer = context.Pipe(duplex=False)
+    child = context.Process(target=_time_and_send, args=(ops, device, writer))
+    child.start()
+    writer.close()  # Now the pipe ends when the child does.
+    results = []
+    with reader, suppress(EOFError):
+        while True:
+            results.append(reader.recv())
+    child.join()
+    if child.exitcode != 0 and len(results) < len(ops):
+        reason = f"the op crashed on generated inputs (exit status {child.exitcode})"
+        results.append({"error": reason})
+    return results
+
+
+def _time_and_send(
+    ops: Sequence[Mapping[str, Any]], device: torch.device, pipe: Connection
+) -> None:
+    """Send the result of each op as soon as it is known. Runs in the child process."""
     die_with_parent()
     for op in ops:
         try:
-            pipe.send({"times_us": _time(_prepare(op, device), device)})
+            times_us = _sample_times_us(_prepare(op, device), device)
+            pipe.send({"times_us": times_us})
         except Exception as error:  # Whatever an op raises, the others can still be timed.
-            pipe.send({"error": " ".join(str(error).split())[:200]})
+            pipe.send({"error": one_line(error, _MAX_ERROR_LENGTH)})
             if isinstance(error, torch.AcceleratorError):
-                break
+                break  # After a CUDA error, only a new process can use the GPU.
     os._exit(0)
 
 
 def _prepare(op: Mapping[str, Any], device: torch.device) -> Callable[[], object]:
-    def tensor(spec: Mapping[str, Any]) -> torch.Tensor:
-        (shape, strides), dtype = geometry(spec), getattr(torch, spec["dtype"])
-        span = (
-            1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
-            if math.prod(shape)
-            else 0
-        )
-        # Zero is a valid index, and these floats are safe for a logarithm or a root.
-        values = (
-            torch.rand(span, device=device) + 0.5
-            if dtype.is_floating_point
-            else torch.zeros(span, device=device)
-        )
-        return values.to(dtype).as_strided(shape, strides)
-
+    """Generate the op's inputs, and return a function that calls the op on them."""
     target = resolve_target(op["target"])
     if target is None:
-        raise ValueError("the op is not registered in this process")
-    args, kwargs = call_arguments(
-        target, op["args"], {"tensor": tensor, "device": lambda _: device}
-    )
-    if op["target"] == _CAST:  # Its own form is written in Python, and would time that.
-        return lambda: args[0].to(args[1], copy=True)
+        raise ValueError("the op is unknown to the measuring process, which loads no custom ops")
+    decoders = {
+        "tensor": lambda spec: _generate_tensor(spec, device),
+        "device": lambda _recorded_device: device,
+    }
+    args, kwargs = call_arguments(target, op["args"], decoders)
+    if op["target"] == _CAST_OP:
+        # This op is written in Python, so calling it would time mostly Python.
+        tensor, dtype = args
+        return lambda: tensor.to(dtype, copy=True)
     return lambda: target(*args, **kwargs)
 
 
-def _time(call: Callable[[], object], device: torch.device) -> list[float]:
-    call()
+def _generate_tensor(spec: Mapping[str, Any], device: torch.device) -> torch.Tensor:
+    """A tensor with the recorded shape, strides and dtype, and values that most ops accept."""
+    shape, strides = geometry(spec)
+    dtype = getattr(torch, spec["dtype"])
+    elements = _storage_elements(shape, strides)
+    if dtype.is_floating_point:
+        values = torch.rand(elements, device=device) + 0.5  # Safe for a logarithm or a root.
+    else:
+        values = torch.zeros(elements, device=device)  # Zero is a valid index.
+    return values.to(dtype).as_strided(shape, strides)
+
+
+def _storage_elements(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements of memory a tensor spans, from its first to its last."""
+    if 0 in shape:
+        return 0
+    last_offset = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    return last_offset + 1
+
+
+def _sample_times_us(call: Callable[[], object], device: torch.device) -> list[float]:
+    call()  # To warm up.
     times_us: list[float] = []
-    deadline = time.perf_counter() + _BUDGET_S
-    while len(times_us) < _FEWEST_SAMPLES or (
-        len(times_us) < _MOST_SAMPLES and time.perf_counter() < deadline
-    ):
-        times_us.append(_device_us(call, device) if device.type == "cuda" else _cpu_us(call))
+    deadline = time.perf_counter() + _TIME_BUDGET_S
+    while len(times_us) < _MAX_SAMPLES:
+        if len(times_us) >= _MIN_SAMPLES and time.perf_counter() >= deadline:
+            break
+        if device.type == "cuda":
+            times_us.append(_kernel_time_us(call, device))
+        else:
+            times_us.append(_cpu_time_us(call))
     return times_us
 
 
-def _cpu_us(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    result = call()  # Freeing it is no part of the op.
-    elapsed = time.perf_counter() - start
-    del result
-    return elapsed * 1e6
+def _cpu_time_us(call: Callable[[], object]) -> float:
+    start_s = time.perf_counter()
+    result = call()
+    elapsed_s = time.perf_counter() - start_s
+    del result  # Only now, because freeing the result is not part of the op.
+    return elapsed_s * 1e6
 
 
-def _device_us(call: Callable[[], object], device: torch.device) -> float:
-    """The kernels' own time. CUDA events would add the gaps between their launches."""
+def _kernel_time_us(call: Callable[[], object], device: torch.device) -> float:
+    """Sum the times of the op's kernels. CUDA events would add the gaps between kernel launches."""
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
         call()
         torch.cuda.synchronize(device)
@@ -111,4 +146,4 @@ def _device_us(call: Callable[[], object], device: torch.device) -> float:
 
 
 if __name__ == "__main__":
-    run_ranks(OpsLaunch, run_ops)
+    run_workers(OpsLaunch, run_ops)

@@ -7,75 +7,129 @@ import uuid
 import torch
 import torch.distributed as dist
 
+from treering.config.placement import LOCAL
 from treering.core.vocabulary import DEFAULT, DTYPE_BYTES
 from treering.measure import table_text
-from treering.measure.launches import SweepLaunch
+from treering.measure.capabilities import TREE, buffer_sizes
+from treering.measure.launches import Backend, SweepLaunch
 from treering.measure.machine import core_count
-from treering.measure.plan import buffer_sizes
+from treering.measure.session import DEBUG_PART_PREFIX
 from treering.measure.table_text import Timing
+from treering.measure.workers.algorithms import tree_nodes
 from treering.measure.workers.cases import Case
-from treering.measure.workers.start import Rank, run_ranks
-from treering.topology.double_tree import NONE, build_trees
+from treering.measure.workers.connect import Worker
+from treering.measure.workers.start import run_workers
+from treering.topology.double_tree import NONE
+
+_LOGGED_CHILDREN = 3  # NCCL's log lists three children of each rank, with -1 for a missing one.
 
 
-def run_sweep(launch: SweepLaunch, rank: Rank) -> None:
-    def say(text: str) -> None:
-        if rank.rank == 0:
-            print(text, flush=True)
+def run_sweep(launch: SweepLaunch, worker: Worker) -> None:
+    """Time every size in every cycle. Rank 0 prints the table."""
+    # On gloo, treering's code runs a forced algorithm. On NCCL, the variable NCCL_ALGO forces it.
+    algorithm = launch.algorithm if worker.backend == Backend.GLOO else DEFAULT
+    if algorithm != DEFAULT:
+        _write_debug_log(algorithm, worker)
 
-    # On NCCL the algorithm is chosen by NCCL_ALGO, which is set already.
-    own_algorithm = launch.algorithm if rank.backend == "gloo" else DEFAULT
-    if own_algorithm != DEFAULT:
-        _log_wiring(own_algorithm, rank)
-    # On GPUs a rank's core only launches kernels, and a launcher binds each rank to few cores.
-    cores = {"cores": core_count()} if rank.backend == "gloo" and launch.launcher == "local" else {}
-    say(table_text.header(launch, rank.peers, backend=rank.backend, library=rank.library, **cores))
-    like = torch.empty(0, dtype=getattr(torch, launch.dtype), device=rank.device)
+    _print_on_rank_0(_header(launch, worker), worker)
     failed_checks = 0
     for size_bytes in buffer_sizes(launch) * launch.cycles:
-        elements = size_bytes // DTYPE_BYTES[launch.dtype]
-        halves = [
-            _time(Case(launch.collective, own_algorithm, elements, like, in_place), launch, rank)
-            for in_place in (False, True)
-        ]
-        failed_checks += sum(half.wrong > 0 for half in halves)
-        say(table_text.row(launch, size_bytes, *halves))
-    say(table_text.footer(failed_checks))
+        out_of_place = _measure_size(launch, worker, algorithm, size_bytes, in_place=False)
+        in_place = _measure_size(launch, worker, algorithm, size_bytes, in_place=True)
+        for timing in (out_of_place, in_place):
+            if timing.wrong_elements:
+                failed_checks += 1
+        _print_on_rank_0(table_text.row(launch, size_bytes, out_of_place, in_place), worker)
+    _print_on_rank_0(table_text.footer(failed_checks), worker)
 
 
-def _time(case: Case, launch: SweepLaunch, rank: Rank) -> Timing:
-    case.call()
-    wrong = case.wrong_elements()
+def _print_on_rank_0(text: str, worker: Worker) -> None:
+    if worker.rank == 0:
+        print(text, flush=True)
+
+
+def _header(launch: SweepLaunch, worker: Worker) -> str:
+    facts: dict[str, object] = {"backend": worker.backend, "library": worker.library_version}
+    # The core count shows whether ranks had to share cores. That hardly matters on GPUs, and under
+    # a launcher a rank sees only the few cores that it is bound to.
+    if worker.backend == Backend.GLOO and launch.launcher == LOCAL:
+        facts["cores"] = core_count()
+    return table_text.header(launch, worker.peers, **facts)
+
+
+def _measure_size(
+    launch: SweepLaunch, worker: Worker, algorithm: str, size_bytes: int, *, in_place: bool
+) -> Timing:
+    """Check one call of the collective, warm up, and time the mean of several calls."""
+    case = Case(
+        collective=launch.collective,
+        algorithm=algorithm,
+        elements=size_bytes // DTYPE_BYTES[launch.dtype],
+        dtype=getattr(torch, launch.dtype),
+        device=worker.device,
+        in_place=in_place,
+    )
+    call = case.make_call()
+    call()
+    wrong_elements = case.count_wrong_elements()
+
     for _ in range(launch.warmup):
-        case.call()
-    rank.synchronize()
-    dist.barrier(rank.control)
-    start = time.perf_counter()
+        call()
+    worker.synchronize()
+    dist.barrier(worker.control_group)
+
+    start_s = time.perf_counter()
     for _ in range(launch.iterations):
-        case.call()
-    rank.synchronize()
-    own = [(time.perf_counter() - start) / launch.iterations * 1e6, wrong]
-    everyone = torch.zeros(rank.world_size, 2, dtype=torch.float64)
-    everyone[rank.rank] = torch.tensor(own, dtype=torch.float64)
-    dist.all_reduce(everyone, group=rank.control)
-    return Timing(float(everyone[:, 0].max()), int(everyone[:, 1].sum()))
+        call()
+    worker.synchronize()
+    time_us = (time.perf_counter() - start_s) / launch.iterations * 1e6
+    return _combine_ranks(Timing(time_us, wrong_elements), worker)
 
 
-def _log_wiring(algorithm: str, rank: Rank) -> None:
-    """In NCCL's grammar, so that one parser reads both, and under a tag that is not NCCL's."""
-    me, size = rank.rank, rank.world_size
-    comm_id = rank.store.compare_set("comm_id", "", uuid.uuid4().hex[:16]).decode()
-    if algorithm == "Tree":
-        nodes = [tree[me] for tree in build_trees(size)]
-        children = ["/".join(map(str, [*node.children, NONE, NONE, NONE][:3])) for node in nodes]
-        entries = (f"[{i}] {children[i]}->{me}->{node.up}" for i, node in enumerate(nodes))
-        messages = [f"Trees {' '.join(entries)}", "2 coll channels"]
+def _combine_ranks(timing: Timing, worker: Worker) -> Timing:
+    """The time of the slowest rank, and the wrong elements of all ranks together."""
+    # Each rank fills one row and leaves zeros elsewhere, so the sum holds the rows of all.
+    timings = torch.zeros(worker.world_size, len(timing), dtype=torch.float64)
+    timings[worker.rank] = torch.tensor(timing, dtype=torch.float64)
+    dist.all_reduce(timings, group=worker.control_group)
+    times_us, wrong_elements = timings.unbind(dim=1)
+    return Timing(float(times_us.max()), int(wrong_elements.sum()))
+
+
+def _write_debug_log(algorithm: str, worker: Worker) -> None:
+    """Log this rank's neighbours in treering's ring or trees, for the topology stage.
+
+    The lines have NCCL's format, so that one parser reads both, but say TREERING and not NCCL.
+    """
+    rank = worker.rank
+    world_size = worker.world_size
+    if algorithm == TREE:
+        messages = _tree_messages(rank, world_size)
     else:
-        messages = [f"Ring 00 : {(me - 1) % size} -> {me} -> {(me + 1) % size}", "1 coll channels"]
-    messages.append(f"comm 0x1 rank {me} nranks {size} commId 0x{comm_id} - Init COMPLETE")
-    prefix = f"{rank.info.host}:{rank.info.pid}:{threading.get_native_id()} [0] TREERING INFO"
-    (rank.scratch / f"debug.{me:06}").write_text("".join(f"{prefix} {m}\n" for m in messages))
+        messages = _ring_messages(rank, world_size)
+    # The first rank to get here sets the communicator's id, and the others read it.
+    comm_id = worker.store.compare_set("comm_id", "", uuid.uuid4().hex[:16]).decode()
+    messages.append(f"comm 0x1 rank {rank} nranks {world_size} commId 0x{comm_id} - Init COMPLETE")
+
+    prefix = f"{worker.info.host}:{worker.info.pid}:{threading.get_native_id()} [0] TREERING INFO"
+    debug_file = worker.scratch / f"{DEBUG_PART_PREFIX}{rank:06}"
+    debug_file.write_text("".join(f"{prefix} {message}\n" for message in messages))
+
+
+def _ring_messages(rank: int, world_size: int) -> list[str]:
+    previous_rank = (rank - 1) % world_size
+    next_rank = (rank + 1) % world_size
+    return [f"Ring 00 : {previous_rank} -> {rank} -> {next_rank}", "1 coll channels"]
+
+
+def _tree_messages(rank: int, world_size: int) -> list[str]:
+    entries = []
+    for channel, node in enumerate(tree_nodes(rank, world_size)):
+        padding = [NONE] * (_LOGGED_CHILDREN - len(node.children))
+        children = "/".join(str(child) for child in node.children + padding)
+        entries.append(f"[{channel}] {children}->{rank}->{node.up}")
+    return [f"Trees {' '.join(entries)}", "2 coll channels"]
 
 
 if __name__ == "__main__":
-    run_ranks(SweepLaunch, run_sweep)
+    run_workers(SweepLaunch, run_sweep)

@@ -1,0 +1,78 @@
+"""Config entries become launches, or reasons why they cannot run."""
+
+import pytest
+
+from treering.config.hops import Hops
+from treering.config.sweeps import MeasuredSweep
+from treering.measure.capabilities import buffer_sizes
+from treering.measure.plan import plan_hops, plan_sweep
+
+
+def expand(gpu_count=None, **settings):
+    return plan_sweep(MeasuredSweep(**settings), lambda _launch: gpu_count)
+
+
+def test_every_second_replicate_runs_in_reverse_order():
+    launches = expand(algorithms=["Ring", "Tree"], world_sizes=[2, 4], replicates=3).launches
+    forward = [(2, "Ring"), (2, "Tree"), (4, "Ring"), (4, "Tree")]
+    backward = list(reversed(forward))
+    order = [(launch.world_size, launch.algorithm) for launch in launches]
+    assert order == forward + backward + forward
+    assert len({launch.digest for launch in launches}) == 12
+
+
+def test_impossible_combinations_are_skipped_with_a_reason():
+    expanded = expand(
+        gpu_count=4,
+        runner="nccl-tests",
+        collectives=["broadcast", "all_to_all"],
+        algorithms=["Ring", "Tree"],
+        world_sizes=[4, 8],
+        replicates=1,
+    )
+    assert [(launch.collective, launch.algorithm) for launch in expanded.launches] == [
+        ("broadcast", "Ring"),
+        ("all_to_all", "default"),
+    ]
+    assert expanded.skipped == [
+        "there is no Tree algorithm for broadcast",
+        "8 ranks need a GPU each, but this machine has 4",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("gpu_count", "backend", "can_run"),
+    [
+        (None, "nccl", True),  # The number of GPUs is unknown.
+        (1, "auto", True),  # It will use gloo.
+        (1, "nccl", False),
+        (2, "auto", False),
+        (2, "gloo", True),
+        (4, "auto", True),
+    ],
+)
+def test_only_ranks_on_nccl_need_a_gpu_each(gpu_count, backend, can_run):
+    expanded = expand(gpu_count, backend=backend, world_sizes=4)
+    assert bool(expanded.launches) == can_run
+
+
+def test_every_value_of_a_variable_gets_a_launch():
+    env = {"NCCL_BUFFSIZE": [1024, None], "NCCL_P2P_DISABLE": True}
+    launches = expand(env=env, replicates=1).launches
+    assert [launch.variant for launch in launches] == [
+        "NCCL_BUFFSIZE=1024 NCCL_P2P_DISABLE=1",
+        "NCCL_P2P_DISABLE=1",
+    ]
+
+
+def test_buffers_are_rounded_down_to_equal_parts(quick_launch):
+    launch = quick_launch(collectives="all_gather", world_sizes=2)
+    assert launch.sizes == [4, 324, 26_244]
+    assert buffer_sizes(launch) == [320, 26_240]
+
+
+def test_the_names_of_stored_launches_do_not_change():
+    """If one of these hashes changes, every user has to measure again."""
+    assert expand().launches[0].digest == "006820d9c290"
+    assert expand(runner="fabric").launches[0].digest == "2b631db2ebb2"
+    assert plan_hops(Hops(runner="torch")).digest == "6db5d76bb463"
