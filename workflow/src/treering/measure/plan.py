@@ -67,7 +67,7 @@ def plan_sweep(
             else:
                 # Combinations are the same launch if they differ only in an ignored setting.
                 launches_by_digest.setdefault(launch.digest, launch)
-    replicates = 1 if sweep.runner == Runner.FABRIC else sweep.replicates
+    replicates = 1 if Runner(sweep.runner) is Runner.FABRIC else sweep.replicates
     return ExpandedSweep(
         launches=_replicate(list(launches_by_digest.values()), replicates),
         skipped=list(dict.fromkeys(reasons)),
@@ -136,7 +136,7 @@ def _combinations(
             nccl_tests_dir=sweep.nccl_tests_dir,
             fabric=fabric,
         )
-        if sweep.runner == Runner.FABRIC:
+        if Runner(sweep.runner) is Runner.FABRIC:
             launch = _adapt_to_simulator(launch)
         if collective not in ALGORITHMS_BY_COLLECTIVE:
             launch = replace(launch, algorithm=DEFAULT, protocol=DEFAULT, channels=None)

@@ -164,7 +164,7 @@ def _send_to_children(chunk: _TreeChunk) -> list[dist.Work | None]:
 def _split_into_chunks(buffer: torch.Tensor) -> tuple[torch.Tensor, ...]:
     if buffer.numel() == 0:
         return ()
-    return buffer.split(_CHUNK_BYTES // buffer.element_size())
+    return torch.split(buffer, _CHUNK_BYTES // buffer.element_size())
 
 
 def _wait(*transfers: dist.Work | None) -> None:
