@@ -8,8 +8,9 @@ from treering.orchestration.job import Job, logged
 snakemake: Job
 
 with logged(snakemake):
-    given = snakemake.input
     drawings = draw_hops(
-        SUMMARY.read(given.summary), PAIRS.read(given.pairs), SLOW_LINKS.read(given.slow_links)
+        SUMMARY.read(snakemake.input.summary),
+        PAIRS.read(snakemake.input.pairs),
+        SLOW_LINKS.read(snakemake.input.slow_links),
     )
     save_drawings(drawings, snakemake.output[0])

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from treering.chipsim.hops import simulate_hops
-from treering.config.fabric import FabricSpec
 from treering.config.hops import Hops
-from treering.core.notes import write_findings
-from treering.hops import analysis, schemas
+from treering.core.findings import write_findings
+from treering.hops import schemas
+from treering.hops.results import Measurement, analyze_hops
 from treering.measure.launches import HOPS_FILE
 from treering.measure.receipts import read_receipt
 from treering.orchestration.job import Job, logged
@@ -14,21 +13,16 @@ from treering.orchestration.job import Job, logged
 snakemake: Job
 
 with logged(snakemake):
-    hops, output = Hops(**snakemake.params.hops), snakemake.output
-    if hops.runner == "fabric":
-        timings = schemas.TIMINGS.from_rows([])
-        summary = schemas.SUMMARY.from_rows(
-            simulate_hops(hops, FabricSpec(**snakemake.params.fabric))
-        )
-    else:
-        timings = schemas.TIMINGS.read(Path(snakemake.input[0], HOPS_FILE))
-        summary = analysis.summarize_timings(timings, read_receipt(Path(snakemake.input[0])))
-    fits, slow_links = (
-        analysis.fit_hops(summary),
-        analysis.find_slow_links(timings, hops.slow_percent),
-    )
-    schemas.SUMMARY.write(summary, output.summary)
-    schemas.FITS.write(fits, output.fits)
-    schemas.PAIRS.write(analysis.fit_pairs(timings), output.pairs)
-    schemas.SLOW_LINKS.write(slow_links, output.slow_links)
-    write_findings(analysis.hop_findings(summary, fits, slow_links), output.findings)
+    params = snakemake.params
+    output = snakemake.output
+    # The input is the folder of one launch, or nothing for a simulation.
+    measurements = [
+        Measurement(timings=schemas.TIMINGS.read(folder / HOPS_FILE), receipt=read_receipt(folder))
+        for folder in map(Path, snakemake.input)
+    ]
+    results = analyze_hops(Hops(**params.hops), *measurements, fabric=params.fabric)
+    schemas.SUMMARY.write(results.summary, output.summary)
+    schemas.FITS.write(results.fits, output.fits)
+    schemas.PAIRS.write(results.pairs, output.pairs)
+    schemas.SLOW_LINKS.write(results.slow_links, output.slow_links)
+    write_findings(results.findings, output.findings)

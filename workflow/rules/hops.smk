@@ -24,7 +24,7 @@ rule summarize_hops:
 
 
 rule plot_hops:
-    """Each hop, the overview and the heat maps."""
+    """Draw each hop, the overview and the heat maps."""
     input:
         summary=rules.summarize_hops.output.summary,
         pairs=rules.summarize_hops.output.pairs,

@@ -1,1 +1,6 @@
-"""A discrete-event simulation of a chip's fabric. None of its results is a measurement."""
+"""A discrete-event simulation of a chip's fabric. None of its results is a measurement.
+
+A *package* is a grid of *cubes*, and a cube is one die with a grid of *PEs* (processing elements).
+Each PE has its own memory (HBM) and a router. The *fabric* is the mesh of links between routers.
+Times are in ns, so a bandwidth in GB/s is also bytes per ns. docs/hops.md lists the assumptions.
+"""

@@ -1,4 +1,4 @@
-"""Where PEs sit, and the route between two of them."""
+"""Where PEs sit on the chip, and the route between two of them."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -7,14 +7,14 @@ from treering.config.fabric import FabricSpec
 from treering.core.errors import TreeringError
 from treering.core.phrases import counted
 
-Router = tuple[int, int]
-
 
 class FabricError(TreeringError):
-    """The topology cannot serve a request, or the simulation went wrong."""
+    """The fabric cannot serve a request, or the simulation went wrong."""
 
 
 class Address(NamedTuple):
+    """A PE. Cubes in a package, and PEs in a cube, are numbered row by row."""
+
     package: int
     cube: int
     pe: int
@@ -23,44 +23,78 @@ class Address(NamedTuple):
         return f"PE ({self.package}, {self.cube}, {self.pe})"
 
 
-def router_of(spec: FabricSpec, address: Address) -> Router:
-    limits = (spec.packages, spec.cube_columns * spec.cube_rows, spec.pe_columns * spec.pe_rows)
-    if not all(0 <= value < limit for value, limit in zip(address, limits, strict=True)):
-        has = (
-            f"{counted(limits[0], 'package')} of {counted(limits[1], 'cube')} with "
-            f"{counted(limits[2], 'PE')}"
-        )
-        raise FabricError(f"there is no {address}: the fabric has {has}")
-    cube_row, cube_column = divmod(address.cube, spec.cube_columns)
-    row, column = divmod(address.pe, spec.pe_columns)
-    return cube_column * spec.pe_columns + column, cube_row * spec.pe_rows + row
+class Router(NamedTuple):
+    """A position in the grid of all routers of a package."""
+
+    column: int
+    row: int
 
 
-def route(spec: FabricSpec, source: Address, target: Address) -> list[tuple[Router, Router, bool]]:
-    """Each step along x and then y, and whether it crosses to another die."""
-    (x, y), (end_x, end_y) = router_of(spec, source), router_of(spec, target)
+class Step(NamedTuple):
+    """A move from one router to its neighbour."""
+
+    start: Router
+    end: Router
+    crosses_dies: bool
+
+
+def route(spec: FabricSpec, source: Address, target: Address) -> list[Step]:
+    """Find the steps from one PE to another: first along the row, and then along the column."""
+    first = _router_of(spec, source)
+    last = _router_of(spec, target)
     if source.package != target.package:
         raise FabricError(
-            f"{source} and {target} are in different packages, and no link joins those"
+            f"{source} and {target} are in different packages, and no link joins packages"
         )
-    across = [(column, y) for column in range(x, end_x, 1 if end_x > x else -1)]
-    down = [(end_x, row) for row in range(y, end_y, 1 if end_y > y else -1)]
-
-    def die(router: Router) -> Router:
-        return router[0] // spec.pe_columns, router[1] // spec.pe_rows
-
-    return [(a, b, die(a) != die(b)) for a, b in pairwise([*across, *down, (end_x, end_y)])]
+    along_row = [Router(column, first.row) for column in _towards(first.column, last.column)]
+    along_column = [Router(last.column, row) for row in _towards(first.row, last.row)]
+    return [
+        Step(start, end, crosses_dies=_die_of(spec, start) != _die_of(spec, end))
+        for start, end in pairwise([*along_row, *along_column, last])
+    ]
 
 
 def check_queue(spec: FabricSpec, source: Address, target: Address) -> None:
+    """Raise FabricError if the fabric allows no queue between two PEs."""
     steps = route(spec, source, target)
-    crossings = sum(crosses for *_, crosses in steps)
-    is_neighbour = crossings == 1 and source.pe == target.pe if crossings else len(steps) == 1
-    if spec.queues == "neighbours" and not is_neighbour:
+    are_adjacent_in_cube = len(steps) == 1 and _count_crossings(steps) == 0
+    are_same_pe_of_adjacent_cubes = _count_crossings(steps) == 1 and source.pe == target.pe
+    if spec.queues == "neighbours" and not (are_adjacent_in_cube or are_same_pe_of_adjacent_cubes):
         raise FabricError(f"{source} and {target} are not neighbours, so no queue joins them")
 
 
 def describe_route(spec: FabricSpec, source: Address, target: Address) -> str:
-    crossings = [crosses for *_, crosses in route(spec, source, target)]
-    hops = counted(crossings.count(False), "hop")
-    return f"{hops}, {counted(sum(crossings), 'die crossing')}" if any(crossings) else hops
+    """Count the steps of a route, as in `3 hops, 1 die crossing`."""
+    steps = route(spec, source, target)
+    crossings = _count_crossings(steps)
+    hops = counted(len(steps) - crossings, "hop")
+    return f"{hops}, {counted(crossings, 'die crossing')}" if crossings else hops
+
+
+def _router_of(spec: FabricSpec, address: Address) -> Router:
+    cubes = spec.cube_columns * spec.cube_rows
+    pes = spec.pe_columns * spec.pe_rows
+    exists = (
+        0 <= address.package < spec.packages and 0 <= address.cube < cubes and 0 <= address.pe < pes
+    )
+    if not exists:
+        raise FabricError(
+            f"there is no {address}: the fabric has {counted(spec.packages, 'package')}, "
+            f"{counted(cubes, 'cube')} per package and {counted(pes, 'PE')} per cube"
+        )
+    cube_row, cube_column = divmod(address.cube, spec.cube_columns)
+    pe_row, pe_column = divmod(address.pe, spec.pe_columns)
+    return Router(cube_column * spec.pe_columns + pe_column, cube_row * spec.pe_rows + pe_row)
+
+
+def _towards(start: int, end: int) -> range:
+    """Count up or down from `start`, and stop before `end`."""
+    return range(start, end, 1 if end > start else -1)
+
+
+def _die_of(spec: FabricSpec, router: Router) -> tuple[int, int]:
+    return router.column // spec.pe_columns, router.row // spec.pe_rows
+
+
+def _count_crossings(steps: list[Step]) -> int:
+    return sum(step.crosses_dies for step in steps)

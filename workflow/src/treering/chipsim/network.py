@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Hashable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import simpy
@@ -9,64 +10,93 @@ import simpy
 from treering.chipsim.layout import Address, route
 from treering.config.fabric import FabricSpec
 
+# A SimPy process: a generator that yields each event that it waits for.
 Process = Generator[simpy.Event, Any, Any]
-PE, HBM = "pe", "hbm"  # The two things that hang on a router.
+
+
+class Port(Enum):
+    """The two things that are attached to a router."""
+
+    PE = auto()
+    HBM = auto()
 
 
 @dataclass(slots=True)
 class Link:
-    """One direction. Times are in ns, so bandwidths in GB/s are bytes per ns."""
+    """One direction of a connection."""
 
     bytes_per_ns: float
     delay_ns: float
-    free_at: float = 0.0
+    free_at_ns: float = 0.0
 
 
 class Network:
+    """The links of one chip. Each is made when it is first used."""
+
     def __init__(self, env: simpy.Environment, spec: FabricSpec) -> None:
         self.env = env
         self.spec = spec
         self._links: dict[Hashable, Link] = {}
+        self._paths: dict[Hashable, list[Link]] = {}
 
-    def path(self, source: Address, origin: str, target: Address, sink: str) -> list[Link]:
-        spec = self.spec
-        stages: list[tuple[Hashable, float, float]] = [
-            ((source, origin, "in"), spec.link_GBs, spec.port_ns)
-        ]
-        for start, end, crosses in route(spec, source, target):
-            kind = (
-                (spec.die_link_GBs, spec.die_crossing_ns)
-                if crosses
-                else (spec.link_GBs, spec.hop_ns)
-            )
-            stages.append(((source.package, start, end), *kind))
-        stages.append(((target, sink, "out"), spec.link_GBs, spec.port_ns))
-        if origin == HBM:
-            stages.insert(0, ((source, HBM), spec.hbm_GBs, 0.0))
-        if sink == HBM:
-            stages.append(((target, HBM), spec.hbm_GBs, 0.0))
-        return [self._links.setdefault(key, Link(rate, delay)) for key, rate, delay in stages]
+    def path(
+        self, source: Address, source_port: Port, target: Address, target_port: Port
+    ) -> list[Link]:
+        """List the links that data passes, in order."""
+        ends = (source, source_port, target, target_port)
+        if ends not in self._paths:
+            self._paths[ends] = self._find_path(*ends)
+        return self._paths[ends]
 
     def signal(self, source: Address, target: Address) -> simpy.Event:
-        """Requests, acknowledgements and credits carry no bytes, and only take the wire's time."""
-        return self.env.timeout(sum(link.delay_ns for link in self.path(source, PE, target, PE)))
+        """Send a request, an acknowledgement or a credit. It has no bytes, so it never queues."""
+        path = self.path(source, Port.PE, target, Port.PE)
+        return self.env.timeout(sum(link.delay_ns for link in path))
 
     def carry(self, data: bytes, path: list[Link]) -> Process:
-        """Returns the bytes as they arrived."""
-        size = self.spec.packet_bytes
+        """Move data along a path in packets, and return the bytes as they arrived."""
+        packet_bytes = self.spec.packet_bytes
         arrived: list[bytes] = []
-        packets = (data[start : start + size] for start in range(0, len(data), size))
-        yield self.env.all_of([self.env.process(self._forward(p, path, arrived)) for p in packets])
+        in_flight = [
+            self.env.process(self._forward(data[start : start + packet_bytes], path, arrived))
+            for start in range(0, len(data), packet_bytes)
+        ]
+        yield self.env.all_of(in_flight)
         return b"".join(arrived)
 
+    def _find_path(
+        self, source: Address, source_port: Port, target: Address, target_port: Port
+    ) -> list[Link]:
+        spec = self.spec
+        path = []
+        if source_port is Port.HBM:  # Reads and writes share the memory's bandwidth.
+            path.append(self._link((source, "memory"), spec.hbm_GBs, delay_ns=0.0))
+        path.append(self._link((source, source_port, "in"), spec.link_GBs, spec.port_ns))
+        for step in route(spec, source, target):
+            name = (source.package, step.start, step.end)
+            if step.crosses_dies:
+                path.append(self._link(name, spec.die_link_GBs, spec.die_crossing_ns))
+            else:
+                path.append(self._link(name, spec.link_GBs, spec.hop_ns))
+        path.append(self._link((target, target_port, "out"), spec.link_GBs, spec.port_ns))
+        if target_port is Port.HBM:
+            path.append(self._link((target, "memory"), spec.hbm_GBs, delay_ns=0.0))
+        return path
+
+    def _link(self, name: Hashable, bytes_per_ns: float, delay_ns: float) -> Link:
+        return self._links.setdefault(name, Link(bytes_per_ns, delay_ns))
+
     def _forward(self, packet: bytes, path: list[Link], arrived: list[bytes]) -> Process:
-        """The head moves on once it has a link. The tail follows at the slowest link's pace."""
+        """Move one packet by cut-through switching.
+
+        Its head moves on as soon as it has a link. Its tail follows at the slowest link's pace.
+        """
         env = self.env
-        tail = env.now
+        tail_arrives_ns = env.now
         for link in path:
-            start = max(env.now, link.free_at)
-            link.free_at = start + len(packet) / link.bytes_per_ns
-            tail = max(tail, link.free_at) + link.delay_ns
-            yield env.timeout(start + link.delay_ns - env.now)
-        yield env.timeout(max(0.0, tail - env.now))
+            head_enters_ns = max(env.now, link.free_at_ns)
+            link.free_at_ns = head_enters_ns + len(packet) / link.bytes_per_ns
+            tail_arrives_ns = max(tail_arrives_ns, link.free_at_ns) + link.delay_ns
+            yield env.timeout(head_enters_ns + link.delay_ns - env.now)
+        yield env.timeout(max(0.0, tail_arrives_ns - env.now))
         arrived.append(packet)

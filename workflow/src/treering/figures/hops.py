@@ -1,12 +1,14 @@
-"""A plot for each hop with both paths, an overview, and heat maps of all pairs."""
+"""Draw an overview of all hops, heat maps of all measured pairs, and a plot for each hop."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
 from treering.core.phrases import duration
 from treering.core.tables import groups_of, rows_of
@@ -14,66 +16,103 @@ from treering.figures import style
 from treering.figures.style import Drawing, new_figure, series_style
 from treering.sweeps.labels import describe_origin
 
+# The limits of what stays readable. They were chosen by eye.
+_MAX_HOPS_IN_OVERVIEW = 12
+_MAX_RANKS_WITH_CELL_LABELS = 8
+_NS_PER_US = 1e3
+
 
 def draw_hops(
     summary: pd.DataFrame, pairs: pd.DataFrame, slow_links: pd.DataFrame
 ) -> Iterator[Drawing]:
     origin = describe_origin(rows_of(summary.head(1))[0])
-    hops = list(summary.groupby("hop", sort=False))
-    if len(hops) > 1:
-        down = -(-min(len(hops), 12) // 2)
-        figure, axes = new_figure(
-            "Time of a message by hop", origin, down, 2, size=(9, 0.8 + 2.9 * down), sharey=True
-        )
-        for panel in axes.flat[len(hops) :]:
-            panel.remove()
-        for panel, (hop, own) in zip(axes.flat, hops, strict=False):
-            _draw_hop(panel, own, str(hop))
-        yield Drawing("overview", "All hops on one scale.", figure)
-    for path, own in groups_of(pairs, ["path"]):
-        if len(own) > 1 and own.latency_ns.notna().any():
-            yield _heat_maps(path["path"], own, slow_links[slow_links.path == path["path"]], origin)
-    for hop, own in hops:
-        figure, ((axes,),) = new_figure(str(hop), origin, size=(6.5, 3.7))
-        _draw_hop(axes, own, own.label.iloc[0])
-        yield Drawing(str(hop), f"{hop}: {own.label.iloc[0]}.", figure)
+    points_by_hop = {str(hop): points for hop, points in summary.groupby("hop", sort=False)}
+    if len(points_by_hop) > 1:
+        yield _draw_overview(points_by_hop, origin)
+    for key, path_pairs in groups_of(pairs, ["path"]):
+        path = key["path"]
+        if len(path_pairs) > 1 and path_pairs.latency_ns.notna().any():
+            yield _draw_heat_maps(path, path_pairs, slow_links[slow_links.path == path], origin)
+    for hop, points in points_by_hop.items():
+        label = points.label.iloc[0]
+        figure, grid = new_figure(hop, origin, size=(6.5, 3.7))
+        _plot_paths(grid[0, 0], points, label)
+        yield Drawing(hop, f"{hop}: {label}.", figure)
 
 
-def _draw_hop(axes: Axes, points: pd.DataFrame, title: str) -> None:
-    for index, (path, own) in enumerate(points.groupby("path", sort=False)):
-        axes.plot(own.size_bytes, own.total_ns / 1e3, label=path, **series_style(index))
-    messages = points.messages.iloc[0]
+def _draw_overview(points_by_hop: dict[str, pd.DataFrame], origin: str) -> Drawing:
+    shown_hops = list(points_by_hop)[:_MAX_HOPS_IN_OVERVIEW]
+    rows = math.ceil(len(shown_hops) / 2)
+    size = (9, 0.8 + 2.9 * rows)
+    figure, grid = new_figure("Time of a message by hop", origin, rows, 2, size=size, sharey=True)
+    for unused_axes in grid.flat[len(shown_hops) :]:
+        unused_axes.remove()
+    for axes, hop in zip(grid.flat, shown_hops, strict=False):
+        _plot_paths(axes, points_by_hop[hop], hop)
+    if len(shown_hops) < len(points_by_hop):
+        caption = f"The first {len(shown_hops)} of {len(points_by_hop)} hops, on one scale."
+    else:
+        caption = "All hops on one scale."
+    return Drawing("overview", caption, figure)
+
+
+def _plot_paths(axes: Axes, hop_points: pd.DataFrame, title: str) -> None:
+    """Plot time against size, with a line for each path."""
+    for index, (path, points) in enumerate(hop_points.groupby("path", sort=False)):
+        times_us = points.total_ns / _NS_PER_US
+        axes.plot(points.size_bytes, times_us, label=path, **series_style(index))
+    messages = hop_points.messages.iloc[0]
     style.size_axis(axes)
     style.time_axis(axes, "time" if messages == 1 else f"time of {messages} messages")
     axes.set_title(style.shortened(title, 70))
     axes.legend()
 
 
-def _heat_maps(path: str, pairs: pd.DataFrame, slow_links: pd.DataFrame, origin: str) -> Drawing:
-    ranks = int(pairs.target.max()) + 1
-    figure, (panels,) = new_figure(f"All pairs of ranks, by {path}", origin, 1, 2, size=(9, 4.3))
-    for axes, values, title, colours, text in (
-        (panels[0], pairs.latency_ns / 1e3, "latency (µs)", "cividis", duration),
-        (panels[1], pairs.bandwidth_GBs, "bandwidth (GB/s)", "cividis_r", "{:.3g}".format),
-    ):
-        grid = np.full((ranks, ranks), np.nan)
-        grid[pairs.source, pairs.target] = grid[pairs.target, pairs.source] = values
-        # From zero, so that small differences look small.
-        figure.colorbar(axes.imshow(grid, cmap=colours, vmin=0), ax=axes, shrink=0.85)
-        for y, x in np.argwhere(~np.isnan(grid)) if ranks <= 8 else []:
-            box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
-            axes.text(x, y, text(grid[y, x]), ha="center", va="center", fontsize=7, bbox=box)
-        for source, target in zip(slow_links.source, slow_links.target, strict=True):
-            axes.add_patch(
-                Rectangle(
-                    (target - 0.5, source - 0.5), 1, 1, fill=False, color=style.RED, linewidth=2.5
-                )
-            )
-        axes.set(title=title, xlabel="rank", ylabel="rank")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(integer=True))
-    return Drawing(
-        f"pairs_{path}",
-        f"Each pair by {path}. Yellow is worse, and a frame marks a slow link.",
-        figure,
-    )
+def _draw_heat_maps(
+    path: str, pairs: pd.DataFrame, slow_links: pd.DataFrame, origin: str
+) -> Drawing:
+    figure, grid = new_figure(f"All pairs of ranks, by {path}", origin, 1, 2, size=(9, 4.3))
+    latency_axes, bandwidth_axes = grid.flat
+    latencies_us = _by_rank_pair(pairs, pairs.latency_ns / _NS_PER_US)
+    bandwidths_GBs = _by_rank_pair(pairs, pairs.bandwidth_GBs)
+    _draw_heat_map(latency_axes, latencies_us, "latency (µs)", "cividis", duration)
+    _draw_heat_map(bandwidth_axes, bandwidths_GBs, "bandwidth (GB/s)", "cividis_r", "{:.3g}".format)
+    for axes in grid.flat:
+        _frame_links(axes, slow_links)
+    caption = f"Each pair of ranks, by {path}. Yellow is worse, and a frame marks a slow link."
+    return Drawing(f"pairs_{path}", caption, figure)
+
+
+def _by_rank_pair(pairs: pd.DataFrame, values: pd.Series) -> NDArray[np.float64]:
+    """Lay out one value per pair as a symmetric matrix. The target is always the higher rank."""
+    world_size = int(pairs.target.max()) + 1
+    matrix = np.full((world_size, world_size), np.nan)
+    matrix[pairs.source, pairs.target] = values
+    matrix[pairs.target, pairs.source] = values
+    return matrix
+
+
+def _draw_heat_map(
+    axes: Axes,
+    matrix: NDArray[np.float64],
+    title: str,
+    colour_map: str,
+    format_cell: Callable[[float], str],
+) -> None:
+    # The scale starts at zero, so that small differences look small.
+    image = axes.imshow(matrix, cmap=colour_map, vmin=0)
+    axes.figure.colorbar(image, ax=axes, shrink=0.85)
+    if len(matrix) <= _MAX_RANKS_WITH_CELL_LABELS:
+        box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+        for row, column in np.argwhere(~np.isnan(matrix)):
+            text = format_cell(matrix[row, column])
+            axes.text(column, row, text, ha="center", va="center", fontsize=7, bbox=box)
+    axes.set(title=title, xlabel="rank", ylabel="rank")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _frame_links(axes: Axes, links: pd.DataFrame) -> None:
+    for source, target in zip(links.source, links.target, strict=True):
+        corner = (target - 0.5, source - 0.5)
+        axes.add_patch(Rectangle(corner, 1, 1, fill=False, color=style.RED, linewidth=2.5))

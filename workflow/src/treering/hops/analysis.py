@@ -1,131 +1,148 @@
-"""Latency, bandwidth and crossovers of hops, and the links that are slow for their class."""
+"""Fit latency and bandwidth to hops, and find the links that are slow for their class."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
 
-from treering.core.notes import Finding
-from treering.core.phrases import duration, listed
-from treering.core.sizes import format_size
 from treering.core.tables import groups_of, rows_of
+from treering.core.vocabulary import Origin
 from treering.hops.classes import LABELS
 from treering.hops.schemas import FITS, PAIRS, SLOW_LINKS, SUMMARY
 
-_PAIR = ["hop", "path", "source", "target", "source_host", "target_host"]
-_FEWEST_PEERS = 2
+_LINK_COLUMNS = ["hop", "path", "source", "target", "source_host", "target_host"]
+# With fewer other links in its class, the median says too little about a link. A judgement.
+_MIN_OTHER_LINKS = 2
+# A link must be slow at this many sizes, because one can be a hiccup of the machine. A judgement.
+_SIZES_THAT_MUST_AGREE = 2
+# A fitted time below this is rounding error: size has no effect, and bandwidth is unknown.
+_NEGLIGIBLE_NS = 1e-9
+
+
+class SizeRange(StrEnum):
+    """The end of the measured sizes at which a link is slow."""
+
+    LARGE = "large"
+    SMALL = "small"
+
+
+class Line(NamedTuple):
+    """time = latency + size / bandwidth. A value that the points do not tell is None."""
+
+    latency_ns: float | None
+    bandwidth_GBs: float | None
 
 
 def summarize_timings(timings: pd.DataFrame, receipt: Mapping[str, Any]) -> pd.DataFrame:
-    """For each class of hop, the median over its pairs."""
-    points = timings.groupby(["hop", "size_bytes", "path"], as_index=False)[["median_ns"]].median()
-    points = points.sort_values(["hop", "size_bytes", "path"], ascending=[True, True, False])
-    labels = {"backend": receipt["backend"], "device": receipt["device"], "origin": "measured"}
-    columns = {
-        "label": points.hop.map(LABELS),
-        "total_ns": points.median_ns,
-        "stall_ns": None,
-        "messages": 1,
-    }
-    return SUMMARY.conform(points.assign(**columns, **labels))
+    """Take the median over the pairs of each class, by size and path.
 
-
-def fit_line(sizes: pd.Series, times_ns: pd.Series) -> dict[str, float | None]:
-    """time = latency + size / bandwidth, with the least relative error."""
-    if sizes.nunique() < 2:
-        return {"latency_ns": None, "bandwidth_GBs": None}
-    terms = (
-        np.column_stack([np.ones(len(sizes)), sizes / sizes.max()]) / times_ns.to_numpy()[:, None]
+    `receipt` is what the launch recorded about itself.
+    """
+    keys = ["hop", "size_bytes", "path"]
+    points = timings.groupby(keys, as_index=False)[["median_ns"]].median()
+    # Paths are in reverse order, which puts send_recv before copy.
+    points = points.sort_values(keys, ascending=[True, True, False])
+    summary = points.assign(
+        label=points.hop.map(LABELS),
+        total_ns=points.median_ns,
+        stall_ns=None,
+        messages=1,
+        backend=receipt["backend"],
+        device=receipt["device"],
+        origin=Origin.MEASURED.value,
     )
-    latency_ns, largest_ns = nnls(terms, np.ones(len(sizes)))[0]
-    return {
-        "latency_ns": latency_ns,
-        "bandwidth_GBs": sizes.max() / largest_ns if largest_ns > 1e-9 else None,
-    }
+    return SUMMARY.conform(summary)
+
+
+def fit_line(sizes_bytes: pd.Series, times_ns: pd.Series) -> Line:
+    """Fit the line with the least squared relative error. Neither of its terms is negative."""
+    if sizes_bytes.nunique() < 2:
+        return Line(latency_ns=None, bandwidth_GBs=None)
+    # Sizes are scaled to at most 1, so that both coefficients are times.
+    largest_bytes = sizes_bytes.max()
+    terms = np.column_stack([np.ones(len(sizes_bytes)), sizes_bytes / largest_bytes])
+    # Dividing each equation by its time makes the errors relative.
+    relative_terms = terms / times_ns.to_numpy()[:, np.newaxis]
+    coefficients, _ = nnls(relative_terms, np.ones(len(sizes_bytes)))
+    latency_ns, largest_transfer_ns = coefficients
+    if largest_transfer_ns <= _NEGLIGIBLE_NS:
+        return Line(latency_ns, bandwidth_GBs=None)
+    return Line(latency_ns, bandwidth_GBs=largest_bytes / largest_transfer_ns)
 
 
 def fit_hops(summary: pd.DataFrame) -> pd.DataFrame:
+    """Fit a line to each hop and path, and find the size at which the faster path changes."""
     rows = []
-    for _, hop in summary.groupby("hop", sort=False):
-        crossover = _crossover(
-            hop.pivot(index="size_bytes", columns="path", values="total_ns").dropna()
-        )
-        for _, own in hop.groupby("path", sort=False):
-            line = fit_line(own.size_bytes * own.messages, own.total_ns)
-            rows.append({**rows_of(own.head(1))[0], **line, "crossover_bytes": crossover})
+    for _, hop_points in summary.groupby("hop", sort=False):
+        crossover_bytes = _find_crossover(hop_points)
+        for _, points in hop_points.groupby("path", sort=False):
+            line = fit_line(points.size_bytes * points.messages, points.total_ns)
+            labels = rows_of(points.head(1))[0]
+            rows.append({**labels, **line._asdict(), "crossover_bytes": crossover_bytes})
     return FITS.from_rows(rows)
 
 
-def _crossover(times: pd.DataFrame) -> int | None:
-    """The last size at which the faster path changes, between the two sizes around it."""
-    if times.shape[1] < 2:
+def _find_crossover(hop_points: pd.DataFrame) -> int | None:
+    """Interpolate the largest size at which the faster of a hop's two paths changes."""
+    times_ns = hop_points.pivot(index="size_bytes", columns="path", values="total_ns").dropna()
+    if len(times_ns.columns) < 2:
         return None
-    gaps = (times.iloc[:, 0] - times.iloc[:, 1]).pipe(lambda gaps: gaps[gaps != 0])
-    sizes, values = gaps.index.to_numpy(float), gaps.to_numpy()
-    changes = np.flatnonzero(values[:-1] * values[1:] < 0)
-    if not len(changes):
+    differences = times_ns.iloc[:, 0] - times_ns.iloc[:, 1]
+    differences = differences[differences != 0]
+    sizes = differences.index.to_numpy(float)
+    gaps_ns = differences.to_numpy()
+    sign_changes = np.flatnonzero(gaps_ns[:-1] * gaps_ns[1:] < 0)
+    if len(sign_changes) == 0:
         return None
-    at = changes[-1]
-    share = float(values[at] / (values[at] - values[at + 1]))
-    return round(float(sizes[at] + (sizes[at + 1] - sizes[at]) * share))
+    before = sign_changes[-1]
+    after = before + 1
+    fraction = float(gaps_ns[before] / (gaps_ns[before] - gaps_ns[after]))
+    return round(float(sizes[before] + (sizes[after] - sizes[before]) * fraction))
 
 
 def fit_pairs(timings: pd.DataFrame) -> pd.DataFrame:
-    return PAIRS.from_rows(
-        pair | fit_line(own.size_bytes, own.median_ns) for pair, own in groups_of(timings, _PAIR)
-    )
+    """Fit a line to each measured pair of ranks and path."""
+    rows = []
+    for link, points in groups_of(timings, _LINK_COLUMNS):
+        line = fit_line(points.size_bytes, points.median_ns)
+        rows.append(link | line._asdict())
+    return PAIRS.from_rows(rows)
 
 
 def find_slow_links(timings: pd.DataFrame, slow_percent: float) -> pd.DataFrame:
-    """A link is slow if even its quick messages lose to the slow ones of its typical peer."""
+    """Find the links that are slow at the largest sizes, or else at the smallest.
+
+    A link is slow at a size if its median is `slow_percent` above the typical median of its class,
+    and its lower quartile is above the typical upper quartile.
+    """
     rows = []
-    for _, own in groups_of(timings, ["hop", "path"]):
-        sizes = sorted(set(own.size_bytes))
-        if len(own) <= _FEWEST_PEERS * len(sizes):
+    for _, class_points in groups_of(timings, ["hop", "path"]):
+        sizes = sorted(set(class_points.size_bytes))
+        other_links = len(class_points) / len(sizes) - 1
+        if other_links < _MIN_OTHER_LINKS:
             continue
-        typical = own.groupby("size_bytes")[["median_ns", "high_ns"]].transform("median")
-        own = own.assign(
-            ratio=own.median_ns / typical.median_ns, is_clear=own.low_ns > typical.high_ns
-        )
-        for pair, link in groups_of(own, _PAIR):
-            # Two sizes must agree, since one can be a hiccup of the machine.
-            for band, ends in (("large", sizes[-2:]), ("small", sizes[:2])):
-                part = link[link.size_bytes.isin(ends)]
-                if part.is_clear.all() and part.ratio.min() >= 1 + slow_percent / 100:
-                    rows.append(
-                        pair | {"sizes": band, "slowdown_percent": (part.ratio.mean() - 1) * 100}
-                    )
+        size_ranges = {
+            SizeRange.LARGE: sizes[-_SIZES_THAT_MUST_AGREE:],
+            SizeRange.SMALL: sizes[:_SIZES_THAT_MUST_AGREE],
+        }
+        compared = _compare_with_class(class_points, slow_percent)
+        for link, link_points in groups_of(compared, _LINK_COLUMNS):
+            for size_range, range_sizes in size_ranges.items():
+                points = link_points[link_points.size_bytes.isin(range_sizes)]
+                if not points.empty and points.is_slow.all():
+                    slowdown_percent = (points.time_ratio.mean() - 1) * 100
+                    rows.append(link | {"sizes": size_range, "slowdown_percent": slowdown_percent})
                     break
     return SLOW_LINKS.from_rows(rows)
 
 
-def hop_findings(
-    summary: pd.DataFrame, fits: pd.DataFrame, slow_links: pd.DataFrame
-) -> Iterator[Finding]:
-    for link in rows_of(slow_links):
-        yield Finding(
-            "warning",
-            f"The link from rank {link['source']} ({link['source_host']}) to rank {link['target']} "
-            f"({link['target_host']}) takes {link['slowdown_percent']:.0f}% longer than its "
-            f"class for {link['sizes']} messages by {link['path']}.",
-        )
-    for hop, own in fits.groupby("hop", sort=False):
-        paths, points = rows_of(own), summary[summary.hop == hop]
-        lines = listed(
-            f"{row['path']} {duration(row['latency_ns'] / 1e3)}"
-            + (f" and {row['bandwidth_GBs']:.3g} GB/s" if row["bandwidth_GBs"] else "")
-            for row in paths
-            if row["latency_ns"] is not None
-        ).replace("GB/s and", "GB/s,")
-        fastest = points.path[
-            points[points.size_bytes == points.size_bytes.max()].total_ns.idxmin()
-        ]
-        crossover = paths[0]["crossover_bytes"]
-        scope = f"from about {format_size(crossover)} on" if crossover else "at every size"
-        verdict = f" {fastest} is faster {scope}." if len(paths) > 1 else ""
-        yield Finding("note", f"{hop} ({paths[0]['origin']}): {lines or 'one size only'}.{verdict}")
-    if (stalled := summary[summary.stall_ns > 0]).size:
-        text = f"Senders ran out of credits from {format_size(stalled.size_bytes.min())} on"
-        yield Finding("note", f"{text}, for up to {duration(stalled.stall_ns.max() / 1e3)}.")
+def _compare_with_class(class_points: pd.DataFrame, slow_percent: float) -> pd.DataFrame:
+    """Add `time_ratio` and `is_slow` to the points of all links of one class and path."""
+    typical = class_points.groupby("size_bytes")[["median_ns", "high_ns"]].transform("median")
+    time_ratio = class_points.median_ns / typical.median_ns
+    is_beyond_noise = class_points.low_ns > typical.high_ns
+    is_slow = is_beyond_noise & (time_ratio >= 1 + slow_percent / 100)
+    return class_points.assign(time_ratio=time_ratio, is_slow=is_slow)

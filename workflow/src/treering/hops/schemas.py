@@ -1,4 +1,4 @@
-"""The tables of the hop stage. docs/hops.md explains every column."""
+"""The tables of the hops stage. docs/hops.md explains every column."""
 
 from treering.core.tables import FLOAT, INT, OPTIONAL_INT, TEXT, ColumnType, Table
 
@@ -12,6 +12,7 @@ _PAIR: dict[str, ColumnType] = {
     "path": TEXT,
 }
 
+# What a launch measures. The three times are the quartiles of its messages.
 TIMINGS = Table(
     "hop_timings", **_PAIR, size_bytes=INT, low_ns=FLOAT, median_ns=FLOAT, high_ns=FLOAT
 )

@@ -1,0 +1,86 @@
+"""Findings about hops: slow links, latency and bandwidth, and stalled senders."""
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from typing import Any
+
+import pandas as pd
+
+from treering.core.findings import Finding, Level
+from treering.core.phrases import duration
+from treering.core.sizes import format_size
+from treering.core.tables import rows_of
+
+_NS_PER_US = 1e3
+
+
+class HopsCode(StrEnum):
+    SLOW_LINK = "slow_link"
+    HOP_LATENCY = "hop_latency"
+    CREDIT_STALL = "credit_stall"
+
+
+def hop_findings(
+    summary: pd.DataFrame, fits: pd.DataFrame, slow_links: pd.DataFrame
+) -> Iterator[Finding]:
+    """Report each slow link, the fit of each hop, and any sender that had to wait."""
+    for link in rows_of(slow_links):
+        yield _slow_link(link)
+    for hop, hop_fits in fits.groupby("hop", sort=False):
+        yield _hop_latency(rows_of(hop_fits), summary[summary.hop == hop])
+    stalled = summary[summary.stall_ns > 0]
+    if not stalled.empty:
+        yield _credit_stall(stalled)
+
+
+def _slow_link(link: Mapping[str, Any]) -> Finding:
+    slowdown_percent = link["slowdown_percent"]
+    return Finding(
+        code=HopsCode.SLOW_LINK,
+        level=Level.WARNING,
+        message=(
+            f"The link from rank {link['source']} ({link['source_host']}) to rank {link['target']} "
+            f"({link['target_host']}) is slow: by {link['path']}, {link['sizes']} messages take "
+            f"{slowdown_percent:.0f}% longer than on a typical {link['hop']} link."
+        ),
+        action="Check the hardware between these ranks, and whether other work was using it.",
+        hosts=tuple(dict.fromkeys([link["source_host"], link["target_host"]])),
+        ranks=(link["source"], link["target"]),
+        # A message that takes twice as long loses half of its time.
+        cost_percent=100 * slowdown_percent / (100 + slowdown_percent),
+    )
+
+
+def _hop_latency(path_fits: list[dict[str, Any]], points: pd.DataFrame) -> Finding:
+    first = path_fits[0]  # The hop, its origin and its crossover are the same in all.
+    lines = [_describe_line(fit) for fit in path_fits if fit["latency_ns"] is not None]
+    description = "; ".join(lines) or "one size is too few to fit latency and bandwidth"
+    message = f"Hop {first['hop']} ({first['origin']}): {description}."
+    if len(path_fits) > 1:
+        at_largest_size = points[points.size_bytes == points.size_bytes.max()]
+        fastest_path = at_largest_size.path[at_largest_size.total_ns.idxmin()]
+        if crossover_bytes := first["crossover_bytes"]:
+            message += f" {fastest_path} is faster above about {format_size(crossover_bytes)}."
+        else:
+            message += f" {fastest_path} is faster at every size."
+    return Finding(code=HopsCode.HOP_LATENCY, level=Level.NOTE, message=message)
+
+
+def _describe_line(fit: Mapping[str, Any]) -> str:
+    text = f"{fit['path']} has {duration(fit['latency_ns'] / _NS_PER_US)} latency"
+    if fit["bandwidth_GBs"]:
+        text += f" and {fit['bandwidth_GBs']:.3g} GB/s"
+    return text
+
+
+def _credit_stall(stalled: pd.DataFrame) -> Finding:
+    smallest_size = format_size(stalled.size_bytes.min())
+    longest_wait = duration(stalled.stall_ns.max() / _NS_PER_US)
+    return Finding(
+        code=HopsCode.CREDIT_STALL,
+        level=Level.NOTE,
+        message=(
+            f"Senders ran out of credits, and waited up to {longest_wait} for a free slot in "
+            f"the queue. The smallest size at which this happened is {smallest_size}."
+        ),
+    )
