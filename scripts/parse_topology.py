@@ -1,28 +1,30 @@
 """Rebuild and validate the communicators of one job."""
 
-from pathlib import Path
-
-from treering.core.notes import write_findings
+from treering.core.findings import write_findings
 from treering.core.problems import record_problems
 from treering.orchestration.job import Job, logged
 from treering.topology import schemas
-from treering.topology.read import build_topology
+from treering.topology.read import build_topology, is_usable
 
 snakemake: Job
 
 with logged(snakemake):
-    params, output = snakemake.params, snakemake.output
-    is_measured = params.origin == "measured"
-    # gloo's own algorithms log no wiring.
-    logs = [log for log in params.logs if not is_measured or Path(log).stat().st_size]
-    topology = build_topology(logs, origin=params.origin)
+    params = snakemake.params
+    output = snakemake.output
+    topology = build_topology(params.logs, origin=params.origin)
     record_problems(
         topology.problems,
         output.problems,
         source=f"topology {snakemake.wildcards.name}",
         strict=params.strict,
-        usable=is_measured or not topology.communicators.empty,
+        usable=is_usable(topology, origin=params.origin),
     )
-    for name, table in schemas.TOPOLOGY_TABLES.items():
-        table.write(getattr(topology, name), output[name])
+    schemas.COMMUNICATORS.write(topology.communicators, output.communicators)
+    schemas.RANKS.write(topology.ranks, output.ranks)
+    schemas.CHANNELS.write(topology.channels, output.channels)
+    schemas.TREES.write(topology.trees, output.trees)
+    schemas.RINGS.write(topology.rings, output.rings)
+    schemas.LINKS.write(topology.links, output.links)
+    schemas.TUNING_CHOICES.write(topology.tuning_choices, output.tuning_choices)
+    schemas.TUNING_MODEL.write(topology.tuning_model, output.tuning_model)
     write_findings(topology.findings, output.findings)

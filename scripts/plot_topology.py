@@ -8,11 +8,10 @@ from treering.topology.schemas import CHANNELS, COMMUNICATORS, RINGS, TREES
 snakemake: Job
 
 with logged(snakemake):
-    given = snakemake.input
     drawings = draw_topology(
-        COMMUNICATORS.read(given.communicators),
-        CHANNELS.read(given.channels),
-        TREES.read(given.trees),
-        RINGS.read(given.rings),
+        COMMUNICATORS.read(snakemake.input.communicators),
+        CHANNELS.read(snakemake.input.channels),
+        TREES.read(snakemake.input.trees),
+        RINGS.read(snakemake.input.rings),
     )
     save_drawings(drawings, snakemake.output[0])

@@ -1,4 +1,4 @@
-"""NCCL's double binary tree for each number of nodes."""
+"""Summarize NCCL's double binary tree for each number of nodes."""
 
 from treering.orchestration.job import Job, logged
 from treering.topology.double_tree import summarize_double_trees
@@ -7,5 +7,5 @@ from treering.topology.schemas import DTREE_SUMMARY
 snakemake: Job
 
 with logged(snakemake):
-    summary = summarize_double_trees(range(1, snakemake.params.nodes + 1))
+    summary = summarize_double_trees(max_nodes=snakemake.params.nodes)
     DTREE_SUMMARY.write(summary, snakemake.output.summary)

@@ -30,7 +30,7 @@ rule parse_topology:
 
 
 rule summarize_double_trees:
-    """NCCL's double binary tree for each number of nodes."""
+    """Summarize NCCL's double binary tree for each number of nodes."""
     output:
         **files(
             "topology",
@@ -47,7 +47,7 @@ rule summarize_double_trees:
 
 
 rule plot_topology:
-    """Each distinct tree and ring."""
+    """Draw each distinct tree and ring."""
     input:
         communicators=rules.parse_topology.output.communicators,
         channels=rules.parse_topology.output.channels,
@@ -66,7 +66,7 @@ rule plot_topology:
 
 
 rule plot_double_trees:
-    """Both halves of the double binary tree."""
+    """Draw both halves of the double binary tree."""
     output:
         report(
             directory(f"{RESULTS}/figures/double_trees"),

@@ -1,7 +1,10 @@
-"""File each of NCCL's messages under the rank and communicator that wrote it."""
+"""File each of NCCL's messages under its *member*: one rank of one communicator.
+
+Most messages name no communicator. But a thread initialises one communicator at a time, so a
+message belongs to the member that its thread has begun and not yet completed.
+"""
 
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,26 +12,29 @@ from dataclasses import dataclass, field
 from treering.core.errors import InputError, Problem, StrPath
 from treering.core.phrases import counted
 from treering.topology import grammar
-from treering.topology.messages import Message, MessageFinder, Writer
-from treering.topology.records import DebugLog, Member, Process, WarningSeen
+from treering.topology.grammar import CommEvent, CommLine, ModelColumn
+from treering.topology.messages import Message, MessageFinder, MessageKind, Writer
+from treering.topology.records import (
+    DebugLog,
+    Link,
+    LooseLink,
+    Member,
+    NcclWarning,
+    Process,
+    RingOrder,
+)
+from treering.topology.trees_line import parse_trees
 
-_VERSION = re.compile(r"\b([NR]CCL) version\s*:?\s*(\d+\.\d+\.\d+)")
-_WIRING = re.compile(r"^(?:Trees|Channel|Ring) |- Init ")
-_SETTING = re.compile(r"(NCCL_\w+) set by environment to (.*?)\.?\s*$")
-_CHANNEL_COUNT = re.compile(r"(\d+) coll channels")
-
-
-@dataclass(slots=True)
-class _Thread:
-    """A thread initialises one communicator at a time, though for several of its ranks."""
-
-    open: dict[int, Member] = field(default_factory=dict)
-    latest: Member | None = None
-    model_columns: list[tuple[str, str]] = field(default_factory=list)
+_VERSION = re.compile(r"\b(?P<library>[NR]CCL) version\s*:?\s*(?P<number>\d+\.\d+\.\d+)")
+_ABOUT_WIRING = re.compile(r"^(?:Trees|Channel|Ring) |- Init ")
+_SETTING = re.compile(r"(?P<variable>NCCL_\w+) set by environment to (?P<value>.*?)\.?\s*$")
+_CHANNEL_COUNT = re.compile(r"(?P<count>\d+) coll channels")
+_NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
+_NO_COMM_ID = "0x0"
 
 
 def parse_debug_logs(paths: Iterable[StrPath]) -> DebugLog:
-    """A file that cannot be used becomes a problem of the result."""
+    """Read the logs of one job. A file that cannot be used becomes a problem of the result."""
     reader = _Reader()
     for path in dict.fromkeys(map(str, paths)):
         try:
@@ -38,39 +44,55 @@ def parse_debug_logs(paths: Iterable[StrPath]) -> DebugLog:
     return reader.log
 
 
+@dataclass(slots=True)
+class _Thread:
+    """What one thread is in the middle of."""
+
+    initialising: dict[int, Member] = field(default_factory=dict)
+    """By rank. One thread can drive several GPUs, and so several ranks of its communicator."""
+    latest_member: Member | None = None
+    model_columns: list[ModelColumn] = field(default_factory=list)
+
+
 class _Reader:
     def __init__(self) -> None:
         self.log = DebugLog()
-        self.file = ""
         self.finder = MessageFinder(self.log.problems)
+        self.members_by_rank: dict[tuple[Process, int], list[Member]] = defaultdict(list)
+        self.member_by_address: dict[tuple[Process, str | None], Member] = {}
+        # These start afresh with each file.
+        self.file = ""
         self.threads: dict[Writer, _Thread] = defaultdict(_Thread)
         self.torn_lines: list[int] = []
-        self.by_process: dict[tuple[Process, int], list[Member]] = defaultdict(list)
-        self.by_address: dict[tuple[Process, str | None], Member] = {}
 
     def read_file(self, path: str) -> None:
-        self.file, self.threads, self.torn_lines = path, defaultdict(_Thread), []
+        self.file = path
+        self.threads.clear()
+        self.torn_lines.clear()
         for message in self.finder.read_file(path):
-            if message.level == "INFO":
-                self._read(message)
-            elif message.level == "WARN":
+            if message.kind is MessageKind.INFO:
+                self._read_info(message)
+            elif message.kind is MessageKind.WARN:
                 self._read_warning(message)
-            elif message.level == "TORN":
-                if _WIRING.search(message.text):
+            elif message.kind is MessageKind.TORN:
+                if _ABOUT_WIRING.search(message.text):
                     self.torn_lines.append(message.line)
-            elif match := _VERSION.match(message.text):
-                self.log.versions.setdefault(f"{match[1]} {match[2]}", set())
+            elif version := _parse_version(message.text):
+                self.log.versions.setdefault(version, set())  # A banner names no host.
         if self.torn_lines:
             cause = (
-                f"{counted(len(self.torn_lines), 'line')} on the wiring cannot be read; "
-                "if processes tore each other's lines, set NCCL_DEBUG_FILE=nccl.%h.%p.log"
+                f"{counted(len(self.torn_lines), 'line')} about the wiring cannot be read; "
+                "if several processes write to this file, set NCCL_DEBUG_FILE=nccl.%h.%p.log"
             )
             self.log.problems.append(Problem(path, self.torn_lines[0], cause))
 
-    def _read(self, message: Message) -> None:
+    def _read_info(self, message: Message) -> None:
         text = message.text
         if text.startswith(("Channel ", "Ring ")):
-            self._read_channel(message)
+            if " via " in text:
+                self._read_link(message)
+            else:
+                self._read_ring(message)
         elif text.startswith("Trees ["):
             self._read_trees(message)
         elif " Bytes -> " in text:
@@ -78,118 +100,156 @@ class _Reader:
         elif "comm 0x" in text and (comm := grammar.parse_comm(text)):
             self._read_comm(message, comm)
         elif match := _CHANNEL_COUNT.match(text):
-            if latest := self.threads[message.writer].latest:
-                latest.channels = int(match[1])
+            if member := self.threads[message.writer].latest_member:
+                member.channels = int(match["count"])
         elif match := _SETTING.match(text):
-            self.log.settings.setdefault(match[1], set()).add(match[2])
-        elif match := _VERSION.match(text):
-            self.log.versions.setdefault(f"{match[1]} {match[2]}", set()).add(message.writer.host)
-        elif text.startswith("Using network ") and message.ended:
-            self.log.networks[message.writer[:2]] = text.removeprefix("Using network ").strip()
+            self.log.settings.setdefault(match["variable"], set()).add(match["value"])
+        elif version := _parse_version(text):
+            self.log.versions.setdefault(version, set()).add(message.writer.process.host)
+        elif text.startswith("Using network ") and message.reaches_line_end:
+            self.log.networks[message.writer.process] = text.removeprefix("Using network ").strip()
         elif "|" in text:
-            self._read_model(message)
+            self._read_tuning_model(message)
 
-    def _member(self, message: Message, rank: int, *, fresh: bool = False) -> Member:
-        thread, (host, pid, _) = self.threads[message.writer], message.writer
-        member = None if fresh else thread.open.get(rank)
-        if member is None:
-            member = Member(self.file, message.line, host, pid, rank, message.own_tag)
-            member.device = message.device
-            thread.open[rank] = member
+    def _initialising(self, message: Message, rank: int) -> Member | None:
+        """The member of this rank that the message's thread has begun and not yet completed."""
+        return self.threads[message.writer].initialising.get(rank)
+
+    def _member(self, message: Message, rank: int, *, begin_new: bool = False) -> Member:
+        """Find the member that a message is about, or begin one."""
+        thread = self.threads[message.writer]
+        member = thread.initialising.get(rank)
+        if member is None or begin_new:
+            member = Member(
+                file=self.file,
+                line=message.line,
+                process=message.writer.process,
+                rank=rank,
+                from_treering=message.from_treering,
+                device=message.device,
+            )
+            thread.initialising[rank] = member
             self.log.members.append(member)
-            self.by_process[member.process, rank].append(member)
-        thread.latest = member
+            self.members_by_rank[member.process, rank].append(member)
+        thread.latest_member = member
         return member
 
-    def _read_comm(self, message: Message, comm: grammar.CommLine) -> None:
-        known = self.threads[message.writer].open.get(comm.rank)
-        is_other = known is not None and known.address not in (None, comm.address)
-        member = self._member(message, comm.rank, fresh=comm.event == "START" or is_other)
-        fields = comm.fields
-        member.address, member.world_size = comm.address, comm.world_size
-        member.bus_id = fields.get("busId", member.bus_id)
-        member.color = fields.get("color", member.color)
-        if fields.get("commId", "0x0") != "0x0":
-            member.comm_id = fields["commId"]
-        if "parent" in fields:
-            member.parent = self.by_address.get((member.process, fields["parent"]), member.parent)
-        for name, attribute in _NUMBERED_FIELDS.items():
-            if fields.get(name, "").isdecimal():
-                setattr(member, attribute, int(fields[name]))
-        self.by_address[member.process, comm.address] = member
-        member.started |= comm.event == "START"
-        if comm.event == "COMPLETE":
+    def _read_comm(self, message: Message, comm: CommLine) -> None:
+        current = self._initialising(message, comm.rank)
+        is_other_address = current is not None and current.address not in (None, comm.address)
+        is_start = comm.event is CommEvent.START
+        member = self._member(message, comm.rank, begin_new=is_start or is_other_address)
+
+        member.address = comm.address
+        member.world_size = comm.world_size
+        member.bus_id = comm.fields.get("busId", member.bus_id)
+        member.color = comm.fields.get("color", member.color)
+        member.device = comm.number("cudaDev", member.device)
+        member.node_count = comm.number("nNodes", member.node_count)
+        member.local_rank = comm.number("localRank", member.local_rank)
+        if comm.fields.get("commId", _NO_COMM_ID) != _NO_COMM_ID:
+            member.comm_id = comm.fields["commId"]
+        if parent := self.member_by_address.get((member.process, comm.fields.get("parent"))):
+            member.parent = parent
+        self.member_by_address[member.process, comm.address] = member
+
+        if is_start:
+            member.started = True
+        elif comm.event is CommEvent.COMPLETE:
             member.completed = True
-            del self.threads[message.writer].open[comm.rank]
+            del self.threads[message.writer].initialising[comm.rank]
 
     def _read_trees(self, message: Message) -> None:
-        trees = grammar.parse_trees(
-            message.text, prefix_chars=message.prefix_chars, ended=message.ended
+        trees = parse_trees(
+            message.text,
+            prefix_chars=message.prefix_chars,
+            reaches_line_end=message.reaches_line_end,
         )
         if trees.rank is None:
             self.torn_lines.append(message.line)
             return
-        known = self.threads[message.writer].open.get(trees.rank)
-        member = self._member(message, trees.rank, fresh=bool(known and known.trees))
-        member.trees, member.broadcast_trees = trees.entries, trees.broadcast_entries
-        member.trees_line, member.trees_cut = message.line, trees.cut
-        member.last_entry_open, member.legacy_grammar = trees.last_entry_open, trees.legacy
+        # A rank logs one Trees line for each communicator, so a second line begins another.
+        current = self._initialising(message, trees.rank)
+        member = self._member(message, trees.rank, begin_new=bool(current and current.trees))
+        member.trees = trees.entries
+        member.broadcast_trees = trees.broadcast_entries
+        member.trees_line = message.line
+        member.trees_cut = trees.is_cut
+        member.last_entry_may_be_cut = trees.last_entry_may_be_cut
+        member.legacy_grammar = trees.legacy_grammar
         member.world_size = member.world_size or trees.world_size
 
-    def _read_channel(self, message: Message) -> None:
-        if " via " in message.text:
-            self._read_link(message)
-        elif not message.ended:
+    def _read_ring(self, message: Message) -> None:
+        if not message.reaches_line_end:
             return  # Its last number may have lost digits.
-        elif step := grammar.parse_ring_step(message.text):
-            channel, before, rank, after = step
-            self._member(message, rank).ring_steps[channel] = (before, after, message.line)
-        elif order := grammar.parse_ring_order(message.text):
-            channel, channels, ranks = order
-            known = self.threads[message.writer].open.get(0)
-            member = self._member(message, 0, fresh=bool(known and channel in known.ring_orders))
-            member.ring_orders[channel] = (ranks, message.line)
-            member.channels = channels or member.channels
+        if step := grammar.parse_ring_step(message.text, message.line):
+            self._member(message, step.rank).ring_steps[step.channel] = step
+        elif order := grammar.parse_ring_order(message.text, message.line):
+            self._add_ring_order(message, order)
+
+    def _add_ring_order(self, message: Message, order: RingOrder) -> None:
+        # Only rank 0 prints ring orders, once for each channel of a communicator.
+        current = self._initialising(message, 0)
+        is_repeat = current is not None and order.channel in current.ring_orders
+        member = self._member(message, 0, begin_new=is_repeat)
+        member.ring_orders[order.channel] = order
+        member.channels = order.channel_count or member.channels
 
     def _read_link(self, message: Message) -> None:
-        parsed = grammar.parse_link(message.text, message.line) if message.ended else None
-        if parsed is None:
+        parsed = grammar.parse_link(message.text, message.line)
+        if parsed is None or not message.reaches_line_end:
             self.torn_lines.append(message.line)
             return
-        (link, address), thread = parsed, self.threads[message.writer]
-        process = message.writer[:2]
-        member = self.by_address.get((process, address)) or thread.open.get(link.own_rank)
-        if member is None:
-            candidates = self.by_process.get((process, link.own_rank), [])
-            large_enough = [m for m in candidates if (m.world_size or sys.maxsize) > link.peer_rank]
-            if len(large_enough) == 1:
-                member = large_enough[0]
-            elif not candidates and message.text.startswith("Ring "):
-                member = self._member(message, link.own_rank)  # 2.4 connects before it logs trees.
+        link, address = parsed
+        process = message.writer.process
+        member = (
+            self.member_by_address.get((process, address))
+            or self._initialising(message, link.logging_rank)
+            or self._infer_member(message, link)
+        )
         if member:
             member.links.append(link)
         else:
-            self.log.loose_links.append((message.writer.host, link))
+            self.log.loose_links.append(LooseLink(process.host, link))
+
+    def _infer_member(self, message: Message, link: Link) -> Member | None:
+        """Find the member of a link that was logged after initialising, if only one fits."""
+        candidates = self.members_by_rank.get((message.writer.process, link.logging_rank), [])
+        if not candidates and message.text.startswith("Ring "):
+            # NCCL 2.4 connects before it logs anything else about a communicator.
+            return self._member(message, link.logging_rank)
+        large_enough = [
+            member
+            for member in candidates
+            if not member.world_size or member.world_size > link.peer_rank
+        ]
+        return large_enough[0] if len(large_enough) == 1 else None
 
     def _read_choice(self, message: Message) -> None:
-        if choice := grammar.parse_choice(message.text):
-            roots = self.by_process.get((message.writer[:2], 0), [])
-            self.log.choices[roots[0] if len(roots) == 1 else None, choice] += 1
+        choice = grammar.parse_choice(message.text)
+        if choice is None:
+            return
+        # Only rank 0 logs choices, but a process can be rank 0 of several communicators.
+        candidates = self.members_by_rank.get((message.writer.process, 0), [])
+        member = candidates[0] if len(candidates) == 1 else None
+        self.log.choices[member, choice] += 1
 
-    def _read_model(self, message: Message) -> None:
+    def _read_tuning_model(self, message: Message) -> None:
         thread = self.threads[message.writer]
-        cells = [cell.strip() for cell in message.text.split("|")[:-1]]
+        cells = [cell.strip() for cell in message.text.split("|")[:-1]]  # A bar ends each cell.
         if columns := grammar.parse_model_header(cells):
             thread.model_columns = columns
-        elif thread.latest:
-            thread.latest.model += grammar.parse_model_row(cells, thread.model_columns)
+        elif member := thread.latest_member:
+            member.tuning_model += grammar.parse_model_row(cells, thread.model_columns)
 
     def _read_warning(self, message: Message) -> None:
         text = message.text.strip()
-        kind = re.sub(r"0x[0-9a-f]+|\d+", "#", text)
-        seen = self.log.warnings.setdefault(kind, WarningSeen(text, self.file, message.line))
-        seen.count += 1
-        seen.processes.add(message.writer[:2])
+        kind = _NUMBER.sub("#", text)
+        warning = self.log.warnings.setdefault(kind, NcclWarning(text, self.file, message.line))
+        warning.count += 1
+        warning.processes.add(message.writer.process)
 
 
-_NUMBERED_FIELDS = {"cudaDev": "device", "nNodes": "node_count", "localRank": "local_rank"}
+def _parse_version(text: str) -> str | None:
+    match = _VERSION.match(text)
+    return f"{match['library']} {match['number']}" if match else None

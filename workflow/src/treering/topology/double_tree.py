@@ -1,15 +1,23 @@
-"""NCCL's double binary tree, which is built over nodes and not over GPUs."""
+"""NCCL's double binary tree: two trees over the same nodes, each carrying half of the data.
+
+A leaf of one tree is an inner node of the other, so all nodes send and receive about equally.
+The trees are built over nodes and not over GPUs. docs/topology.md gives the rule.
+"""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import pandas as pd
 
+# NCCL's mark for a parent or a child that does not exist.
 NONE = -1
 
 
 class TreeNode(NamedTuple):
+    """A node's parent and its two children, under NCCL's names."""
+
     up: int
     down0: int
     down1: int
@@ -19,69 +27,117 @@ class TreeNode(NamedTuple):
         return [child for child in (self.down0, self.down1) if child != NONE]
 
 
-def _first_tree_node(rank: int, nodes: int) -> TreeNode:
-    if rank == 0:
-        return TreeNode(NONE, NONE, 1 << (nodes - 1).bit_length() - 1 if nodes > 1 else NONE)
-    span = rank & -rank
-    up = rank + span if (rank // span) % 4 == 1 and rank + span < nodes else rank - span
-    if span == 1:
-        return TreeNode(up, NONE, NONE)
-    reach = span // 2
-    while reach and rank + reach >= nodes:
-        reach //= 2
-    return TreeNode(up, rank - span // 2, rank + reach if reach else NONE)
+class Construction(StrEnum):
+    """How the second tree is made from the first."""
+
+    TRIVIAL = "trivial"  # There is only one node.
+    MIRROR = "mirror"  # Node x becomes node n - 1 - x.
+    SHIFT = "shift"  # Node x becomes node (x + 1) mod n.
 
 
 def build_trees(nodes: int, *, legacy: bool = False) -> tuple[list[TreeNode], list[TreeNode]]:
-    """Both trees, indexed by node. Before NCCL 2.8 (`legacy`), mirror and shift were swapped."""
+    """Build both trees, each as a list indexed by node. `legacy` gives those before NCCL 2.8."""
     if nodes < 1:
         raise ValueError(f"a tree needs at least one node, got {nodes}")
-    first = [_first_tree_node(rank, nodes) for rank in range(nodes)]
-    mirrored = (nodes % 2 == 0) != legacy
+    is_mirrored = _construction(nodes, legacy=legacy) is Construction.MIRROR
 
-    def relabel(rank: int) -> int:
-        return NONE if rank == NONE else nodes - 1 - rank if mirrored else (rank + 1) % nodes
+    def relabel(number: int) -> int:
+        if number == NONE:
+            return NONE
+        return nodes - 1 - number if is_mirrored else (number + 1) % nodes
 
-    second = {relabel(rank): TreeNode(*map(relabel, node)) for rank, node in enumerate(first)}
-    return first, [second[rank] for rank in range(nodes)]
+    first = [_first_tree_node(number, nodes) for number in range(nodes)]
+    second = {
+        relabel(number): TreeNode(relabel(node.up), relabel(node.down0), relabel(node.down1))
+        for number, node in enumerate(first)
+    }
+    return first, [second[number] for number in range(nodes)]
+
+
+def _construction(nodes: int, *, legacy: bool = False) -> Construction:
+    if nodes == 1:
+        return Construction.TRIVIAL
+    is_even = nodes % 2 == 0
+    if legacy:
+        return Construction.SHIFT if is_even else Construction.MIRROR
+    return Construction.MIRROR if is_even else Construction.SHIFT
+
+
+def _first_tree_node(number: int, nodes: int) -> TreeNode:
+    if number == 0:
+        # The root's only child is the largest power of two that is a node.
+        child = 2 ** ((nodes - 1).bit_length() - 1) if nodes > 1 else NONE
+        return TreeNode(up=NONE, down0=NONE, down1=child)
+
+    lowest_bit = number & -number  # The largest power of two that divides the number.
+    is_left_child = (number // lowest_bit) % 4 == 1 and number + lowest_bit < nodes
+    up = number + lowest_bit if is_left_child else number - lowest_bit
+    if lowest_bit == 1:
+        return TreeNode(up=up, down0=NONE, down1=NONE)
+
+    # Where the right child would be past the last node, its nearest left descendant replaces it.
+    offset = lowest_bit // 2
+    while offset and number + offset >= nodes:
+        offset //= 2
+    return TreeNode(
+        up=up, down0=number - lowest_bit // 2, down1=number + offset if offset else NONE
+    )
+
+
+def find_root(tree: list[TreeNode]) -> int:
+    return next(number for number, node in enumerate(tree) if node.up == NONE)
+
+
+def node_depths(tree: list[TreeNode]) -> list[int]:
+    """Measure each node's distance from the root, in edges."""
+    depths = [0] * len(tree)
+    queue = [find_root(tree)]
+    for number in queue:  # The queue grows while it is read.
+        for child in tree[number].children:
+            depths[child] = depths[number] + 1
+            queue.append(child)
+    return depths
 
 
 def double_binary_tree(nodes: int) -> "pd.DataFrame":
-    """The two trees that NCCL 2.8 and later build over `nodes` nodes. -1 means none."""
-    # Imported here, since measuring ranks need the trees but not the tables.
+    """Tabulate the two trees that NCCL 2.8 and later build over `nodes` nodes. -1 means none."""
+    # Imported here, because measuring ranks need the trees but not the tables.
     from treering.topology.schemas import DOUBLE_TREE
 
-    pairs = zip(*build_trees(nodes), strict=True)
-    return DOUBLE_TREE.from_tuples([(rank, *t0, *t1) for rank, (t0, t1) in enumerate(pairs)])
+    first, second = build_trees(nodes)
+    rows = [(number, *first[number], *second[number]) for number in range(nodes)]
+    return DOUBLE_TREE.from_tuples(rows)
 
 
-def depths(tree: list[TreeNode]) -> list[int]:
-    """Each node's distance from the root, in edges."""
-    found = [0] * len(tree)
-    order = [next(rank for rank, node in enumerate(tree) if node.up == NONE)]
-    for rank in order:
-        for child in tree[rank].children:
-            found[child] = found[rank] + 1
-            order.append(child)
-    return found
-
-
-def summarize_double_trees(node_counts: Iterable[int]) -> "pd.DataFrame":
+def summarize_double_trees(max_nodes: int) -> "pd.DataFrame":
+    """Tabulate the roots, depths and inner nodes of the trees over 1 to `max_nodes` nodes."""
     from treering.topology.schemas import DTREE_SUMMARY
 
-    rows = []
-    for nodes in node_counts:
-        trees = build_trees(nodes)
-        internal = [{rank for rank, node in enumerate(tree) if node.children} for tree in trees]
-        overlap = internal[0] & internal[1]
-        rows.append(
-            (
-                nodes,
-                "trivial" if nodes == 1 else "shift" if nodes % 2 else "mirror",
-                *(depths(tree).index(0) for tree in trees),
-                *(max(depths(tree)) for tree in trees),
-                *(" ".join(map(str, sorted(ranks))) for ranks in (*internal, overlap)),
-                len(overlap),
-            )
-        )
-    return DTREE_SUMMARY.from_tuples(rows)
+    return DTREE_SUMMARY.from_rows(_summary_row(nodes) for nodes in range(1, max_nodes + 1))
+
+
+def _summary_row(nodes: int) -> dict[str, Any]:
+    first, second = build_trees(nodes)
+    inner_in_first = _inner_nodes(first)
+    inner_in_second = _inner_nodes(second)
+    inner_in_both = inner_in_first & inner_in_second
+    return {
+        "nodes": nodes,
+        "construction": _construction(nodes),
+        "t0_root": find_root(first),
+        "t1_root": find_root(second),
+        "t0_depth": max(node_depths(first)),
+        "t1_depth": max(node_depths(second)),
+        "t0_internal_nodes": _space_separated(inner_in_first),
+        "t1_internal_nodes": _space_separated(inner_in_second),
+        "internal_overlap": _space_separated(inner_in_both),
+        "internal_overlap_count": len(inner_in_both),
+    }
+
+
+def _inner_nodes(tree: list[TreeNode]) -> set[int]:
+    return {number for number, node in enumerate(tree) if node.children}
+
+
+def _space_separated(numbers: Iterable[int]) -> str:
+    return " ".join(map(str, sorted(numbers)))

@@ -13,10 +13,12 @@ _LOG_SUFFIXES = re.compile(r"(\.(log|txt|out|gz|zst))+$")
 
 
 def is_wiring_line(line: str) -> bool:
+    """Whether NCCL wrote this line while it set up a communicator."""
     return "NCCL INFO" in line and ("Trees [" in line or " - Init " in line)
 
 
 def add_topologies(files: Sequence[str], draft: ConfigDraft) -> None:
+    """Add an entry for each job, named after its only log or else after the logs' folder."""
     for job, logs in group_files(files, _job_of).items():
         if len(logs) > 1:
             name = job.resolve().name
@@ -26,7 +28,10 @@ def add_topologies(files: Sequence[str], draft: ConfigDraft) -> None:
 
 
 def _job_of(file: str) -> Path:
-    """A merged log is a job by itself. The logs of single processes in one folder are one job."""
+    """Name the job that a log belongs to.
+
+    A merged log is a job by itself. The logs of single processes in one folder are one job.
+    """
     return Path(file).parent if _is_one_rank_log(file) else Path(file)
 
 

@@ -1,212 +1,244 @@
-"""What is worth knowing about a job's wiring, in plain words with hosts and ranks."""
+"""Findings about a job's communicators and about its log as a whole.
+
+Those about transports are in `transport_findings`. docs/topology.md lists all codes.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
 from itertools import groupby
 
-import pandas as pd
-
-from treering.core.notes import Finding
+from treering.core.findings import Finding, Level
 from treering.core.phrases import counted, listed, numbered
 from treering.core.sizes import format_size_range
+from treering.topology.checks import CommunicatorCheck
 from treering.topology.communicator import Communicator
-from treering.topology.records import Choice, DebugLog, Process
-from treering.topology.schemas import AMBIGUOUS, INCOMPLETE, INVALID, VALID
+from treering.topology.records import Choice, DebugLog, Member
+from treering.topology.schemas import DoubleTreeHalf, Status
+from treering.topology.subjects import SubjectNamer, name_hosts
 
-_MOST_OF_A_KIND = 8
+# Further cases of one kind are only counted, so that the report stays short. A judgement.
+_MAX_CASES_QUOTED = 8
 
 
-def find_issues(
-    log: DebugLog, communicators: list[Communicator], links: pd.DataFrame
+class TopologyCode(StrEnum):
+    INVALID_COMMUNICATOR = "invalid_communicator"
+    AMBIGUOUS_COMMUNICATOR = "ambiguous_communicator"
+    INCOMPLETE_COMMUNICATOR = "incomplete_communicator"
+    VALID_COMMUNICATOR = "valid_communicator"
+    UNUSUAL_TREE = "unusual_tree"
+    UNFINISHED_INIT = "unfinished_init"
+    SOCKETS_ON_SOME_LINKS = "sockets_on_some_links"
+    SOCKETS_ON_ALL_LINKS = "sockets_on_all_links"
+    MIXED_NETWORKS = "mixed_networks"
+    GPU_DIRECT_OFF = "gpu_direct_off"
+    GPU_DIRECT_OFF_ON_SOME_HOSTS = "gpu_direct_off_on_some_hosts"
+    GPU_DIRECT_OFF_ON_SOME_GPUS = "gpu_direct_off_on_some_gpus"
+    SHARED_MEMORY_ON_SOME_LINKS = "shared_memory_on_some_links"
+    SHARED_MEMORY_ON_ALL_LINKS = "shared_memory_on_all_links"
+    MIXED_NCCL_VERSIONS = "mixed_nccl_versions"
+    NCCL_WARNING = "nccl_warning"
+    NCCL_CHOICES = "nccl_choices"
+
+
+def communicator_findings(
+    checks: Sequence[CommunicatorCheck], namer: SubjectNamer
 ) -> Iterator[Finding]:
-    names = _Names(communicators)
-    yield from _statuses(communicators)
-    yield from _unfinished(communicators)
-    yield from _transports(links, names)
-    yield from _chosen_networks(log, links, names)
-    yield from _versions(log)
-    yield from _warnings(log, names)
+    """Report the status of all communicators, and ranks that never finished initialising."""
+    by_status: dict[Status, list[CommunicatorCheck]] = defaultdict(list)
+    for check in checks:
+        by_status[check.status].append(check)
+    yield from _invalid(by_status[Status.INVALID], namer)
+    if ambiguous := by_status[Status.AMBIGUOUS]:
+        yield Finding(
+            code=TopologyCode.AMBIGUOUS_COMMUNICATOR,
+            level=Level.NOTE,
+            message=_describe_status(ambiguous),
+        )
+    if incomplete := by_status[Status.INCOMPLETE]:
+        yield Finding(
+            code=TopologyCode.INCOMPLETE_COMMUNICATOR,
+            level=Level.NOTE,
+            message=_describe_status(incomplete),
+            action="For a full check, give treering the whole log of every rank.",
+        )
+    if valid := by_status[Status.VALID]:
+        yield _valid([check.communicator for check in valid])
+        yield from _unusual_trees(valid)
+    for check in checks:
+        yield from _unfinished_init(check.communicator, namer)
+
+
+def log_findings(log: DebugLog, namer: SubjectNamer) -> Iterator[Finding]:
+    """Report mixed versions, NCCL's own warnings, and the algorithms that it chose."""
+    yield from _mixed_versions(log)
+    yield from _nccl_warnings(log, namer)
     yield from _choices(log)
 
 
-class _Names:
-    """Says who is meant, by the ranks of the largest communicator that each process is in."""
-
-    def __init__(self, communicators: list[Communicator]) -> None:
-        self.ranks: dict[Process, list[int]] = {}
-        self.largest = max((each.size for each in communicators), default=0)
-        self.size_of = {each.number: each.size for each in communicators}
-        for each in communicators:
-            if each.size == self.largest:
-                for member in each.group.members:
-                    self.ranks.setdefault(member.process, []).append(member.rank)
-
-    def of_processes(self, processes: Iterable[Process]) -> str:
-        processes = list(processes)
-        ranks = [rank for process in processes for rank in self.ranks.get(process, [])]
-        hosts = listed(sorted({host for host, _ in processes}), 4)
-        return f"{hosts} ({numbered('rank', ranks)})" if ranks else hosts
-
-    def of_links(self, links: pd.DataFrame) -> str:
-        """Ranks mean something only within one communicator, so the largest is quoted."""
-        hosts = listed(sorted(links.logged_by_host.unique()), 4)
-        known = sorted(links.communicator.dropna().unique())
-        if not known:
-            return f"{hosts} ({numbered('rank', links.logged_by_rank.unique())})"
-        number = max(known, key=self.size_of.__getitem__)
-        ranks = links.logged_by_rank[links.communicator == number].unique()
-        return f"{hosts} ({numbered('rank', ranks)} of communicator {number})"
-
-
-def _statuses(communicators: list[Communicator]) -> Iterator[Finding]:
-    by_status: dict[str, list[tuple[Communicator, str | None]]] = defaultdict(list)
-    for each in communicators:
-        status, detail = each.verdict()
-        by_status[status].append((each, detail))
-    for each, detail in by_status[INVALID][:_MOST_OF_A_KIND]:
-        yield Finding("warning", f"Communicator {each.number} is invalid: {detail}.")
-    for status in (AMBIGUOUS, INCOMPLETE):
-        if found := by_status[status]:
-            subject = numbered("Communicator", (each.number for each, _ in found))
-            verb = f"is {status}:" if len(found) == 1 else f"are {status}. For the first,"
-            yield Finding("note", f"{subject} {verb} {found[0][1]}.")
-    if valid := [each for each, _ in by_status[VALID]]:
-        sizes = Counter((each.size, each.node_count) for each in valid).most_common()
-        kinds = listed(
-            f"{count} with {counted(size, 'rank')} on {counted(nodes, 'node')}"
-            for (size, nodes), count in sorted(sizes, reverse=True)
+def _invalid(checks: Sequence[CommunicatorCheck], namer: SubjectNamer) -> Iterator[Finding]:
+    batches = [[check] for check in checks[:_MAX_CASES_QUOTED]]
+    if rest := list(checks[_MAX_CASES_QUOTED:]):
+        batches.append(rest)
+    for batch in batches:
+        members = [
+            witness.member for check in batch for witness in check.wiring.faults[0].witnesses
+        ]
+        subjects = namer.of_members(members)
+        yield Finding(
+            code=TopologyCode.INVALID_COMMUNICATOR,
+            level=Level.WARNING,
+            message=_describe_status(batch),
+            action="Check that the logs come from one job, and that these lines are not damaged.",
+            hosts=subjects.hosts,
+            ranks=subjects.ranks,
+            files=_files_of(members),
         )
-        subject = f"{counted(len(valid), 'communicator')} {'is' if len(valid) == 1 else 'are'}"
-        details = f": {kinds}" if len(sizes) > 1 else f", {kinds.partition(' ')[2]}"
-        yield Finding("note", f"{subject} valid{details}.")
-    for each in valid:
-        odd = [row["channel"] for row in each.channel_rows if row.get("double_tree") == "neither"]
-        if odd:
-            yield Finding(
-                "note",
-                f"In communicator {each.number}, neither half of the double binary tree is "
-                f"followed by {numbered('channel', odd)}.",
-            )
 
 
-def _unfinished(communicators: list[Communicator]) -> Iterator[Finding]:
-    for each in communicators:
-        members = each.group.members
-        # An excerpt may lack these lines altogether, which says nothing about the job.
-        logs_progress = any(member.started or member.completed for member in members)
-        stuck = [member for member in members if not member.completed]
-        if logs_progress and stuck:
-            absent = set(range(each.size)) - {member.rank for member in members}
+def _describe_status(checks: Sequence[CommunicatorCheck]) -> str:
+    """Name communicators that have the same status, and give the reason of the first."""
+    first = checks[0]
+    names = numbered("Communicator", (check.communicator.number for check in checks))
+    if len(checks) == 1:
+        return f"{names} is {first.status}: {first.detail}."
+    return (
+        f"{names} are {first.status}. In communicator {first.communicator.number}, {first.detail}."
+    )
+
+
+def _valid(communicators: Sequence[Communicator]) -> Finding:
+    largest_first = sorted(
+        communicators,
+        key=lambda communicator: (communicator.world_size, communicator.node_count),
+        reverse=True,
+    )
+    count_by_size = Counter(map(_describe_size, largest_first))
+    verb = "is" if len(communicators) == 1 else "are"
+    message = f"{counted(len(communicators), 'communicator')} {verb} valid"
+    if len(count_by_size) == 1:
+        message += f", with {_describe_size(communicators[0])}."
+    else:
+        sizes = listed(f"{count} with {size}" for size, count in count_by_size.items())
+        message += f": {sizes}."
+    return Finding(code=TopologyCode.VALID_COMMUNICATOR, level=Level.NOTE, message=message)
+
+
+def _describe_size(communicator: Communicator) -> str:
+    ranks = counted(communicator.world_size, "rank")
+    return f"{ranks} on {counted(communicator.node_count, 'node')}"
+
+
+def _unusual_trees(checks: Iterable[CommunicatorCheck]) -> Iterator[Finding]:
+    for check in checks:
+        rows = check.wiring.channel_rows
+        channels = [row.channel for row in rows if row.double_tree is DoubleTreeHalf.NEITHER]
+        if channels:
             yield Finding(
-                "warning",
-                f"In communicator {each.number}, {numbered('rank', (m.rank for m in stuck))} on "
-                f"{listed(sorted({m.host for m in stuck}), 4)} never finished initialising"
-                + (
-                    f"; {numbered('rank', absent)} logged nothing, so look there first."
-                    if absent
-                    else ", unless their output was cut off."
+                code=TopologyCode.UNUSUAL_TREE,
+                level=Level.NOTE,
+                message=(
+                    f"In communicator {check.communicator.number}, the tree of "
+                    f"{numbered('channel', channels)} is neither half of NCCL's double binary tree."
                 ),
             )
 
 
-def _transports(links: pd.DataFrame, names: _Names) -> Iterator[Finding]:
-    network = links[links.transport == "NET"]
-    is_socket = network.network.str.contains("socket", case=False)
-    sockets, fast = network[is_socket], network[~is_socket]
-    if len(sockets) and len(fast):
-        yield Finding(
-            "warning",
-            f"Traffic of {names.of_links(sockets)} goes over TCP sockets, while other links use "
-            f"{_networks(fast)}.",
-        )
-    elif len(sockets):
-        text = f"All traffic between nodes goes over TCP sockets, from {names.of_links(sockets)}."
-        yield Finding("warning", f"{text} If they have InfiniBand or RoCE, NCCL is not using it.")
-    # NCCL often turns it off for sending alone, so a rank lacks it only if no link has it.
-    direct = fast.gpu_direct.astype(bool)
-    keys = [fast.communicator.fillna(-1), fast.logged_by_host, fast.logged_by_rank]
-    host_has, rank_has = (
-        direct.groupby(keys[1]).transform("any"),
-        direct.groupby(keys).transform("any"),
+def _unfinished_init(communicator: Communicator, namer: SubjectNamer) -> Iterator[Finding]:
+    members = communicator.group.members
+    # An excerpt of a log may lack these lines altogether, which says nothing about the job.
+    logs_progress = any(member.started or member.completed for member in members)
+    unfinished = [member for member in members if not member.completed]
+    if not (logs_progress and unfinished):
+        return
+    subjects = namer.of_members(unfinished)
+    message = f"In communicator {communicator.number}, {subjects.text} never finished initialising."
+    if missing := communicator.missing_ranks():
+        message += f" {numbered('Rank', missing)} logged nothing."
+        action = "Look first at the ranks that logged nothing."
+    else:
+        action = "Read the last lines of these ranks: either they hung, or their output is cut off."
+    yield Finding(
+        code=TopologyCode.UNFINISHED_INIT,
+        level=Level.WARNING,
+        message=message,
+        action=action,
+        hosts=subjects.hosts,
+        ranks=subjects.ranks,
+        files=_files_of(unfinished),
     )
-    if len(fast) and not direct.any():
+
+
+def _files_of(members: Iterable[Member]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(member.file for member in members))
+
+
+def _mixed_versions(log: DebugLog) -> Iterator[Finding]:
+    if len(log.versions) < 2:
+        return
+    versions = "; ".join(
+        f"{version} on {name_hosts(hosts).text}" if hosts else version
+        for version, hosts in sorted(log.versions.items())
+    )
+    all_hosts = name_hosts(host for hosts in log.versions.values() for host in hosts)
+    yield Finding(
+        code=TopologyCode.MIXED_NCCL_VERSIONS,
+        level=Level.WARNING,
+        message=f"The job mixes library versions: {versions}.",
+        action="Use the same version on every host.",
+        hosts=all_hosts.hosts,
+    )
+
+
+def _nccl_warnings(log: DebugLog, namer: SubjectNamer) -> Iterator[Finding]:
+    """Quote the warnings in the order of the log. Later ones often follow from the first."""
+    warnings = list(log.warnings.values())
+    for warning in warnings[:_MAX_CASES_QUOTED]:
+        subjects = namer.of_processes(warning.processes)
         yield Finding(
-            "warning",
-            f"No link over {_networks(fast)} uses GPUDirect RDMA, so data between nodes is copied "
-            f"through host memory: {names.of_links(fast)}.",
+            code=TopologyCode.NCCL_WARNING,
+            level=Level.WARNING,
+            message=(
+                f"NCCL warned {counted(warning.count, 'time')} on {subjects.text}: "
+                f'"{warning.message}" (first at {warning.file}:{warning.line}).'
+            ),
+            hosts=subjects.hosts,
+            ranks=subjects.ranks,
+            files=(warning.file,),
         )
-    elif not host_has.all():
-        where = names.of_links(fast[~host_has])
-        yield Finding("warning", f"GPUDirect RDMA is off on {where}, while other nodes have it.")
-    elif not rank_has.all():
-        where = names.of_links(fast[~rank_has])
-        yield Finding("note", f"GPUDirect RDMA is off for some GPUs of {where}.")
-    shared = links[links.transport == "SHM"]
-    if len(shared) and (links.transport == "P2P").any():
+    if rest := warnings[_MAX_CASES_QUOTED:]:
+        processes = {process for warning in rest for process in warning.processes}
+        subjects = namer.of_processes(processes)
         yield Finding(
-            "warning",
-            f"GPUs of {names.of_links(shared)} talk through shared host memory, while their "
-            "peers use P2P.",
+            code=TopologyCode.NCCL_WARNING,
+            level=Level.WARNING,
+            message=f"The log has {counted(len(rest), 'more kind')} of NCCL warning.",
+            action="Search the log for NCCL WARN to see them all.",
+            hosts=subjects.hosts,
+            ranks=subjects.ranks,
+            files=tuple(dict.fromkeys(warning.file for warning in rest)),
         )
-    elif len(shared):
-        text = (
-            "GPUs within a node talk through shared host memory, never P2P: "
-            f"{names.of_links(shared)}."
-        )
-        yield Finding("note", text)
-
-
-def _chosen_networks(log: DebugLog, links: pd.DataFrame, names: _Names) -> Iterator[Finding]:
-    """Ranks that chose different networks usually fail before they log a link."""
-    sockets = [process for process, name in log.networks.items() if name == "Socket"]
-    others = Counter(name for name in log.networks.values() if "socket" not in name.lower())
-    if sockets and others and links.network.nunique() < 2:
-        yield Finding(
-            "warning",
-            f"NCCL chose TCP sockets on {names.of_processes(sockets)}, while other ranks chose "
-            f"{others.most_common(1)[0][0]}.",
-        )
-
-
-def _networks(links: pd.DataFrame) -> str:
-    names = sorted(links.network.unique())
-    return listed(f"InfiniBand or RoCE ({n})" if n.startswith("IB") else n for n in names)
-
-
-def _versions(log: DebugLog) -> Iterator[Finding]:
-    if len(log.versions) > 1:
-        versions = "; ".join(
-            f"{version} on {listed(sorted(hosts), 4)}" if hosts else version
-            for version, hosts in sorted(log.versions.items())
-        )
-        yield Finding("warning", f"The job mixes library versions: {versions}.")
-
-
-def _warnings(log: DebugLog, names: _Names) -> Iterator[Finding]:
-    seen = list(log.warnings.values())
-    for warning in seen[:_MOST_OF_A_KIND]:
-        yield Finding(
-            "warning",
-            f"NCCL warned {counted(warning.count, 'time')} on "
-            f"{names.of_processes(warning.processes)}"
-            f': "{warning.message}" (first at {warning.file}:{warning.line}).',
-        )
-    if len(seen) > _MOST_OF_A_KIND:
-        more = counted(len(seen) - _MOST_OF_A_KIND, "more kind")
-        yield Finding("warning", f"The log has {more} of warning; search it for NCCL WARN.")
 
 
 def _choices(log: DebugLog) -> Iterator[Finding]:
     by_collective: dict[str, list[Choice]] = defaultdict(list)
     for _, choice in log.choices:
-        by_collective[choice.collective or "its collectives"].append(choice)
+        # Before 2.23, NCCL does not name the collective.
+        by_collective[choice.collective or "the job's collectives"].append(choice)
     for collective, choices in by_collective.items():
-        spans = []
-        for name, stretch in groupby(
-            sorted(choices, key=lambda choice: choice.logged_bytes),
-            key=lambda choice: "/".join(filter(None, [choice.algorithm, choice.protocol])),
-        ):
-            sizes = [choice.logged_bytes for choice in stretch]
-            spans.append(f"{name} {format_size_range(sizes[0], sizes[-1])}")
-        unit = " Sizes are per rank." if choices[0].is_per_rank else ""
-        yield Finding("note", f"For {collective}, NCCL chose {listed(spans)}.{unit}")
+        message = f"For {collective}, NCCL chose {listed(_size_ranges(choices))}."
+        if choices[0].is_per_rank:
+            message += " These sizes are per rank."
+        yield Finding(code=TopologyCode.NCCL_CHOICES, level=Level.NOTE, message=message)
+
+
+def _size_ranges(choices: Iterable[Choice]) -> Iterator[str]:
+    """Describe each run of sizes with the same choice: `Ring/LL from 8 B to 4 KiB`."""
+    by_size = sorted(choices, key=lambda choice: choice.logged_bytes)
+    for name, same_choice in groupby(by_size, key=_choice_name):
+        sizes = [choice.logged_bytes for choice in same_choice]
+        yield f"{name} {format_size_range(sizes[0], sizes[-1])}"
+
+
+def _choice_name(choice: Choice) -> str:
+    return f"{choice.algorithm}/{choice.protocol}" if choice.protocol else choice.algorithm

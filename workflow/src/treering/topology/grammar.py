@@ -1,22 +1,35 @@
-"""The messages of NCCL's debug log that describe its wiring, from 2.4 on and in RCCL."""
+"""Parse the messages in which NCCL, from 2.4 on, and RCCL describe their wiring and tuning.
+
+A message is the text after `NCCL INFO `. Each parser returns None for a message of another kind,
+or a damaged one. The `Trees` message has its own module, `trees_line`.
+"""
 
 import re
+from collections.abc import Sequence
+from enum import Enum, auto
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
-from treering.core.vocabulary import ALGORITHMS, PROTOCOLS, algorithms, collectives, protocols
-from treering.topology.records import Choice, Link, ModelCell, Route, TreeEntry
+from treering.core.vocabulary import (
+    ALGORITHMS,
+    PROTOCOLS,
+    Spellings,
+    algorithms,
+    collectives,
+    protocols,
+)
+from treering.topology.records import (
+    Choice,
+    Link,
+    ModelCell,
+    RingOrder,
+    RingStep,
+    Route,
+    Transport,
+)
 
-_N = r"(-1|\d+)"
-_CHILDREN = rf"{_N}/{_N}/{_N}"
-_UPWARD = rf"{_CHILDREN}->{_N}->{_N}"
-_DOWNWARD = rf"{_N}->{_N}->{_CHILDREN}"
-_ENTRY = re.compile(rf" +\[(\d+)\] +(?:{_UPWARD}(?:\|{_DOWNWARD})?|{_DOWNWARD})(?= |$)")
-_RCCL_SUFFIX = re.compile(r" comm (0x[0-9a-f]+) nRanks (\d+)(?: busId (\w+))?\s*$")
-_CUT_SUFFIX = re.compile(r" c(?:om?)?$| comm")
-# NCCL cuts the list of entries, and before 2.29 the whole line, at a buffer's end. So does RCCL.
-_BUFFERS = (1024, 2048)
-
+# Channel 01/0 : 3[3] -> 4[0] [send] via NET/IB/2/GDRDMA
 _LINK = re.compile(
     r"(?:Channel|Ring) (\d+)(?:/\d+)? : (\d+)(?:\[(\w+)\])? -> (\d+)(?:\[(\w+)\])? "
     r"(?:\[(send|receive)\] )?via (.*)"
@@ -24,178 +37,188 @@ _LINK = re.compile(
 _VIA = re.compile(
     r"(?:P2P/direct pointer|direct shared memory|(?:P2P|SHM)/\w+|(?:COLL)?NET/\w[\w .+-]*/\d+)\S*"
 )
-_RING_ORDER_CHARS = 127
+# Ring 00 : 3 -> 0 -> 1
 _RING_STEP = re.compile(r"Ring (\d+) : (\d+) -> (\d+) -> (\d+)(?: comm .*)?\s*$")
-_RING_ORDER = re.compile(r"(?:Channel|Ring) (\d+)(?:/(\d+))?(?: :)?((?: +\d+)+)( *\.\.\.)?\s*$")
-_COMM = re.compile(r"\bcomm (0x[0-9a-f]+) rank (\d+) n[rR]anks (\d+)\b(.*)")
-_PHASE = re.compile(r"- Init (START|COMPLETE)")  # A split has no space before the dash.
-_CHOICE = re.compile(
-    r"(?:(\w+)(?: \[([^\]]+)\])?: )?(\d+) Bytes -> (?:Algo (\w+) proto (\w+))?"
-    r"(?: time ([\d.]+))?(?:.*channel\{Lo\.\.Hi\}=\{(\d+)\.\.(\d+)\})?"
+# Channel 00/08 :    0   1   2   3
+_RING_ORDER = re.compile(
+    r"(?:Channel|Ring) (?P<channel>\d+)(?:/(?P<channel_count>\d+))?(?: :)?"
+    r"(?P<ranks>(?: +\d+)+)(?P<ellipsis> *\.\.\.)?\s*$"
 )
-
-
-class TreesLine(NamedTuple):
-    rank: int | None  # None if no entry is whole.
-    entries: dict[int, TreeEntry]
-    broadcast_entries: dict[int, TreeEntry]
-    cut: bool
-    last_entry_open: bool
-    legacy: bool
-    world_size: int | None
-
-
-def parse_trees(message: str, *, prefix_chars: int, ended: bool) -> TreesLine:
-    """`ended` says that the message stops at a line end, and was not torn."""
-    text = message.removeprefix("Trees")
-    suffix = _RCCL_SUFFIX.search(text) if " comm " in text else None
-    text = text[: suffix.start()] if suffix else text
-    entries: dict[int, TreeEntry] = {}
-    broadcast: dict[int, TreeEntry] = {}
-    rank, position, legacy = None, 0, False
-    while match := _ENTRY.match(text, position):
-        channel, *numbers = (None if n is None else int(n) for n in match.groups())
-        up, down = numbers[:5], numbers[5:10] if numbers[0] is not None else numbers[10:]
-        own, entry = _upward(up) if up[0] is not None else _downward(down)
-        if channel != len(entries) or rank not in (None, own):
-            break  # The rest belongs to another line.
-        if legacy and down[0] is None:
-            break  # Cut at the bar.
-        rank, position, legacy = own, match.end(), down[0] is not None
-        entries[len(entries)] = entry
-        if legacy and (downward := _downward(down)[1]) != entry:
-            broadcast[len(entries) - 1] = downward
-    rest = text[position:]
-    # The last number is whole only if a line end or the start of the next entry follows it.
-    next_head = f" [{len(entries)}] "
-    is_glued = rest.strip() and not (next_head.startswith(rest) or rest.startswith(next_head))
-    lengths = [len(text)] if suffix else [len(text), prefix_chars + len(message)]
-    at_cap = any(size - 4 <= length <= size for length in lengths for size in _BUFFERS)
-    torn = at_cap or not (ended or suffix)
-    if entries and ((torn and not rest) or (is_glued and not _CUT_SUFFIX.match(rest))):
-        broadcast.pop(entries.popitem()[0], None)
-    return TreesLine(
-        rank if entries else None,
-        entries,
-        broadcast,
-        cut=torn or bool(rest.strip()),
-        last_entry_open=not (rest.strip() or torn or suffix),
-        legacy=legacy,
-        world_size=int(suffix[2]) if suffix else None,
-    )
-
-
-def _upward(numbers: list[int | None]) -> tuple[int, TreeEntry]:
-    child0, child1, child2, rank, parent = (number or 0 for number in numbers)
-    return rank, TreeEntry(parent, (child0, child1, child2))
-
-
-def _downward(numbers: list[int | None]) -> tuple[int, TreeEntry]:
-    return _upward([*numbers[2:], numbers[1], numbers[0]])
+# From 2.23 on, NCCL cuts a ring order at this length.
+_RING_ORDER_CHARS = 127
+# comm 0xA rank 2 nranks 4 cudaDev 0 busId 1b000 commId 0xB - Init COMPLETE
+_COMM = re.compile(r"\bcomm (0x[0-9a-f]+) rank (\d+) n[rR]anks (\d+)\b(.*)")
+_INIT_PHASE = re.compile(r"- Init (START|COMPLETE)")  # A split has no space before the dash.
+# 4096 Bytes -> Algo 1 proto 0 time 9.500000
+# AllReduce: 4096 Bytes -> Algo RING proto LL channel{Lo..Hi}={0..3}
+# AllReduce [Symmetric]: 4096 Bytes -> Kernel ...
+_CHOICE = re.compile(
+    r"(?:(?P<collective>\w+)(?: \[(?P<kernel>[^\]]+)\])?: )?(?P<bytes>\d+) Bytes -> "
+    r"(?:Algo (?P<algorithm>\w+) proto (?P<protocol>\w+))?"
+    r"(?: time (?P<time_us>\d+(?:\.\d+)?))?"
+    r"(?:.*channel\{Lo\.\.Hi\}=\{(?P<first_channel>\d+)\.\.(?P<last_channel>\d+)\})?"
+)
+_MODEL_CELL = re.compile(r"(?P<latency_us>\d+\.\d+)/ *(?P<bandwidth_GBs>\d+\.\d+)")
 
 
 def parse_link(message: str, line: int) -> tuple[Link, str | None] | None:
-    """The link, and the address of its communicator where RCCL adds it."""
+    """Parse a transport line. Also returns the communicator's address, which only RCCL adds."""
     match = _LINK.match(message)
     if match is None:
         return None
-    channel, source, source_tag, target, target_tag, side, via = match.groups()
-    via, _, suffix = via.partition(" comm ")
-    route = _route(via)
+    channel, source, source_device, target, target_device, side, rest = match.groups()
+    via, _, rccl_suffix = rest.partition(" comm ")
+    route = _parse_route(via)
     if route is None:
         return None
-    by_target = side == "receive"
-    peer_tag = source_tag if by_target else target_tag
-    link = Link(int(channel), int(source), int(target), route, by_target, peer_tag, line)
-    return link, suffix.partition(" ")[0] or None
+    logged_by_target = side == "receive"
+    peer_device = source_device if logged_by_target else target_device
+    link = Link(int(channel), int(source), int(target), route, logged_by_target, peer_device, line)
+    address, _, _ = rccl_suffix.partition(" ")
+    return link, address or None
 
 
 @cache
-def _route(text: str) -> Route | None:
+def _parse_route(text: str) -> Route | None:
     match = _VIA.match(text)
     if match is None:
         return None
     via = match[0]
-    kind, _, rest = via.partition("/")
-    if kind in ("NET", "COLLNET"):
-        return Route(kind, rest.partition("/")[0], "GDRDMA" in rest, via)
-    return Route("SHM" if "shared memory" in kind else kind, None, None, via)
+    if via.startswith("direct shared memory"):  # Up to NCCL 2.12.
+        return Route(Transport.SHM, network=None, gpu_direct=None, via=via)
+    name, _, details = via.partition("/")
+    transport = Transport(name)
+    if transport in (Transport.NET, Transport.COLLNET):
+        network, _, _ = details.partition("/")
+        return Route(transport, network=network, gpu_direct="GDRDMA" in details, via=via)
+    return Route(transport, network=None, gpu_direct=None, via=via)
 
 
-def parse_ring_step(message: str) -> tuple[int, int, int, int] | None:
-    """Channel, previous rank, own rank and next rank."""
+def parse_ring_step(message: str, line: int) -> RingStep | None:
     match = _RING_STEP.match(message)
-    return (int(match[1]), int(match[2]), int(match[3]), int(match[4])) if match else None
+    if match is None:
+        return None
+    channel, previous_rank, rank, next_rank = match.groups()
+    return RingStep(int(channel), int(previous_rank), int(rank), int(next_rank), line)
 
 
-def parse_ring_order(message: str) -> tuple[int, int | None, list[int]] | None:
-    """Channel, number of channels, and the ranks that are printed whole."""
+def parse_ring_order(message: str, line: int) -> RingOrder | None:
+    """Parse a ring order. If it was cut, its last rank may lack digits and is left out."""
     match = _RING_ORDER.match(message)
     if match is None:
         return None
-    ranks = [int(rank) for rank in match[3].split()]
-    if match[4] or len(message.rstrip()) == _RING_ORDER_CHARS:
+    ranks = [int(rank) for rank in match["ranks"].split()]
+    if match["ellipsis"] or len(message.rstrip()) == _RING_ORDER_CHARS:
         ranks.pop()
-    return int(match[1]), int(match[2]) if match[2] else None, ranks
+    channel_count = int(match["channel_count"]) if match["channel_count"] else None
+    return RingOrder(int(match["channel"]), channel_count, ranks, line)
+
+
+class CommEvent(Enum):
+    """What a line about a communicator reports."""
+
+    START = auto()
+    NODE_COUNT = auto()
+    COMPLETE = auto()
 
 
 class CommLine(NamedTuple):
     address: str
     rank: int
     world_size: int
-    event: str  # START, COMPLETE, or NODES for the line that counts them.
-    fields: dict[str, str]
+    event: CommEvent
+    fields: dict[str, str]  # The word after each word, so `fields["cudaDev"]` is the device.
+
+    def number(self, name: str, default: int | None) -> int | None:
+        """The value of a numeric field, or `default` if it is missing or damaged."""
+        value = self.fields.get(name, "")
+        return int(value) if value.isdecimal() else default
 
 
 def parse_comm(message: str) -> CommLine | None:
+    """Parse one of the lines that a rank logs while it initialises a communicator."""
     match = _COMM.search(message)
     if match is None:
         return None
-    words = match[4].split()
-    if phase := _PHASE.search(match[4]):
-        event = phase[1]
+    address, rank, world_size, rest = match.groups()
+    words = rest.split()
+    if phase := _INIT_PHASE.search(rest):
+        event = CommEvent[phase[1]]
     elif "nNodes" in words:
-        event = "NODES"
+        event = CommEvent.NODE_COUNT
     else:
-        return None  # Destroy and Abort look much the same.
-    fields = dict(zip(words, words[1:], strict=False))  # noqa: RUF007
-    return CommLine(match[1], int(match[2]), int(match[3]), event, fields)
+        return None  # The lines of Destroy and Abort begin in the same way.
+    return CommLine(address, int(rank), int(world_size), event, dict(pairwise(words)))
 
 
 def parse_choice(message: str) -> Choice | None:
+    """Parse what NCCL chose for one call. A special kernel's name stands for the algorithm."""
     match = _CHOICE.match(message)
-    if match is None or not (match[2] or match[4]):
+    if match is None or not (match["kernel"] or match["algorithm"]):
         return None
-    collective, kernel, size, algorithm, protocol, time_us, low, high = match.groups()
-    if algorithm and algorithm.isdecimal():
-        algorithm = dict(enumerate(ALGORITHMS)).get(int(algorithm), algorithm)
-    if protocol and protocol.isdecimal():
-        protocol = dict(enumerate(PROTOCOLS)).get(int(protocol), protocol)
+    collective = match["collective"]
+    if collective:
+        collective = collectives.get(collective) or collective
+    protocol = match["protocol"]
+    if protocol:
+        protocol = _standard_name(protocol, PROTOCOLS, protocols)
+    channels = None
+    if match["last_channel"]:
+        channels = int(match["last_channel"]) - int(match["first_channel"]) + 1
     return Choice(
-        collective and (collectives.get(collective) or collective),
-        int(size),
-        kernel or algorithms.get(algorithm) or algorithm,
-        protocol and (protocols.get(protocol) or protocol),
-        int(high) - int(low) + 1 if high else None,
-        float(time_us) if time_us else None,
+        collective=collective,
+        logged_bytes=int(match["bytes"]),
+        algorithm=match["kernel"] or _standard_name(match["algorithm"], ALGORITHMS, algorithms),
+        protocol=protocol,
+        channels=channels,
+        predicted_time_us=float(match["time_us"]) if match["time_us"] else None,
     )
 
 
-def parse_model_header(cells: list[str]) -> list[tuple[str, str]] | None:
-    """The algorithm and protocol of each column of NCCL's latency and bandwidth table."""
-    if cells[0] == "Latency/AlgBw":
-        pairs = (cell.partition("/") for cell in cells[1:])
-        return [(algorithm.strip(), protocol.strip()) for algorithm, _, protocol in pairs]
-    if cells[0] == "Algorithm":
-        return [(algorithm, protocol) for algorithm in cells[1:] for protocol in PROTOCOLS]
-    return None
+def _standard_name(word: str, names_by_number: Sequence[str], spellings: Spellings) -> str:
+    """Translate NCCL's name, or before 2.24 its number. An unknown word stays as it is."""
+    if word.isdecimal() and int(word) < len(names_by_number):
+        return names_by_number[int(word)]
+    return spellings.get(word) or word
 
 
-def parse_model_row(cells: list[str], columns: list[tuple[str, str]]) -> list[ModelCell]:
-    """The enabled cells of a row: a bandwidth of 0 means disabled."""
-    collective, found = collectives.get(cells[0]), []
-    for column, cell in zip(columns, cells[1:], strict=False):
-        match = re.fullmatch(r"(\d+\.\d+)/ *(\d+\.\d+)", cell)
-        if collective and match and float(match[2]) > 0:
-            found.append(ModelCell(collective, *column, float(match[1]), float(match[2])))
-    return found
+class ModelColumn(NamedTuple):
+    """A column of the table from which NCCL predicts the time of a collective."""
+
+    algorithm: str
+    protocol: str
+
+
+def parse_model_header(cells: list[str]) -> list[ModelColumn] | None:
+    """Parse a header row of NCCL's table of latencies and bandwidths."""
+    title, *headings = cells
+    columns = []
+    if title == "Latency/AlgBw":  # Up to NCCL 2.17, with headings such as `Tree/LL`.
+        for heading in headings:
+            algorithm, _, protocol = heading.partition("/")
+            columns.append(ModelColumn(algorithm.strip(), protocol.strip()))
+    elif title == "Algorithm":  # Each heading spans the three protocols.
+        for algorithm in headings:
+            columns += [ModelColumn(algorithm, protocol) for protocol in PROTOCOLS]
+    return columns or None
+
+
+def parse_model_row(cells: list[str], columns: list[ModelColumn]) -> list[ModelCell]:
+    """Parse a collective's row of that table. Cells with a bandwidth of 0 are disabled."""
+    title, *values = cells
+    collective = collectives.get(title)
+    if collective is None:
+        return []
+    enabled = []
+    for column, value in zip(columns, values, strict=False):
+        match = _MODEL_CELL.fullmatch(value)
+        if match and float(match["bandwidth_GBs"]) > 0:
+            cell = ModelCell(
+                collective=collective,
+                algorithm=column.algorithm,
+                protocol=column.protocol,
+                latency_us=float(match["latency_us"]),
+                bandwidth_GBs=float(match["bandwidth_GBs"]),
+            )
+            enabled.append(cell)
+    return enabled

@@ -1,70 +1,275 @@
-"""Sort ranks into communicators, which most lines do not name."""
+"""Sort *members* into communicators. A member is all that one rank logged about one communicator.
+
+Members first go into *pools*: those of one pool agree in everything that the log says about
+their communicator. Usually a pool is one communicator. A pool that holds a rank twice is several
+communicators of one size, and the transport lines may then tell them apart.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
 
-from treering.topology.records import Link, Member
-
-BY_ID = "id"
-BY_SPLIT = "split"
-BY_ORDER = "order"
-BY_LINKS = "links"
-UNDECIDED = "undecided"
+from treering.topology.records import Link, Member, Transport
 
 
-@dataclass(frozen=True, slots=True)
+class GroupedBy(StrEnum):
+    """The evidence that some ranks belong together."""
+
+    ID = "id"  # They logged the same commId.
+    SPLIT = "split"  # They split the same parent with the same colour.
+    ORDER = "order"  # They logged the same size, at the same place in their order of creation.
+    LINKS = "links"  # Their transport lines name each other.
+    UNDECIDED = "undecided"  # None: the group holds ranks of several communicators.
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Group:
+    """The members of one communicator, sorted by rank."""
+
     members: list[Member]
-    grouped_by: str
+    grouped_by: GroupedBy
     world_size: int
     size_is_logged: bool
 
     @property
     def is_certain(self) -> bool:
-        """Ranks that merely fit together may be the logged parts of two communicators."""
-        if self.grouped_by == BY_ORDER:
+        """Whether the members surely belong together."""
+        if self.grouped_by is GroupedBy.ORDER:
+            # With ranks missing, the others may be the logged parts of two communicators.
             return len(self.members) == self.world_size
-        return self.grouped_by != UNDECIDED
+        return self.grouped_by is not GroupedBy.UNDECIDED
+
+
+class _Identity(NamedTuple):
+    """What a member's own lines say about its communicator."""
+
+    world_size: int | None
+    comm_id: str | None
+    parent: "_PoolKey | None"
+    color: str | None
+    from_treering: bool
+
+
+class _PoolKey(NamedTuple):
+    identity: _Identity
+    # How many communicators of this identity the same GPU had joined before. Creating one
+    # blocks, so all its ranks create theirs in the same order.
+    ordinal: int
 
 
 def group_members(members: list[Member]) -> list[Group]:
-    """Communicators in the order in which the log first mentions them."""
+    """Sort members into communicators, in the order in which the log first mentions those."""
     members = _without_repeats(members)
-    _adopt_world_size(members)
-    groups: list[Group] = []
-    keys: dict[Member, Hashable] = {}
-    seen: Counter[Hashable] = Counter()
+    _fill_in_world_sizes(members)
+    pool_keys = _pool_keys(members)
+    _adopt_strays(pool_keys)
+    pools = _partition(members, lambda member: pool_keys[member])
+    groups = [group for pool in pools for group in _split_pool(pool)]
+    position = {member: index for index, member in enumerate(members)}
+    return sorted(groups, key=lambda group: min(position[member] for member in group.members))
+
+
+def _without_repeats(members: list[Member]) -> list[Member]:
+    """Drop members that an earlier file holds too: a merged log and its parts may both be given."""
+    first_file: dict[Hashable, str] = {}
+    kept = []
     for member in members:
-        # Creating a communicator blocks, so all its ranks create theirs in the same order.
-        parent = keys.get(member.parent) if member.parent else None
-        identity = (member.world_size, member.comm_id, parent, member.color, member.own_tag)
-        # Containers can share host name and pid, so ranks count apart wherever that is safe.
-        by_rank = member.pid is None or member.comm_id or member.color
-        device = (member.process, member.device, identity, member.rank if by_rank else None)
-        keys[member] = (identity, seen[device])
-        seen[device] += 1
-    _place_strays(keys)
-    for pool in _partition(members, keys.__getitem__):
-        groups += _settle(pool)
-    first_mention = {member: index for index, member in enumerate(members)}
-    return sorted(groups, key=lambda group: min(map(first_mention.__getitem__, group.members)))
+        key = (member.process, member.address, member.comm_id, member.rank)
+        if member.address is None or first_file.setdefault(key, member.file) == member.file:
+            kept.append(member)
+    return kept
 
 
-def _place_strays(keys: dict[Member, Hashable]) -> None:
-    """A rank that never logged its communicator's id joins the only one that lacks this rank."""
-    strays = [member for member in keys if not member.comm_id and not member.completed]
-    known = _partition((member for member in keys if member.comm_id), keys.__getitem__)
-    sizes = {member.world_size for member in strays}
-    gaps = [(pool[0], {m.rank for m in pool}) for pool in known if pool[0].world_size in sizes]
-    for member in strays:
-        homes = [
-            first
-            for first, ranks in gaps
-            if first.world_size == member.world_size and member.rank not in ranks
-        ]
-        if len(homes) == 1:
-            keys[member] = keys[homes[0]]
+def _fill_in_world_sizes(members: list[Member]) -> None:
+    """Give a member without a size the only logged size that it can have.
+
+    Old versions print the size only after initialising, so a rank that hung has none.
+    """
+    logged_sizes = {member.world_size for member in members if member.world_size}
+    for member in members:
+        if member.world_size is None:
+            highest_rank = _highest_named_rank(member)
+            possible_sizes = [size for size in logged_sizes if size > highest_rank]
+            if len(possible_sizes) == 1:
+                member.world_size = possible_sizes[0]
+
+
+def _highest_named_rank(member: Member) -> int:
+    ranks = [member.rank]
+    for entry in member.trees.values():
+        ranks += [entry.parent, *entry.children]
+    for order in member.ring_orders.values():
+        ranks += order.ranks
+    return max(ranks)
+
+
+def _pool_keys(members: list[Member]) -> dict[Member, _PoolKey]:
+    keys: dict[Member, _PoolKey] = {}
+    joined_before: Counter[Hashable] = Counter()
+    for member in members:
+        identity = _Identity(
+            world_size=member.world_size,
+            comm_id=member.comm_id,
+            parent=keys.get(member.parent) if member.parent else None,
+            color=member.color,
+            from_treering=member.from_treering,
+        )
+        # Containers can share a host name and a pid, so the rank is needed to tell GPUs apart.
+        # But without an id or a colour, a GPU's next communicator may give it another rank.
+        use_rank = member.process.pid is None or member.comm_id or member.color
+        gpu = (member.process, member.device, member.rank if use_rank else None)
+        keys[member] = _PoolKey(identity, ordinal=joined_before[gpu, identity])
+        joined_before[gpu, identity] += 1
+    return keys
+
+
+def _adopt_strays(pool_keys: dict[Member, _PoolKey]) -> None:
+    """Move each rank that stopped before it logged an id to the only pool that lacks this rank."""
+    ranks_by_pool: dict[_PoolKey, set[int]] = defaultdict(set)
+    for member, key in pool_keys.items():
+        if member.comm_id:
+            ranks_by_pool[key].add(member.rank)
+    pools_by_size: dict[int | None, list[_PoolKey]] = defaultdict(list)
+    for key in ranks_by_pool:
+        pools_by_size[key.identity.world_size].append(key)
+
+    strays = [member for member in pool_keys if not member.comm_id and not member.completed]
+    for stray in strays:
+        same_size = pools_by_size[stray.world_size]
+        lacking = [key for key in same_size if stray.rank not in ranks_by_pool[key]]
+        if len(lacking) == 1:
+            pool_keys[stray] = lacking[0]
+
+
+def _split_pool(pool: list[Member]) -> Iterator[Group]:
+    """Yield the communicators of a pool, and one group for any members that are left over."""
+    if _has_no_rank_twice(pool):
+        if any(member.comm_id for member in pool):
+            yield _make_group(pool, GroupedBy.ID)
+        elif pool[0].color:
+            yield _make_group(pool, GroupedBy.SPLIT)
+        else:
+            yield _group_by_order(pool)
+        return
+    # Communicators of one size often coexist: one for each node, or one for each device index.
+    left_over: list[Member] = []
+    for component in _linked_components(pool):
+        if _has_no_rank_twice(component) and len(component) == pool[0].world_size:
+            yield _make_group(component, GroupedBy.LINKS)
+        else:
+            left_over += component
+    if left_over:
+        yield _group_by_order(left_over)
+
+
+def _group_by_order(members: list[Member]) -> Group:
+    """Take members for one communicator, unless something speaks against it."""
+    if _has_no_rank_twice(members) and _links_agree(members):
+        return _make_group(members, GroupedBy.ORDER)
+    return _make_group(members, GroupedBy.UNDECIDED)
+
+
+def _make_group(members: list[Member], grouped_by: GroupedBy) -> Group:
+    logged_size = members[0].world_size
+    return Group(
+        members=sorted(members, key=lambda member: member.rank),
+        grouped_by=grouped_by,
+        world_size=logged_size or max(map(_highest_named_rank, members)) + 1,
+        size_is_logged=logged_size is not None,
+    )
+
+
+def _has_no_rank_twice(members: list[Member]) -> bool:
+    return len({member.rank for member in members}) == len(members)
+
+
+def _links_agree(members: list[Member]) -> bool:
+    """Whether each peer that a member links to fits at least one of the lines about it."""
+    by_rank = {member.rank: member for member in members}
+    for member in members:
+        links = [link for link in member.links if link.peer_rank in by_rank]
+        peers = {link.peer_rank for link in links}
+        fitting_peers = {
+            link.peer_rank for link in links if _can_lead_to(link, member, by_rank[link.peer_rank])
+        }
+        if fitting_peers != peers:
+            return False
+    return True
+
+
+def _can_lead_to(link: Link, member: Member, peer: Member) -> bool:
+    """Whether a link that `member` logged fits the host and the device of `peer`."""
+    if _stays_on_host(link) and peer.host != member.host:
+        return False
+    if link.peer_device is None or not peer.bus_id:
+        return True
+    return link.peer_device in (peer.bus_id, str(peer.device))
+
+
+def _stays_on_host(link: Link) -> bool:
+    is_multi_node_nvlink = "MNNVL" in link.route.via
+    return link.route.transport in (Transport.P2P, Transport.SHM) and not is_multi_node_nvlink
+
+
+class _PeerDescription(NamedTuple):
+    """What a member's lines say about another member of its communicator. None means any."""
+
+    rank: int
+    host: str | None
+    device: str | None
+
+
+def _linked_components(pool: list[Member]) -> list[list[Member]]:
+    """Join two members wherever the lines of one describe a peer that only the other matches."""
+    matching: dict[_PeerDescription, list[Member]] = defaultdict(list)
+    for member in pool:
+        for host in (member.host, None):
+            for device in {member.bus_id, str(member.device), None}:
+                matching[_PeerDescription(member.rank, host, device)].append(member)
+
+    copies_of_rank = Counter(member.rank for member in pool)
+    has_every_rank = len(copies_of_rank) == pool[0].world_size
+    everyone_logged = has_every_rank and len(set(copies_of_rank.values())) == 1
+
+    components = _DisjointSets(pool)
+    for member in pool:
+        for description in _described_peers(member, everyone_logged=everyone_logged):
+            peers = matching.get(description, [])
+            if len(peers) == 1:
+                components.join(member, peers[0])
+    return _partition(pool, components.find)
+
+
+def _described_peers(member: Member, *, everyone_logged: bool) -> set[_PeerDescription]:
+    peers = set()
+    if member.node_count == 1:
+        peers.add(_PeerDescription(rank=0, host=member.host, device=None))
+    for link in member.links:
+        if _stays_on_host(link):
+            peers.add(_PeerDescription(link.peer_rank, member.host, link.peer_device))
+        elif everyone_logged:  # Otherwise the true peer may be on a host that logged nothing.
+            peers.add(_PeerDescription(link.peer_rank, None, link.peer_device))
+    return peers
+
+
+class _DisjointSets:
+    """Union-find over members, with path halving."""
+
+    def __init__(self, members: Iterable[Member]) -> None:
+        self._parent = {member: member for member in members}
+
+    def find(self, member: Member) -> Member:
+        """The member that represents this member's set."""
+        while self._parent[member] is not member:
+            grandparent = self._parent[self._parent[member]]
+            self._parent[member] = grandparent
+            member = grandparent
+        return member
+
+    def join(self, first: Member, second: Member) -> None:
+        self._parent[self.find(first)] = self.find(second)
 
 
 def _partition(members: Iterable[Member], key: Callable[[Member], Hashable]) -> list[list[Member]]:
@@ -72,107 +277,3 @@ def _partition(members: Iterable[Member], key: Callable[[Member], Hashable]) -> 
     for member in members:
         parts[key(member)].append(member)
     return list(parts.values())
-
-
-def _without_repeats(members: list[Member]) -> list[Member]:
-    """A merged log and the files of its processes may both have been given."""
-    files: dict[Hashable, str] = {}
-    return [
-        m
-        for m in members
-        if m.address is None
-        or files.setdefault((m.process, m.address, m.comm_id, m.rank), m.file) == m.file
-    ]
-
-
-def _adopt_world_size(members: list[Member]) -> None:
-    """Old versions print the size only when done, so a rank that hung has none."""
-    sizes = {member.world_size for member in members if member.world_size}
-    for member in members:
-        if member.world_size is None:
-            possible = [size for size in sizes if size > _highest_rank(member)]
-            member.world_size = possible[0] if len(possible) == 1 else None
-
-
-def _highest_rank(member: Member) -> int:
-    named = [rank for entry in member.trees.values() for rank in (entry.parent, *entry.children)]
-    named += [rank for ranks, _ in member.ring_orders.values() for rank in ranks]
-    return max([member.rank, *named])
-
-
-def _group(members: list[Member], grouped_by: str) -> Group:
-    logged = members[0].world_size
-    size = logged or max(map(_highest_rank, members)) + 1
-    return Group(sorted(members, key=lambda m: m.rank), grouped_by, size, logged is not None)
-
-
-def _has_each_rank_once(members: list[Member]) -> bool:
-    return len({member.rank for member in members}) == len(members)
-
-
-def _settle(pool: list[Member]) -> Iterator[Group]:
-    first = pool[0]
-    if _has_each_rank_once(pool):
-        has_id = any(member.comm_id for member in pool)
-        yield _group(pool, BY_ID if has_id else BY_SPLIT if first.color else _by_order(pool))
-        return
-    # Equal-sized communicators coexist: one per node, say, or one per device index.
-    rest: list[Member] = []
-    for component in _connected(pool):
-        if _has_each_rank_once(component) and len(component) == first.world_size:
-            yield _group(component, BY_LINKS)
-        else:
-            rest += component
-    if rest:
-        yield _group(rest, _by_order(rest) if _has_each_rank_once(rest) else UNDECIDED)
-
-
-def _by_order(pool: list[Member]) -> str:
-    """Ranks that fit together are strangers if every line on one pair names another peer."""
-    by_rank = {member.rank: member for member in pool}
-    for member in pool:
-        fits: dict[int, bool] = defaultdict(bool)
-        for link in member.links:
-            if peer := by_rank.get(link.peer_rank):
-                is_near = peer.host == member.host or not _is_within_host(link)
-                tags = (None, peer.bus_id or link.peer_tag, str(peer.device))
-                fits[peer.rank] |= is_near and link.peer_tag in tags
-        if not all(fits.values()):
-            return UNDECIDED
-    return BY_ORDER
-
-
-def _is_within_host(link: Link) -> bool:
-    return link.route.transport in ("P2P", "SHM") and "MNNVL" not in link.route.via
-
-
-def _connected(pool: list[Member]) -> list[list[Member]]:
-    """Join two ranks wherever a transport line or a node count leaves only one possible peer."""
-    leader = {member: member for member in pool}
-
-    def find(member: Member) -> Member:
-        while leader[member] is not member:
-            leader[member] = member = leader[leader[member]]
-        return member
-
-    candidates: dict[Hashable, list[Member]] = defaultdict(list)
-    for member in pool:
-        for host in (member.host, None):
-            for tag in {member.bus_id, str(member.device), None}:
-                candidates[member.rank, host, tag].append(member)
-    # A peer that is the only one logged need not be the only one there was.
-    copies = Counter(member.rank for member in pool)
-    everyone_logged = len(copies) == pool[0].world_size and len(set(copies.values())) == 1
-    for member in pool:
-        wanted: set[tuple[int, str | None, str | None]] = set()
-        if member.node_count == 1:
-            wanted.add((0, member.host, None))
-        for link in member.links:
-            if _is_within_host(link):
-                wanted.add((link.peer_rank, member.host, link.peer_tag))
-            elif everyone_logged:
-                wanted.add((link.peer_rank, None, link.peer_tag))
-        for key in wanted:
-            if len(peers := candidates.get(key, [])) == 1:
-                leader[find(member)] = find(peers[0])
-    return _partition(pool, find)

@@ -1,114 +1,184 @@
-"""Find NCCL's messages in any output, and tell which thread wrote each."""
+"""Find NCCL's messages in a job's output, and tell which thread wrote each.
+
+NCCL writes `host:pid:tid [device] NCCL INFO message`. The part before `NCCL INFO` is the *prefix*.
+When several processes share one output, their lines can be *glued* (the next one starts without
+a line end) or *torn* (a part is missing).
+"""
 
 import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from treering.core.errors import InputError, Problem
 from treering.core.streams import LogLines, clean_line
+from treering.topology.records import UNKNOWN_HOST, Process
 
-_TAG = re.compile(r"(NCCL|TREERING) (INFO|WARN) ")
+# treering's torch runner imitates NCCL's lines under its own name.
+_TAG = re.compile(r"(?P<library>NCCL|TREERING) (?P<level>INFO|WARN) ")
 # A warning adds `file:line`, a plugin's `signature:line`, and later releases `(function)`.
-_ORIGIN = re.compile(r":(\d+):(\d+) \[(-?\d+)\] (?:[^\[\]]*:\d+ (?:\(\S*\) )?)?$")
-_HOST = re.compile(r"[\w.-]{1,253}$", re.ASCII)
+_AFTER_HOST = re.compile(r":(\d+):(\d+) \[(-?\d+)\] (?:[^\[\]]*:\d+ (?:\(\S*\) )?)?$")
+_HOST = re.compile(r"[\w.-]{1,253}$", re.ASCII)  # 253 characters are the limit of DNS.
 # Frameworks print the version that they were built against, but without the build's suffix.
 _BANNER = re.compile(r"\b(NCCL version \d+\.\d+\.\d+\+|RCCL version\s*:?\s*\d+\.\d+\.\d+)")
 _RAY_SUFFIX = re.compile(r" \[repeated \d+x across cluster\].*")
-_MOST_GUESSED_AMONG = 64
-_WELL_KNOWN = 3  # Lines that a host name needs before it overrules a shorter one.
+
+# These three are judgements. A prefix is searched for only this far before its tag.
+_MAX_PREFIX_CHARS = 400
+# Comparing a damaged name with more hosts than this would be too slow.
+_MAX_HOSTS_COMPARED = 64
+# After this many lines from a host, a name that lacks the host's start counts as damaged.
+_MIN_LINES_OF_TRUSTED_HOST = 3
 
 
 class Writer(NamedTuple):
-    host: str
-    pid: int | None
+    """The thread that wrote a message."""
+
+    process: Process
     tid: int | None
 
 
-_UNKNOWN = Writer("unknown", None, None)
+_UNKNOWN_WRITER = Writer(Process(UNKNOWN_HOST, None), None)
+
+
+class MessageKind(Enum):
+    INFO = auto()
+    WARN = auto()
+    BANNER = auto()  # The library's version, printed without a prefix.
+    TORN = auto()  # An INFO message that lost its prefix.
 
 
 class Message(NamedTuple):
-    level: str  # INFO or WARN; VERSION for a bare banner; TORN if the prefix is damaged.
+    kind: MessageKind
     text: str
-    writer: Writer
-    device: int | None  # The thread's current device, which is not its rank.
-    own_tag: bool
     line: int
-    prefix_chars: int
-    ended: bool  # It stops at a line end, and not at another message or the end of the file.
+    writer: Writer = _UNKNOWN_WRITER
+    device: int | None = None  # The thread's current device, which is not its rank.
+    from_treering: bool = False
+    prefix_chars: int = 0
+    reaches_line_end: bool = True  # False if another message or the file's end cuts it off.
+
+
+class _Prefix(NamedTuple):
+    writer: Writer
+    device: int | None
+    start: int  # Its position in the line.
 
 
 class MessageFinder:
+    """Reads the files of one job. Host names from earlier lines help to repair damaged ones."""
+
     def __init__(self, problems: list[Problem]) -> None:
         self.problems = problems
-        self.hosts_of_pid: dict[str, Counter[str]] = defaultdict(Counter)
+        # How many lines each host wrote with each pid. Containers can all have the same pid.
+        self.hosts_by_pid: dict[str, Counter[str]] = defaultdict(Counter)
 
     def read_file(self, path: str) -> Iterator[Message]:
-        lines, found, thinned = LogLines(path), False, False
-        for number, raw in lines:
-            if "CCL " not in raw and "TREERING " not in raw:
+        """Yield the messages of a file. Raises InputError if it is intact but has none."""
+        lines = LogLines(path)
+        has_messages = False
+        has_reported_ray = False
+        for number, raw_line in lines:
+            if "CCL " not in raw_line and "TREERING " not in raw_line:
                 continue
-            line = clean_line(raw)
+            line = clean_line(raw_line)
             if " across cluster]" in line:
                 line = _RAY_SUFFIX.sub("", line)
-                if not thinned and _TAG.search(line):
-                    thinned = True
-                    cause = "Ray has dropped NCCL lines as repeats; run with RAY_DEDUP_LOGS=0"
+                if not has_reported_ray and _TAG.search(line):
+                    has_reported_ray = True
+                    cause = "Ray dropped NCCL lines that look alike; run with RAY_DEDUP_LOGS=0"
                     self.problems.append(Problem(path, number, cause))
             if tags := list(_TAG.finditer(line)):
-                found = True
-                yield from self._split(line, tags, number, lines.unended_line != number)
+                has_messages = True
+                has_line_end = lines.unended_line != number
+                yield from self._split_line(line, tags, number, has_line_end)
             elif banner := _BANNER.search(line):
-                yield Message("VERSION", banner[0], _UNKNOWN, None, False, number, 0, True)
+                yield Message(MessageKind.BANNER, banner[0], number)
         if lines.damage:
             self.problems.append(Problem(path, None, f"{lines.damage}; the rest is lost"))
-        elif not found:
-            raise InputError(path, "holds no NCCL INFO line; run the job with NCCL_DEBUG=INFO")
+        elif not has_messages:
+            raise InputError(path, "has no NCCL INFO line; run the job with NCCL_DEBUG=INFO")
 
-    def _split(
-        self, line: str, tags: list[re.Match[str]], number: int, ended: bool
+    def _split_line(
+        self, line: str, tags: list[re.Match[str]], number: int, has_line_end: bool
     ) -> Iterator[Message]:
-        """Lines of several processes can be glued together, so each ends at the next prefix."""
-        prefixes = [self._prefix(line, tag.start(), glued=tag is not tags[0]) for tag in tags]
-        for index, (tag, (writer, device, start)) in enumerate(zip(tags, prefixes, strict=True)):
+        """Yield a message for each tag. A message ends where the next prefix starts."""
+        prefixes = [
+            self._read_prefix(line, tag.start(), is_glued=index > 0)
+            for index, tag in enumerate(tags)
+        ]
+        for index, tag in enumerate(tags):
+            writer, device, start = prefixes[index]
             is_last = index == len(tags) - 1
-            text = line[tag.end() : None if is_last else prefixes[index + 1][2]]
-            own_tag, whole = tag[1] == "TREERING", ended and is_last
-            # Among messages that have a prefix, one without could be filed under the wrong rank.
-            is_torn = tag[2] == "INFO" and writer is _UNKNOWN and (index or self.hosts_of_pid)
-            level = "TORN" if is_torn else tag[2]
-            yield Message(level, text, writer, device, own_tag, number, tag.end() - start, whole)
+            end = len(line) if is_last else prefixes[index + 1].start
+            if tag["level"] == "WARN":
+                kind = MessageKind.WARN
+            elif writer is _UNKNOWN_WRITER and (index > 0 or self.hosts_by_pid):
+                # Among messages with a prefix, one without could be filed under the wrong rank.
+                kind = MessageKind.TORN
+            else:
+                kind = MessageKind.INFO
+            text = line[tag.end() : end]
+            from_treering = tag["library"] == "TREERING"
+            prefix_chars = tag.end() - start
+            reaches_line_end = has_line_end and is_last
+            yield Message(
+                kind, text, number, writer, device, from_treering, prefix_chars, reaches_line_end
+            )
 
-    def _prefix(self, line: str, end: int, *, glued: bool) -> tuple[Writer, int | None, int]:
-        """The writer, its device, and where the prefix starts."""
-        origin = _ORIGIN.search(line, max(0, end - 400), end)
-        word = origin and _HOST.search(line, line.rfind(" ", 0, origin.start()) + 1, origin.start())
-        if not origin or not word:
-            return _UNKNOWN, None, end
-        if glued and origin[1] not in self.hosts_of_pid:
-            return _UNKNOWN, None, word.start()
-        known = self.hosts_of_pid[origin[1]]
-        host = word[0] if word[0] in known else _mend_host(word[0], known, glued=glued)
-        known[host] += 1
-        writer = Writer(sys.intern(host), int(origin[1]), int(origin[2]))
-        return writer, int(origin[3]), origin.start() - min(len(host), len(word[0]))
+    def _read_prefix(self, line: str, tag_start: int, *, is_glued: bool) -> _Prefix:
+        """Read the prefix backwards from its tag."""
+        numbers = _AFTER_HOST.search(line, max(0, tag_start - _MAX_PREFIX_CHARS), tag_start)
+        if numbers is None:
+            return _Prefix(_UNKNOWN_WRITER, None, tag_start)
+        host_end = numbers.start()
+        host_match = _HOST.search(line, line.rfind(" ", 0, host_end) + 1, host_end)
+        if host_match is None:
+            return _Prefix(_UNKNOWN_WRITER, None, tag_start)
+        pid, tid, device = numbers.groups()
+        if is_glued and pid not in self.hosts_by_pid:
+            # Nothing tells where the previous message ends and this host's name begins.
+            return _Prefix(_UNKNOWN_WRITER, None, host_match.start())
+
+        printed_name = host_match[0]
+        known_hosts = self.hosts_by_pid[pid]
+        if printed_name in known_hosts:
+            host = printed_name
+        else:
+            host = _repair_host(printed_name, known_hosts, is_glued=is_glued)
+        known_hosts[host] += 1
+        start = host_end - min(len(host), len(printed_name))
+        return _Prefix(_writer(host, pid, tid), int(device), start)
 
 
-def _mend_host(word: str, known: Counter[str], *, glued: bool) -> str:
-    """Other output can be glued to the start of a host name, or cut that start off.
+@lru_cache
+def _writer(host: str, pid: str, tid: str) -> Writer:
+    """Build a writer. It is cached because a thread tends to write many lines in a row."""
+    return Writer(Process(sys.intern(host), int(pid)), int(tid))
 
-    `known` are the hosts seen with the same pid, which in containers can be many.
+
+def _repair_host(printed_name: str, known_hosts: Counter[str], *, is_glued: bool) -> str:
+    """Find the known host that a name stands for, or return the name if it is a new host.
+
+    Other output can be glued to the start of a host's name, or cut that start off.
     """
-    if len(known) > _MOST_GUESSED_AMONG:
-        return next((word[at:] for at in range(len(word)) if word[at:] in known), word)
-    likely = [
-        host
-        for host, lines in known.items()
-        if word.endswith(host)
-        or (lines >= _WELL_KNOWN and host.endswith(word))
-        or (glued and host[-1] == word[-1])
-    ]
-    return max(likely, key=lambda host: SequenceMatcher(a=host, b=word).ratio(), default=word)
+    if len(known_hosts) > _MAX_HOSTS_COMPARED:
+        endings = (printed_name[start:] for start in range(len(printed_name)))
+        return next((ending for ending in endings if ending in known_hosts), printed_name)
+
+    candidates = []
+    for host, line_count in known_hosts.items():
+        gained_text = printed_name.endswith(host)
+        lost_its_start = line_count >= _MIN_LINES_OF_TRUSTED_HOST and host.endswith(printed_name)
+        may_have_done_both = is_glued and host[-1] == printed_name[-1]
+        if gained_text or lost_its_start or may_have_done_both:
+            candidates.append(host)
+
+    def similarity(host: str) -> float:
+        return SequenceMatcher(a=host, b=printed_name).ratio()
+
+    return max(candidates, key=similarity, default=printed_name)

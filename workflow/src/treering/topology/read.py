@@ -1,19 +1,25 @@
-"""From NCCL's debug logs to checked tables."""
+"""Turn NCCL's debug logs into checked tables and findings."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from treering.core.errors import InputError, Problem, StrPath
-from treering.core.notes import Finding
+from treering.core.findings import Finding
+from treering.core.vocabulary import Origin
 from treering.topology import schemas
+from treering.topology.checks import CommunicatorCheck, check_communicator
 from treering.topology.communicator import Communicator
 from treering.topology.debug_log import parse_debug_logs
-from treering.topology.findings import find_issues
+from treering.topology.findings import communicator_findings, log_findings
 from treering.topology.grouping import group_members
-from treering.topology.records import DebugLog, Link, Member
+from treering.topology.records import DebugLog, Link
+from treering.topology.schemas import Status
+from treering.topology.subjects import SubjectNamer
+from treering.topology.transport_findings import transport_findings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,80 +53,156 @@ def read_topology_log(*paths: StrPath) -> Topology:
     return topology
 
 
-def build_topology(paths: Iterable[StrPath], *, origin: str = "imported") -> Topology:
+def build_topology(paths: Iterable[StrPath], *, origin: str = Origin.IMPORTED) -> Topology:
+    """Like `read_topology_log`, but logs without any communicator give empty tables."""
     paths = list(paths)
+    if origin == Origin.MEASURED:
+        # gloo's own algorithms log no wiring, so a launch may leave an empty log.
+        paths = [path for path in paths if Path(path).stat().st_size > 0]
     log = parse_debug_logs(paths)
     if paths and not log.members and not log.problems:
-        cause = "names no communicator; NCCL_DEBUG_SUBSYS must include INIT, and better GRAPH too"
+        cause = "names no communicator; run the job with NCCL_DEBUG_SUBSYS=INIT,GRAPH"
         log.problems.append(Problem(str(paths[0]), None, cause))
-    communicators = [Communicator(*numbered) for numbered in enumerate(group_members(log.members))]
-    owner = {member: each for each in communicators for member in each.group.members}
-    link_rows = [
-        _link_row(each.number, member.host, link)
-        for member, each in owner.items()
-        for link in member.links
-    ] + [_link_row(None, host, link) for host, link in log.loose_links]
-    links = schemas.LINKS.from_tuples(link_rows)
-    del link_rows
+    return analyze_log(log, origin=origin)
+
+
+def is_usable(topology: Topology, *, origin: str) -> bool:
+    """Whether the logs gave what they should. Only a measured sweep may log no communicator."""
+    return origin == Origin.MEASURED or not topology.communicators.empty
+
+
+def analyze_log(log: DebugLog, *, origin: str) -> Topology:
+    """Sort the ranks of a parsed log into communicators, check those, and tabulate them."""
+    groups = group_members(log.members)
+    communicators = [Communicator(number, group) for number, group in enumerate(groups)]
+    checks = [check_communicator(communicator) for communicator in communicators]
+    channel_rows = [asdict(row) for check in checks for row in check.wiring.channel_rows]
+    tree_rows = [row for check in checks for row in check.wiring.tree_rows]
+    ring_rows = [row for check in checks for row in check.wiring.ring_rows]
+    links = schemas.LINKS.from_tuples(list(_link_rows(communicators, log)))
+    namer = SubjectNamer(communicators)
     return Topology(
         communicators=schemas.COMMUNICATORS.from_rows(
-            _communicator_row(each, log, origin) for each in communicators
+            _communicator_row(check, log, origin) for check in checks
         ),
-        ranks=schemas.RANKS.from_tuples([_rank_row(each, m) for m, each in owner.items()]),
-        channels=schemas.CHANNELS.from_rows(r for each in communicators for r in each.channel_rows),
-        trees=schemas.TREES.from_tuples([r for each in communicators for r in each.tree_rows]),
-        rings=schemas.RINGS.from_tuples([r for each in communicators for r in each.ring_rows]),
+        ranks=schemas.RANKS.from_rows(_rank_rows(communicators)),
+        channels=schemas.CHANNELS.from_rows(channel_rows),
+        trees=schemas.TREES.from_tuples(tree_rows),
+        rings=schemas.RINGS.from_tuples(ring_rows),
         links=links,
-        tuning_choices=schemas.TUNING_CHOICES.from_rows(_choice_rows(log, owner)),
-        tuning_model=schemas.TUNING_MODEL.from_tuples(
-            [(each.number, *cell) for member, each in owner.items() for cell in member.model]
-        ),
-        findings=list(find_issues(log, communicators, links)),
-        problems=log.problems
-        + [
-            each.contradictions[0] for each in communicators if each.verdict()[0] == schemas.INVALID
+        tuning_choices=schemas.TUNING_CHOICES.from_rows(_choice_rows(communicators, log)),
+        tuning_model=schemas.TUNING_MODEL.from_rows(_tuning_model_rows(communicators)),
+        findings=[
+            *communicator_findings(checks, namer),
+            *transport_findings(links, log, namer),
+            *log_findings(log, namer),
         ],
+        problems=[*log.problems, *_contradictions(checks)],
     )
 
 
-def _communicator_row(communicator: Communicator, log: DebugLog, origin: str) -> dict[str, Any]:
+def _communicator_row(check: CommunicatorCheck, log: DebugLog, origin: str) -> dict[str, Any]:
+    communicator = check.communicator
     members = communicator.group.members
-    status, detail = communicator.verdict()
+    if members[0].from_treering:
+        library = "treering on gloo"
+    else:
+        library = ", ".join(log.versions) or "NCCL"
     return {
         "communicator": communicator.number,
-        "world_size": communicator.size,
+        "world_size": communicator.world_size,
         "nodes": communicator.node_count,
-        "status": status,
+        "status": check.status,
         "ranks_logged": len(members),
-        "ranks_with_trees": sum(bool(member.trees) for member in members),
+        "ranks_with_trees": sum(1 for member in members if member.trees),
         "hosts": len(communicator.hosts),
         "channels": communicator.channel_count,
-        "tree_channels": len(communicator.channel_rows),
+        "tree_channels": len(check.wiring.channel_rows),
         "trees_truncated": any(member.trees_cut for member in members),
         "comm_id": next((member.comm_id for member in members if member.comm_id), None),
         "grouped_by": communicator.group.grouped_by,
-        "library": "treering on gloo" if members[0].own_tag else ", ".join(log.versions) or "NCCL",
+        "library": library,
         "origin": origin,
-        "detail": detail,
+        "detail": check.detail,
     }
 
 
-def _rank_row(communicator: Communicator, member: Member) -> tuple[object, ...]:
-    return (
-        *(communicator.number, member.rank, member.host, communicator.node_of.get(member.rank)),
-        *(member.pid, member.device, member.bus_id, member.completed, member.file, member.line),
-    )
+def _rank_rows(communicators: Sequence[Communicator]) -> Iterator[dict[str, Any]]:
+    for communicator in communicators:
+        for member in communicator.group.members:
+            yield {
+                "communicator": communicator.number,
+                "rank": member.rank,
+                "host": member.host,
+                "node": communicator.node_of.get(member.rank),
+                "pid": member.process.pid,
+                "device": member.device,
+                "bus_id": member.bus_id,
+                "initialised": member.completed,
+                "file": member.file,
+                "line": member.line,
+            }
+
+
+def _link_rows(
+    communicators: Sequence[Communicator], log: DebugLog
+) -> Iterator[tuple[object, ...]]:
+    for communicator in communicators:
+        for member in communicator.group.members:
+            for link in member.links:
+                yield _link_row(communicator.number, member.host, link)
+    for host, link in log.loose_links:
+        yield _link_row(None, host, link)
 
 
 def _link_row(communicator: int | None, host: str, link: Link) -> tuple[object, ...]:
-    return (communicator, *link[:3], *link.route, link.own_rank, host, link.line)
+    """Build a row of `LINKS`. It is a tuple because a large job has millions of them."""
+    return (
+        communicator,
+        link.channel,
+        link.source,
+        link.target,
+        link.route.transport,
+        link.route.network,
+        link.route.gpu_direct,
+        link.route.via,
+        link.logging_rank,
+        host,
+        link.line,
+    )
 
 
-def _choice_rows(log: DebugLog, owner: dict[Member, Communicator]) -> Iterable[dict[str, Any]]:
+def _choice_rows(communicators: Sequence[Communicator], log: DebugLog) -> Iterator[dict[str, Any]]:
+    communicator_of = {
+        member: communicator
+        for communicator in communicators
+        for member in communicator.group.members
+    }
     for (member, choice), calls in log.choices.items():
-        communicator = owner.get(member) if member else None
+        communicator = communicator_of.get(member) if member else None
         size_bytes: int | None = choice.logged_bytes
         if choice.is_per_rank:
-            size_bytes = communicator.size * choice.logged_bytes if communicator else None
-        number = communicator.number if communicator else None
-        yield {"communicator": number, "size_bytes": size_bytes, "calls": calls, **choice._asdict()}
+            size_bytes = communicator.world_size * choice.logged_bytes if communicator else None
+        yield {
+            "communicator": communicator.number if communicator else None,
+            "size_bytes": size_bytes,
+            "calls": calls,
+            **choice._asdict(),
+        }
+
+
+def _tuning_model_rows(communicators: Sequence[Communicator]) -> Iterator[dict[str, Any]]:
+    for communicator in communicators:
+        for member in communicator.group.members:
+            for cell in member.tuning_model:
+                yield {"communicator": communicator.number, **cell._asdict()}
+
+
+def _contradictions(checks: Sequence[CommunicatorCheck]) -> Iterator[Problem]:
+    """Point to the first contradiction of each invalid communicator."""
+    for check in checks:
+        if check.status is Status.INVALID:
+            fault = check.wiring.faults[0]
+            witness = fault.witnesses[0]
+            cause = f"communicator {check.communicator.number}, {fault.text}"
+            yield Problem(witness.member.file, witness.line, cause)

@@ -2,38 +2,78 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 from treering.core.errors import Problem
+from treering.core.vocabulary import Collective
 
-Process = tuple[str, int | None]  # Host and pid.
+# Stands for the host of a message that has no `host:pid:tid` prefix.
+UNKNOWN_HOST = "unknown"
+
+
+class Process(NamedTuple):
+    host: str
+    pid: int | None
 
 
 class TreeEntry(NamedTuple):
+    """One rank's neighbours in the tree of one channel. -1 means none."""
+
     parent: int
     children: tuple[int, int, int]
 
 
-class Route(NamedTuple):
-    """The `via` part of a transport line."""
+class RingOrder(NamedTuple):
+    """The order of one channel's ring as rank 0 prints it. NCCL cuts a long one."""
 
-    transport: str  # P2P, SHM, NET or COLLNET.
+    channel: int
+    channel_count: int | None
+    ranks: list[int]
+    line: int
+
+
+class RingStep(NamedTuple):
+    """One rank's neighbours in the ring of one channel."""
+
+    channel: int
+    previous_rank: int
+    rank: int
+    next_rank: int
+    line: int
+
+
+class Transport(StrEnum):
+    """How NCCL moves data between two ranks."""
+
+    P2P = "P2P"  # Straight from GPU to GPU, over NVLink or PCIe.
+    SHM = "SHM"  # Through shared host memory.
+    NET = "NET"
+    COLLNET = "COLLNET"  # Over a network whose switches can reduce data.
+
+
+class Route(NamedTuple):
+    """The `via` part of a transport line, such as `NET/IB/0/GDRDMA`."""
+
+    transport: Transport
     network: str | None
     gpu_direct: bool | None
     via: str
 
 
 class Link(NamedTuple):
+    """A transport line: one connection from a rank to another, as one of the two logged it."""
+
     channel: int
     source: int
     target: int
     route: Route
     logged_by_target: bool
-    peer_tag: str | None  # The peer's bus id or device index.
+    peer_device: str | None  # A bus id or a device index, depending on NCCL's version.
     line: int
 
     @property
-    def own_rank(self) -> int:
+    def logging_rank(self) -> int:
         return self.target if self.logged_by_target else self.source
 
     @property
@@ -41,7 +81,16 @@ class Link(NamedTuple):
         return self.source if self.logged_by_target else self.target
 
 
+class LooseLink(NamedTuple):
+    """A link whose communicator is unknown. NCCL may connect long after initialising."""
+
+    host: str
+    link: Link
+
+
 class Choice(NamedTuple):
+    """The algorithm and protocol that NCCL chose for one call of a collective."""
+
     collective: str | None
     logged_bytes: int
     algorithm: str
@@ -51,11 +100,17 @@ class Choice(NamedTuple):
 
     @property
     def is_per_rank(self) -> bool:
-        """Whether `logged_bytes` is one rank's part, as from 2.24 on, which prints no time."""
-        return self.collective in ("all_gather", "reduce_scatter") and not self.predicted_time_us
+        """Whether `logged_bytes` is one rank's part of the buffer.
+
+        That began with NCCL 2.24, which is also the first version that prints no time.
+        """
+        is_sharded = self.collective in (Collective.ALL_GATHER, Collective.REDUCE_SCATTER)
+        return is_sharded and not self.predicted_time_us
 
 
 class ModelCell(NamedTuple):
+    """One cell of the table from which NCCL predicts the time of a collective."""
+
     collective: str
     algorithm: str
     protocol: str
@@ -63,49 +118,56 @@ class ModelCell(NamedTuple):
     bandwidth_GBs: float
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, kw_only=True)
 class Member:
-    """One rank's view of one communicator."""
+    """All that one rank logged about one communicator."""
 
     file: str
     line: int
-    host: str
-    pid: int | None
+    """The first line that it logged."""
+    process: Process
     rank: int
-    own_tag: bool  # Logged by treering's torch runner, not by NCCL.
+    from_treering: bool
+    """Logged by treering's torch runner, which imitates NCCL's lines."""
     world_size: int | None = None
     device: int | None = None
     bus_id: str | None = None
     address: str | None = None
+    """Of the communicator in this process's memory. It differs between ranks."""
     comm_id: str | None = None
+    """The same on all ranks of a communicator."""
     parent: "Member | None" = None
+    """This rank in the communicator from which this one was split."""
     color: str | None = None
+    """Ranks that split a parent with the same colour form one communicator."""
     node_count: int | None = None
     local_rank: int | None = None
     channels: int | None = None
     started: bool = False
     completed: bool = False
     trees: dict[int, TreeEntry] = field(default_factory=dict)
-    broadcast_trees: dict[int, TreeEntry] = field(default_factory=dict)  # Where they differ.
+    """By channel, like `broadcast_trees`, `ring_orders` and `ring_steps`."""
+    broadcast_trees: dict[int, TreeEntry] = field(default_factory=dict)
+    """NCCL 2.5 to 2.7 send results down a second tree. Only entries that differ are kept."""
     trees_line: int | None = None
     trees_cut: bool = False
-    last_entry_open: bool = False  # Nothing follows it, so it may have lost digits.
+    last_entry_may_be_cut: bool = False
+    """Nothing follows the last entry of the Trees line, so it may have lost digits."""
     legacy_grammar: bool = False
-    ring_orders: dict[int, tuple[list[int], int]] = field(default_factory=dict)  # With the line.
-    ring_steps: dict[int, tuple[int, int, int]] = field(
-        default_factory=dict
-    )  # Before, after, line.
+    """The Trees line has a form from before NCCL 2.8."""
+    ring_orders: dict[int, RingOrder] = field(default_factory=dict)
+    ring_steps: dict[int, RingStep] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
-    model: list[ModelCell] = field(default_factory=list)
+    tuning_model: list[ModelCell] = field(default_factory=list)
 
     @property
-    def process(self) -> Process:
-        return self.host, self.pid
+    def host(self) -> str:
+        return self.process.host
 
 
 @dataclass(slots=True)
-class WarningSeen:
-    """One NCCL warning, however many processes printed it."""
+class NcclWarning:
+    """One kind of warning, with the text and the place of its first occurrence."""
 
     message: str
     file: str
@@ -116,12 +178,18 @@ class WarningSeen:
 
 @dataclass(slots=True)
 class DebugLog:
+    """All that the logs of one job say."""
+
     members: list[Member] = field(default_factory=list)
-    # Lazily connected links and tuning lines do not name their communicator.
-    loose_links: list[tuple[str, Link]] = field(default_factory=list)
+    loose_links: list[LooseLink] = field(default_factory=list)
     choices: Counter[tuple[Member | None, Choice]] = field(default_factory=Counter)
-    versions: dict[str, set[str]] = field(default_factory=dict)  # The hosts of each.
+    """How often each rank 0 made each choice. The member is None if the log does not tell it."""
+    versions: dict[str, set[str]] = field(default_factory=dict)
+    """The hosts that run each version, such as `NCCL 2.22.3`."""
     networks: dict[Process, str] = field(default_factory=dict)
+    """The network that each process chose, such as `IB` or `Socket`."""
     settings: dict[str, set[str]] = field(default_factory=dict)
-    warnings: dict[str, WarningSeen] = field(default_factory=dict)
+    """The values of each environment variable that NCCL read."""
+    warnings: dict[str, NcclWarning] = field(default_factory=dict)
+    """By their text, with its numbers masked."""
     problems: list[Problem] = field(default_factory=list)

@@ -1,11 +1,26 @@
 """The tables of the topology stage. docs/topology.md explains every column."""
 
+from enum import StrEnum
+
 from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_BOOL, OPTIONAL_INT, TEXT, Table
 
-VALID = "valid"
-INCOMPLETE = "incomplete"
-AMBIGUOUS = "ambiguous"
-INVALID = "invalid"
+
+class Status(StrEnum):
+    """What the log says about a communicator, a tree or a ring."""
+
+    VALID = "valid"  # Every rank is logged, and they all agree.
+    INCOMPLETE = "incomplete"  # Some ranks are missing, and the others agree.
+    AMBIGUOUS = "ambiguous"  # The log does not say which ranks belong together.
+    INVALID = "invalid"  # Ranks of one communicator contradict each other.
+
+
+class DoubleTreeHalf(StrEnum):
+    """Which half of NCCL's double binary tree a channel's tree follows between nodes."""
+
+    FIRST = "0"
+    SECOND = "1"
+    NEITHER = "neither"
+
 
 COMMUNICATORS = Table(
     "communicators",
@@ -140,15 +155,3 @@ DTREE_SUMMARY = Table(
     internal_overlap=TEXT,
     internal_overlap_count=INT,
 )
-
-# By the attribute of `Topology` that holds each.
-TOPOLOGY_TABLES = {
-    "communicators": COMMUNICATORS,
-    "ranks": RANKS,
-    "channels": CHANNELS,
-    "trees": TREES,
-    "rings": RINGS,
-    "links": LINKS,
-    "tuning_choices": TUNING_CHOICES,
-    "tuning_model": TUNING_MODEL,
-}

@@ -14,16 +14,28 @@ from treering.topology.draft import add_topologies, is_wiring_line
 
 
 def _resolve(project: Project) -> dict[str, Source]:
+    return _measured_topologies(project) | _imported_topologies(project)
+
+
+def _measured_topologies(project: Project) -> dict[str, Source]:
+    """Make a topology from each sweep whose launches leave debug logs."""
     sources = {}
     for name, sweep in project.sources["sweeps"].items():
         if logs := sweep.params.get("debug_logs"):
+            # A launch's declared output is its folder, and not the files in it.
+            launch_folders = [str(PurePosixPath(log).parent) for log in logs]
             sources[name] = Source(
-                inputs=[str(PurePosixPath(log).parent) for log in logs],
+                inputs=launch_folders,
                 params={"logs": logs, "origin": Origin.MEASURED.value},
             )
+    return sources
+
+
+def _imported_topologies(project: Project) -> dict[str, Source]:
+    sources = {}
     for name, topology in project.entries("topologies").items():
         if isinstance(project.entries("sweeps").get(name), MeasuredSweep):
-            text = "the measured sweep of this name adds a topology of its own; rename one"
+            text = "a measured sweep already adds a topology of this name; rename one of the two"
             raise ConfigError((("topologies", name), text))
         logs = project.import_files(topology.logs, ("topologies", name, "logs"))
         sources[name] = Source(inputs=logs, params={"logs": logs, "origin": Origin.IMPORTED.value})

@@ -1,0 +1,152 @@
+from pathlib import Path
+
+import pytest
+
+from support.debug_logs import Neighbours, debug_log, prefix
+from treering import read_topology_log
+from treering.core.findings import Level
+from treering.topology.findings import TopologyCode
+
+RANK_0 = prefix(0, per_node=2)
+RANK_2 = prefix(2, per_node=2)
+HEALTHY_LOG = debug_log(nodes=2, per_node=2, details=True)
+LINK_OF_RANK_3 = "-> 0[0] [send] via NET/IB/0/GDRDMA"
+
+
+@pytest.fixture
+def warnings_in(write):
+    def warnings_in(log):
+        findings = read_topology_log(write(log)).findings
+        return [finding for finding in findings if finding.level == Level.WARNING]
+
+    return warnings_in
+
+
+def test_a_healthy_log_has_no_warning(warnings_in):
+    assert warnings_in(HEALTHY_LOG) == []
+
+
+def test_programs_can_read_level_and_finding_as_strings(write):
+    (finding,) = read_topology_log(write(HEALTHY_LOG)).findings
+    assert finding.level == "note"
+    assert finding.finding == "1 communicator is valid, with 4 ranks on 2 nodes."
+
+
+@pytest.mark.parametrize(
+    ("healthy", "faulty", "code", "rank", "words"),
+    [
+        (
+            LINK_OF_RANK_3,
+            "-> 0[0] [send] via NET/Socket/0",
+            TopologyCode.SOCKETS_ON_SOME_LINKS,
+            3,
+            "node1 (rank 3 of communicator 0) goes over TCP sockets",
+        ),
+        (
+            LINK_OF_RANK_3,
+            "-> 0[0] [send] via NET/IB/0",
+            TopologyCode.GPU_DIRECT_OFF_ON_SOME_HOSTS,
+            3,
+            "GPUDirect RDMA is off on node1",
+        ),
+        (
+            "-> 3[1] via P2P/IPC",
+            "-> 3[1] via SHM/direct/direct",
+            TopologyCode.SHARED_MEMORY_ON_SOME_LINKS,
+            2,
+            "node1 (rank 2 of communicator 0) exchange data through shared host memory",
+        ),
+        (
+            "comm 0x13 rank 3 nranks 4 cudaDev 1 busId 2000 commId 0xabc - Init COMPLETE",
+            "Connected",
+            TopologyCode.UNFINISHED_INIT,
+            3,
+            "rank 3 on node1 never finished initialising",
+        ),
+    ],
+)
+def test_a_fault_on_one_rank_names_it(warnings_in, healthy, faulty, code, rank, words):
+    (finding,) = warnings_in(HEALTHY_LOG.replace(healthy, faulty))
+    assert finding.code == code
+    assert finding.hosts == ("node1",)
+    assert finding.ranks == (rank,)
+    assert words in finding.message
+    assert finding.action
+    assert finding.finding == f"{finding.message} {finding.action}"
+
+
+@pytest.mark.parametrize(
+    ("healthy", "faulty", "code"),
+    [
+        ("NET/IB/0/GDRDMA", "NET/Socket/0", TopologyCode.SOCKETS_ON_ALL_LINKS),
+        ("NET/IB/0/GDRDMA", "NET/IB/0", TopologyCode.GPU_DIRECT_OFF),
+        ("P2P/IPC", "SHM/direct/direct", TopologyCode.SHARED_MEMORY_ON_ALL_LINKS),
+    ],
+)
+def test_a_slow_transport_everywhere_names_all_hosts(write, healthy, faulty, code):
+    findings = read_topology_log(write(HEALTHY_LOG.replace(healthy, faulty))).findings
+    (finding,) = [finding for finding in findings if finding.code == code]
+    assert finding.hosts == ("node0", "node1")
+
+
+def test_mixed_networks_are_found_without_transport_lines(warnings_in):
+    lines = f"{RANK_0}Using network IB\n{RANK_2}Using network Socket\n"
+    (finding,) = warnings_in(lines + debug_log())
+    assert finding.code == TopologyCode.MIXED_NETWORKS
+    assert "chose TCP sockets on node1 (rank 2)" in finding.message
+
+
+def test_mixed_versions_name_the_hosts_of_both(warnings_in):
+    lines = f"{RANK_0}NCCL version 2.22.3\n{RANK_2}NCCL version 2.19.1\n"
+    (finding,) = warnings_in(lines + HEALTHY_LOG)
+    assert finding.code == TopologyCode.MIXED_NCCL_VERSIONS
+    assert finding.hosts == ("node0", "node1")
+    assert "NCCL 2.19.1 on node1; NCCL 2.22.3 on node0" in finding.message
+
+
+def test_the_version_that_a_framework_was_built_with_is_not_a_second_library(warnings_in):
+    lines = "RCCL version : 2.22.3-HEAD\nbuilt with NCCL version: 2.21.5\n"
+    assert warnings_in(lines + debug_log()) == []
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "\nnode1:1002:2002 [0] net.cc:9",
+        "[2026-01-31 12:00:00] node1:1002:2002 [0] net.cc:9 (connect)",
+        "[2026-01-31 12:00:00] node1:1002:2002 [0] int create(plugin_t**):26",
+    ],
+)
+def test_a_warning_of_any_era_is_quoted_with_its_host(warnings_in, start):
+    (finding,) = warnings_in(f"{HEALTHY_LOG}{start} NCCL WARN No route\n")
+    assert finding.code == TopologyCode.NCCL_WARNING
+    assert finding.hosts == ("node1",)
+    assert finding.ranks == (2,)
+    assert 'on node1 (rank 2): "No route"' in finding.message
+
+
+def test_a_split_that_hangs_is_found_and_gives_the_rank_in_the_job(warnings_in):
+    split = (
+        f"{RANK_2}ncclCommSplit comm 0x99 rank 0 nranks 2 cudaDev 0 busId 1000 parent 0x12 "
+        "childCount 1 color 7 key 0- Init START\n"
+    )
+    (finding,) = warnings_in(debug_log() + split)
+    assert finding.code == TopologyCode.UNFINISHED_INIT
+    assert "rank 0 on node1 never finished" in finding.message
+    assert "Rank 1 logged nothing" in finding.message
+    assert finding.ranks == (2,)
+
+
+def test_invalid_communicators_past_the_first_eight_are_still_named(warnings_in):
+    root = Neighbours(parent=-1, children=[-1, -1, -1])
+    two_roots = {0: root, 1: root}
+    log = "".join(debug_log(trees=[two_roots], comm_id=hex(number)) for number in range(1, 11))
+    findings = warnings_in(log)
+    assert len(findings) == 9
+    assert findings[-1].message.startswith("Communicators 8-9 are invalid.")
+
+
+def test_the_docs_list_every_code():
+    page = (Path(__file__).parents[2] / "docs/topology.md").read_text()
+    for code in TopologyCode:
+        assert f"| `{code}` |" in page

@@ -1,0 +1,297 @@
+"""Check the tree and the ring of each channel of a communicator, and lay them out as table rows."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import NamedTuple
+
+from treering.core.phrases import listed, numbered
+from treering.topology.communicator import Communicator
+from treering.topology.double_tree import NONE
+from treering.topology.records import Member, RingOrder, TreeEntry
+from treering.topology.schemas import DoubleTreeHalf, Status
+from treering.topology.validate import (
+    Contradiction,
+    RingCheck,
+    check_ring,
+    check_tree,
+    double_tree_edges,
+    match_double_tree,
+)
+
+# A longer chain would make an unreadable cell. A judgement.
+_MAX_RANKS_IN_CHAIN_ORDER = 1024
+# Up to 2.22, NCCL prints this many ranks of a ring order, and this many digits of each.
+_OLD_RING_ORDER_RANKS = 20
+_OLD_RING_ORDER_DIGITS = 3
+
+
+@dataclass(kw_only=True, slots=True)
+class ChannelRow:
+    """A row of `schemas.CHANNELS`. Only a valid tree has the fields that default to None."""
+
+    communicator: int
+    channel: int
+    root: int | None
+    max_out_degree: int
+    edges: int
+    same_as_channel: int
+    status: Status
+    max_depth: int | None = None
+    is_chain: bool | None = None
+    chain_order: str | None = None
+    cross_node_edges: int | None = None
+    double_tree: DoubleTreeHalf | None = None
+    detail: str | None = None
+    """Why the tree is not valid."""
+
+
+class TreeRow(NamedTuple):
+    """A row of `schemas.TREES`."""
+
+    communicator: int
+    channel: int
+    rank: int
+    parent: int
+    child0: int
+    child1: int
+    child2: int
+    depth: int | None
+    host: str
+    node: int | None
+    crosses_nodes: bool | None
+    transport: str | None
+    line: int | None
+
+
+class RingRow(NamedTuple):
+    """A row of `schemas.RINGS`."""
+
+    communicator: int
+    channel: int
+    position: int | None
+    rank: int
+    next_rank: int | None
+    host: str | None
+    node: int | None
+    transport: str | None
+    status: Status
+
+
+class Witness(NamedTuple):
+    """A line that takes part in a contradiction, and the member that logged it."""
+
+    member: Member
+    line: int
+
+
+class Fault(NamedTuple):
+    """A contradiction, with its place in the log."""
+
+    text: str
+    witnesses: list[Witness]
+
+
+@dataclass(slots=True)
+class Wiring:
+    """The trees and rings of one communicator."""
+
+    channel_rows: list[ChannelRow] = field(default_factory=list)
+    tree_rows: list[TreeRow] = field(default_factory=list)
+    ring_rows: list[RingRow] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+
+
+def check_wiring(communicator: Communicator) -> Wiring:
+    """Check the tree and the ring of every channel that any rank logged."""
+    wiring = Wiring()
+    _add_trees(wiring, communicator)
+    _add_rings(wiring, communicator)
+    return wiring
+
+
+def _add_trees(wiring: Wiring, communicator: Communicator) -> None:
+    members = communicator.by_rank.values()
+    first_channel_with: dict[tuple[tuple[int, TreeEntry], ...], int] = {}
+    matcher = _DoubleTreeMatcher(communicator)
+    for channel in range(max((len(member.trees) for member in members), default=0)):
+        entries = {
+            member.rank: member.trees[channel] for member in members if channel in member.trees
+        }
+        check = check_tree(entries, communicator.world_size)
+        contradiction = check.contradiction or _check_broadcast_tree(communicator, channel, entries)
+        is_whole = len(entries) == communicator.world_size
+        tree_rows = list(_tree_rows(communicator, channel, entries, check.depths))
+        row = ChannelRow(
+            communicator=communicator.number,
+            channel=channel,
+            root=check.root,
+            max_out_degree=max(_out_degree(entry) for entry in entries.values()),
+            edges=sum(entry.parent != NONE for entry in entries.values()),
+            same_as_channel=first_channel_with.setdefault(tuple(entries.items()), channel),
+            status=_channel_status(communicator, contradiction, is_whole),
+        )
+        if contradiction:
+            fault = _tree_fault(communicator, channel, contradiction)
+            wiring.faults.append(fault)
+            row.detail = fault.text
+        elif is_whole:
+            _describe_depths(row, check.depths)
+            row.double_tree = matcher.match(entries)
+            if communicator.node_of:
+                row.cross_node_edges = sum(1 for edge in tree_rows if edge.crosses_nodes)
+        else:
+            missing = set(range(communicator.world_size)) - entries.keys()
+            row.detail = f"the entry of {numbered('rank', missing)} is missing or cut off"
+        wiring.channel_rows.append(row)
+        wiring.tree_rows += tree_rows
+
+
+class _DoubleTreeMatcher:
+    """Compares a communicator's trees with the double binary tree over its nodes."""
+
+    def __init__(self, communicator: Communicator) -> None:
+        members = communicator.by_rank.values()
+        self.node_of = communicator.node_of
+        if any(member.from_treering for member in members):
+            # treering builds its trees over ranks, as NCCL does when each rank is a node.
+            self.node_of = {rank: rank for rank in communicator.by_rank}
+        nodes = len(set(self.node_of.values()))
+        legacy = any(member.legacy_grammar for member in members)
+        self.expected_edges = double_tree_edges(nodes, legacy=legacy) if nodes > 1 else None
+
+    def match(self, entries: Mapping[int, TreeEntry]) -> DoubleTreeHalf | None:
+        if self.expected_edges is None:
+            return None
+        return match_double_tree(entries, self.node_of, self.expected_edges)
+
+
+def _out_degree(entry: TreeEntry) -> int:
+    return len(entry.children) - entry.children.count(NONE)
+
+
+def _check_broadcast_tree(
+    communicator: Communicator, channel: int, entries: Mapping[int, TreeEntry]
+) -> Contradiction | None:
+    """Check the second tree, down which NCCL 2.5 to 2.7 send the results."""
+    differing = {
+        rank: member.broadcast_trees[channel]
+        for rank, member in communicator.by_rank.items()
+        if channel in member.broadcast_trees and rank in entries
+    }
+    if not differing:
+        return None
+    return check_tree({**entries, **differing}, communicator.world_size).contradiction
+
+
+def _tree_rows(
+    communicator: Communicator,
+    channel: int,
+    entries: Mapping[int, TreeEntry],
+    depths: Mapping[int, int],
+) -> Iterator[TreeRow]:
+    node_of = communicator.node_of
+    for rank, entry in entries.items():
+        member = communicator.by_rank[rank]
+        node = node_of.get(rank)
+        child0, child1, child2 = entry.children
+        yield TreeRow(
+            communicator=communicator.number,
+            channel=channel,
+            rank=rank,
+            parent=entry.parent,
+            child0=child0,
+            child1=child1,
+            child2=child2,
+            depth=depths.get(rank),
+            host=member.host,
+            node=node,
+            crosses_nodes=node != node_of[entry.parent] if entry.parent in node_of else None,
+            transport=communicator.transport(channel, rank, entry.parent),
+            line=member.trees_line,
+        )
+
+
+def _describe_depths(row: ChannelRow, depths: Mapping[int, int]) -> None:
+    row.max_depth = max(depths.values())
+    row.is_chain = row.max_depth == len(depths) - 1
+    if row.is_chain and len(depths) <= _MAX_RANKS_IN_CHAIN_ORDER:
+        row.chain_order = " > ".join(map(str, depths))
+
+
+def _tree_fault(communicator: Communicator, channel: int, contradiction: Contradiction) -> Fault:
+    members = [communicator.by_rank[rank] for rank in contradiction.ranks]
+    witnesses = [Witness(member, member.trees_line or member.line) for member in members]
+    return _fault(f"tree {channel}: {contradiction.text}", witnesses)
+
+
+def _add_rings(wiring: Wiring, communicator: Communicator) -> None:
+    by_rank = communicator.by_rank
+    orders = by_rank[0].ring_orders if 0 in by_rank else {}
+    channels = set(orders)
+    for member in by_rank.values():
+        channels.update(member.ring_steps)
+    for channel in sorted(channels):
+        order = orders.get(channel)
+        steps = {
+            rank: member.ring_steps[channel]
+            for rank, member in by_rank.items()
+            if channel in member.ring_steps
+        }
+        printed = _uncut_ranks(order, communicator.world_size) if order else []
+        check = check_ring(printed, steps.values(), communicator.world_size)
+        if check.contradiction:
+            ranks = [rank for rank in check.contradiction.ranks if rank in steps]
+            witnesses = [Witness(by_rank[rank], steps[rank].line) for rank in ranks]
+            if order:
+                witnesses.append(Witness(by_rank[0], order.line))
+            wiring.faults.append(_fault(f"ring {channel}: {check.contradiction.text}", witnesses))
+        wiring.ring_rows += _ring_rows(communicator, channel, check)
+
+
+def _uncut_ranks(order: RingOrder, world_size: int) -> list[int]:
+    """Take the ranks of a ring order, up to the first that an old NCCL may have cut short."""
+    has_longer_ranks = world_size > 10**_OLD_RING_ORDER_DIGITS
+    if has_longer_ranks and len(order.ranks) == _OLD_RING_ORDER_RANKS:
+        return list(takewhile(lambda rank: len(str(rank)) < _OLD_RING_ORDER_DIGITS, order.ranks))
+    return order.ranks
+
+
+def _ring_rows(communicator: Communicator, channel: int, check: RingCheck) -> Iterator[RingRow]:
+    is_whole = len(check.order) == communicator.world_size
+    status = _channel_status(communicator, check.contradiction, is_whole)
+    positions = {rank: position for position, rank in enumerate(check.order)}
+    unplaced = [rank for rank in check.next_rank if rank not in positions]
+    for rank in check.order + unplaced:
+        member = communicator.by_rank.get(rank)
+        next_rank = check.next_rank.get(rank)
+        transport = None if next_rank is None else communicator.transport(channel, rank, next_rank)
+        yield RingRow(
+            communicator=communicator.number,
+            channel=channel,
+            position=positions.get(rank),
+            rank=rank,
+            next_rank=next_rank,
+            host=member.host if member else None,
+            node=communicator.node_of.get(rank),
+            transport=transport,
+            status=status,
+        )
+
+
+def _channel_status(
+    communicator: Communicator, contradiction: Contradiction | None, is_whole: bool
+) -> Status:
+    if contradiction:
+        return Status.INVALID if communicator.group.is_certain else Status.AMBIGUOUS
+    return Status.VALID if is_whole else Status.INCOMPLETE
+
+
+def _fault(text: str, witnesses: list[Witness]) -> Fault:
+    places = dict.fromkeys(_places(witnesses, first_file=witnesses[0].member.file))
+    return Fault(f"{text} ({listed(places)})", witnesses)
+
+
+def _places(witnesses: Iterable[Witness], first_file: str) -> Iterator[str]:
+    for member, line in witnesses:
+        yield f"line {line}" if member.file == first_file else f"{member.file}:{line}"
