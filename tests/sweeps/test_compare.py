@@ -46,6 +46,7 @@ def test_compare_refuses_sweeps_with_nothing_in_common(compare, capsys):
     assert "no point in common" in capsys.readouterr().err
 
 
+@pytest.mark.slow  # Each case saves a figure.
 @pytest.mark.parametrize(("factor", "status"), [(1.1, PASSED), (2, REGRESSED)])
 def test_one_sample_of_one_size_fails_only_when_grossly_slower(compare, factor, status):
     old_points = line_points(20, 10)

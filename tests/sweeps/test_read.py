@@ -104,6 +104,7 @@ def interrupt_row(row_text, interruption):
     return interruption.join([start + root, halves[:middle], halves[middle:]]) + "\n"
 
 
+@pytest.mark.slow  # It builds a table for each of many examples.
 @given(
     st.lists(st.tuples(st.integers(1, 2**32), st.floats(1, 1e6)), min_size=1, max_size=8),
     st.sampled_from(["node-a", "7f3a", "0"]),
