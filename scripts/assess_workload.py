@@ -1,41 +1,58 @@
-"""Coverage, estimates and predicted steps."""
-
-from pathlib import Path
+"""Compute the coverage of a workload, and predict its step."""
 
 from treering.config.workloads import CoverageRules
-from treering.core.files import read_json
-from treering.core.notes import Finding, write_findings
-from treering.estimators.estimator import Estimator
-from treering.graphs.compare import SPMD_VERSION
+from treering.core.files import write_json, write_text
+from treering.core.findings import write_findings
+from treering.core.problems import read_problems
 from treering.orchestration.job import Job, logged
-from treering.traces.schemas import STEPS
-from treering.workloads.assess import PricedStep, RealStep, write_assessment
-from treering.workloads.files import lowest_rank_graphs, read_plans, readable, scaling_steps
-from treering.workloads.findings import step_findings, workload_findings
-from treering.workloads.schemas import FILLED
+from treering.workloads import schemas
+from treering.workloads.assess import assess_workload
+from treering.workloads.findings import workload_findings
+from treering.workloads.gaps import describe_coverage, gap_table
+from treering.workloads.inputs import read_filled, read_pricing_inputs
+from treering.workloads.orders import read_scheduler_results
+from treering.workloads.perfetto import perfetto_trace
+from treering.workloads.real_step import read_real_step
+from treering.workloads.spmd import read_spmd_verdict
 
 snakemake: Job
 
 with logged(snakemake):
-    given, params, out_dir = snakemake.input, snakemake.params, Path(snakemake.output.report).parent
-    sources = readable(given.graphs, given.problems)
-    steps, unfilled, origin = [], None, "no estimator, so only the SPMD check ran"
-    remarks: list[Finding] = []
-    if given.estimator:
-        folders = [Path(given.estimator[0]).parent, *given.filling[:1]]
-        estimators = [
-            Estimator.load(each, ranks_per_node=params.ranks_per_node) for each in folders
-        ]
-        rules = CoverageRules(**params.rules)
-        own, recompiled = lowest_rank_graphs(sources)
-        remarks += step_findings(len(own), recompiled)
-        pairs = list(zip([own, *scaling_steps(sources)], read_plans(given.plans), strict=True))
-        steps = [PricedStep(*pair, estimators[-1], rules) for pair in pairs]
-        unfilled = PricedStep(*pairs[0], estimators[0], rules) if given.filling else None
-        origin = f"predicted, from tables that are {estimators[-1].origin}"
-    real = RealStep.of(params.trace, STEPS.read(given.real_steps[0])) if params.trace else None
-    write_assessment(out_dir, steps, unfilled, origin=origin, real=real)
-    spmd = read_json(given.verdict, version=SPMD_VERSION)
-    filled = FILLED.read(given.filling[1]) if given.filling else None
-    findings = [*workload_findings(out_dir, spmd, filled, params.minimums), *remarks]
-    write_findings(findings, snakemake.output.findings)
+    inputs = snakemake.input
+    params = snakemake.params
+    outputs = snakemake.output
+
+    pricing_inputs = read_pricing_inputs(
+        inputs.graphs,
+        read_problems(inputs.problems),
+        estimator_files=inputs.estimator,
+        filled_estimator=inputs.filled_estimator,
+        ranks_per_node=params.ranks_per_node,
+    )
+    assessment = assess_workload(
+        snakemake.wildcards.name,
+        pricing_inputs,
+        read_scheduler_results(inputs.scheduler_results),
+        rules=CoverageRules(**params.rules),
+        real_step=read_real_step(params.trace, inputs.real_steps),
+    )
+    findings = workload_findings(
+        assessment,
+        read_spmd_verdict(inputs.verdict),
+        filled=read_filled(inputs.filled),
+        minimums=params.minimums,
+    )
+
+    coverage = assessment.coverage_table()
+    schemas.COVERAGE.write(coverage, outputs.coverage)
+    schemas.GAPS.write(gap_table(assessment.gaps), outputs.gaps)
+    schemas.ESTIMATES.write(assessment.estimate_table(), outputs.estimates)
+    schemas.SCHEDULES.write(assessment.schedule_table(), outputs.schedules)
+    schemas.SCALING.write(assessment.scaling_table(), outputs.scaling)
+    schemas.TIMELINE.write(assessment.timeline_table(), outputs.timeline)
+    write_text(describe_coverage(coverage, assessment.gaps), outputs.coverage_text)
+    write_json(assessment.coverage_document(), outputs.report, version=schemas.COVERAGE_VERSION)
+    write_json(assessment.schedule_document(), outputs.schedule, version=schemas.SCHEDULE_VERSION)
+    trace = perfetto_trace(assessment.replays)
+    write_json(trace, outputs.perfetto, version=schemas.SCHEDULE_VERSION, indent=None)
+    write_findings(findings, outputs.findings)

@@ -1,27 +1,24 @@
-"""Compare the graphs of all ranks."""
+"""Check that all ranks of a workload run the same graph."""
 
-from dataclasses import asdict
-
-from treering.core.files import write_json, write_text
+from treering.core.files import write_text
 from treering.core.problems import record_problems
-from treering.graphs.compare import SPMD_VERSION, compare_graphs
+from treering.graphs.compare import compare_graphs
 from treering.orchestration.job import Job, logged
-from treering.workloads.files import find_unreadable, rank_files, readable
+from treering.workloads.files import find_unreadable, readable_files
+from treering.workloads.spmd import write_spmd_verdict
 
 snakemake: Job
 
 with logged(snakemake):
-    sources, params, output = snakemake.input.graphs, snakemake.params, snakemake.output
-    problems = find_unreadable(sources)
+    problems = find_unreadable(snakemake.input.graphs)
+    graph_files = readable_files(snakemake.input.graphs, problems)
     record_problems(
         problems,
-        output.problems,
+        snakemake.output.problems,
         source=f"workload {snakemake.wildcards.name}",
-        strict=params.strict,
-        usable=len(problems) < len(sources),
+        strict=snakemake.params.strict,
+        usable=bool(graph_files),
     )
-    files = rank_files(readable(sources, output.problems))
-    report = compare_graphs(files, rank_sets=params.rank_sets)
-    verdict = {"ok": report.ok, "headline": report.headline, **asdict(report)}
-    write_json(verdict, output.verdict, version=SPMD_VERSION)
-    write_text(f"{report}\n", output.text)
+    report = compare_graphs(graph_files, rank_sets=snakemake.params.rank_sets)
+    write_spmd_verdict(report, snakemake.output.verdict)
+    write_text(f"{report}\n", snakemake.output.text)

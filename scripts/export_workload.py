@@ -1,4 +1,4 @@
-"""Trace a built workload's training step."""
+"""Trace the training step of a workload's `model` or `function`."""
 
 from pathlib import Path
 
@@ -9,4 +9,5 @@ from treering.pytorch.export import export_workload
 snakemake: Job
 
 with logged(snakemake):
-    export_workload(GraphExport(**snakemake.params.workload), Path(snakemake.output.graphs))
+    workload = GraphExport(**snakemake.params.workload)
+    export_workload(workload, Path(snakemake.output.graphs))

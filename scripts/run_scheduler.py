@@ -1,32 +1,29 @@
-"""PyTorch's analytical figures, and its overlap scheduler under both estimates."""
+"""Run PyTorch's overlap scheduler on a workload, with its own estimates and with treering's."""
 
-from pathlib import Path
-
-from treering.core.files import read_json
-from treering.estimators.estimator import Estimator
-from treering.graphs.compare import SPMD_VERSION
+from treering.core.problems import read_problems
 from treering.orchestration.job import Job, logged
-from treering.workloads.files import lowest_rank_graphs, readable, scaling_steps, write_plans
+from treering.pytorch.schedule import schedule_steps
+from treering.workloads.inputs import read_pricing_inputs
+from treering.workloads.orders import write_scheduler_results
+from treering.workloads.spmd import read_spmd_verdict
 
 snakemake: Job
 
 with logged(snakemake):
-    given, params, plans = snakemake.input, snakemake.params, []
-    if given.estimator:
-        from treering.pytorch.schedule import (
-            plan_graph,  # Without an estimator, no torch is needed.
-        )
+    inputs = snakemake.input
+    params = snakemake.params
 
-        folder = given.filling[0] if given.filling else Path(given.estimator[0]).parent
-        estimator = Estimator.load(folder, ranks_per_node=params.ranks_per_node)
-        options = {
-            "reorder": read_json(given.verdict, version=SPMD_VERSION)["ok"],
-            "peak_tflops": params.peak_tflops,
-            "memory_GBs": params.memory_GBs,
-        }
-        sources = readable(given.graphs, given.problems)
-        plans = [
-            [plan_graph(graph, estimator, **options) for graph in step]
-            for step in [lowest_rank_graphs(sources)[0], *scaling_steps(sources)]
-        ]
-    write_plans(plans, snakemake.output.plans)
+    pricing_inputs = read_pricing_inputs(
+        inputs.graphs,
+        read_problems(inputs.problems),
+        estimator_files=inputs.estimator,
+        filled_estimator=inputs.filled_estimator,
+        ranks_per_node=params.ranks_per_node,
+    )
+    results = schedule_steps(
+        pricing_inputs,
+        reorder=read_spmd_verdict(inputs.verdict).ok,
+        peak_tflops=params.peak_tflops,
+        memory_GBs=params.memory_GBs,
+    )
+    write_scheduler_results(results, snakemake.output.scheduler_results)

@@ -6,7 +6,7 @@ ESTIMATOR_FILES = [
 
 
 rule export_workload:
-    """Trace a built workload's training step, without a GPU."""
+    """Trace the training step of a model. This needs no GPU."""
     input:
         get_inputs("workloads"),
     output:
@@ -23,7 +23,7 @@ rule export_workload:
 
 
 rule check_spmd:
-    """Compare the graphs of all ranks."""
+    """Check that all ranks run the same graph."""
     input:
         graphs=get_graphs,
     output:
@@ -46,11 +46,15 @@ rule check_spmd:
 
 
 rule fill_gaps:
-    """Benchmark what the estimator misses. The same gaps are measured only once."""
+    """Measure the calls that the estimator misses. The same calls are measured only once."""
     input:
         graphs=get_graphs,
         problems=rules.check_spmd.output.problems,
         estimator=get_outputs(ESTIMATOR_FILES, "workloads", "estimator"),
+        op_points=get_outputs(rules.build_estimator.output.ops, "workloads", "estimator"),
+        collective_points=get_outputs(
+            rules.build_estimator.output.collectives, "workloads", "estimator"
+        ),
     output:
         **files(
             "workloads/{name}",
@@ -74,21 +78,17 @@ rule fill_gaps:
 
 
 rule run_scheduler:
-    """PyTorch's analytical figures, and its overlap scheduler under both estimates."""
+    """Run PyTorch's overlap scheduler with its own estimates, and with the estimator's."""
     input:
         graphs=get_graphs,
         problems=rules.check_spmd.output.problems,
         estimator=get_outputs(ESTIMATOR_FILES, "workloads", "estimator"),
-        filling=get_outputs(
-            [rules.fill_gaps.output.estimator, rules.fill_gaps.output.filled],
-            "workloads",
-            "filled",
-        ),
+        filled_estimator=get_outputs(rules.fill_gaps.output.estimator, "workloads", "filled"),
         verdict=rules.check_spmd.output.verdict,
     output:
         **files(
             "workloads/{name}",
-            plans="plans.json",
+            scheduler_results="plans.json",
         ),
     log:
         log_file("run_scheduler", "name"),
@@ -104,24 +104,21 @@ rule run_scheduler:
 
 
 rule assess_workload:
-    """Coverage, estimates and predicted steps."""
+    """Compute the coverage, and predict the step in each order of nodes."""
     input:
         graphs=get_graphs,
         problems=rules.check_spmd.output.problems,
         estimator=get_outputs(ESTIMATOR_FILES, "workloads", "estimator"),
-        filling=get_outputs(
-            [rules.fill_gaps.output.estimator, rules.fill_gaps.output.filled],
-            "workloads",
-            "filled",
-        ),
+        filled_estimator=get_outputs(rules.fill_gaps.output.estimator, "workloads", "filled"),
+        filled=get_outputs(rules.fill_gaps.output.filled, "workloads", "filled"),
         verdict=rules.check_spmd.output.verdict,
-        plans=rules.run_scheduler.output.plans,
+        scheduler_results=rules.run_scheduler.output.scheduler_results,
         real_steps=get_outputs(rules.gather_traces.output.steps, "workloads", "trace"),
     output:
         **files(
             "workloads/{name}",
             report="coverage.json",
-            readable="coverage.txt",
+            coverage_text="coverage.txt",
             coverage="coverage.csv",
             gaps="gaps.csv",
             estimates="estimates.csv",
@@ -147,7 +144,7 @@ rule assess_workload:
 
 
 rule plot_workload:
-    """Coverage, predicted timelines and predicted scaling."""
+    """Draw the coverage, the predicted timelines and the predicted scaling."""
     input:
         coverage=rules.assess_workload.output.coverage,
         timeline=rules.assess_workload.output.timeline,

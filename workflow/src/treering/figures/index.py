@@ -1,4 +1,7 @@
-"""The list of figures in a folder, which the report reads without loading matplotlib."""
+"""The table that lists the figures in a folder, with their captions.
+
+It has a module of its own, so that the report can read it without loading matplotlib.
+"""
 
 from treering.core.tables import TEXT, Table
 

@@ -1,9 +1,12 @@
-"""One look for all figures, and the folder that they are saved in."""
+"""The look that all figures share, and how they are saved.
+
+Sizes and limits here were chosen by eye.
+"""
 
 import re
 import textwrap
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,13 +23,34 @@ from treering.core.sizes import format_size
 from treering.figures.index import INDEX, INDEX_FILE
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-BLUE, ORANGE, GREEN, RED, SKY, PINK, YELLOW = COLOURS = (
-    "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#F0E442",
-)  # fmt: skip
-GREY, LIGHT_GREY, INK = "#8a8a8a", "#e4e4e4", "#222222"
-_MARKERS = "osD^vPX"
-MOST_FIGURES = 40
-TIME_TICKS = FuncFormatter(lambda value, _: duration(value) if value else "0")
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+SKY = "#56B4E9"
+PINK = "#CC79A7"
+YELLOW = "#F0E442"
+COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, YELLOW)
+
+GREY = "#8a8a8a"
+LIGHT_GREY = "#e4e4e4"
+INK = "#222222"
+
+_MARKERS = ("o", "s", "D", "^", "v", "P", "X")
+_LINE_STYLES = ("-", "--", ":", "-.")
+
+# Labels the ticks of an axis that is in microseconds.
+TIME_TICKS = FuncFormatter(lambda time_us, _: duration(time_us) if time_us else "0")
+
+_TITLE_CHARACTERS_PER_INCH = 12
+_MAX_SIZE_TICKS = 6
+_SIZE_EXPONENTS = range(50)  # Powers of two up to 512 TiB.
+_SIZE_EXPONENT_STEPS = (1, 2, 3, 5, 10)
+# A log axis whose ends differ by more than these factors has one tick a decade, or three.
+_ONE_TICK_RATIO = 200
+_THREE_TICKS_RATIO = 4
+_MAX_FIGURES = 40  # In one folder.
+_MAX_FILE_STEM_LENGTH = 100
 
 matplotlib.rcParams.update(
     {
@@ -51,20 +75,32 @@ matplotlib.rcParams.update(
 
 @dataclass(frozen=True, slots=True)
 class Drawing:
+    """A figure, with the name of its files and the caption that the report shows."""
+
     name: str
     caption: str
     figure: Figure
 
 
 def series_style(index: int) -> dict[str, Any]:
-    dashes = ("-", "--", ":", "-.")[index // len(COLOURS) % 4]
-    return {"color": COLOURS[index % 7], "marker": _MARKERS[index % 7], "linestyle": dashes}
+    """Choose the colour, marker and line of a series. The line changes when colours repeat."""
+    repeat, position = divmod(index, len(COLOURS))
+    return {
+        "color": COLOURS[position],
+        "marker": _MARKERS[position],
+        "linestyle": _LINE_STYLES[repeat % len(_LINE_STYLES)],
+    }
 
 
 def shortened(text: object, most: int = 40) -> str:
-    text = " ".join(str(text).split())
-    # The middle goes, since host names differ at their ends.
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
+    """Put text on one line of at most `most` characters."""
+    line = " ".join(str(text).split())
+    if len(line) <= most:
+        return line
+    # Cut out the middle, since host names differ at their ends.
+    head_length = most // 2
+    tail_length = head_length - 1
+    return f"{line[:head_length]}…{line[-tail_length:]}"
 
 
 def new_figure(
@@ -74,71 +110,94 @@ def new_figure(
     columns: int = 1,
     *,
     size: tuple[float, float],
-    **shared: Any,
+    **subplot_options: Any,
 ) -> tuple[Figure, Any]:
-    """A grid of axes under a title, and a line that says where the numbers came from."""
+    """Make a figure, and return it with its axes, which are always a two-dimensional array.
+
+    `origin` says where the numbers came from, and stands under the title. `size` is in inches.
+    """
     figure = Figure(figsize=size)
-    width = int(size[0] * 12)
-    lines = [*textwrap.wrap(title, width, max_lines=2), *textwrap.wrap(origin, width, max_lines=2)]
-    figure.suptitle("\n".join(lines), x=0.01, ha="left", fontsize=10)
-    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+    line_length = int(figure.get_figwidth() * _TITLE_CHARACTERS_PER_INCH)
+    title_lines = textwrap.wrap(title, line_length, max_lines=2)
+    origin_lines = textwrap.wrap(origin, line_length, max_lines=2)
+    figure.suptitle("\n".join(title_lines + origin_lines), x=0.01, ha="left", fontsize=10)
+    return figure, figure.subplots(rows, columns, squeeze=False, **subplot_options)
 
 
 def size_axis(axes: Axes, label: str = "message size") -> None:
+    """Make the x axis a log scale of bytes. Call it after plotting, since it reads the limits."""
     axes.set_xscale("log", base=2)
     low, high = axes.get_xlim()
-    powers = [power for power in range(50) if low <= 2**power <= high]
-    step = next(step for step in (1, 2, 3, 5, 10) if len(powers) <= 6 * step)
-    if len(powers) > 1:
-        axes.set_xticks([2**power for power in powers if power % step == 0])
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: format_size(value)))
+    exponents = [exponent for exponent in _SIZE_EXPONENTS if low <= 2**exponent <= high]
+    if len(exponents) > 1:
+        step = min(
+            step for step in _SIZE_EXPONENT_STEPS if len(exponents) <= _MAX_SIZE_TICKS * step
+        )
+        axes.set_xticks([2**exponent for exponent in exponents if exponent % step == 0])
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda size_bytes, _: format_size(size_bytes)))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.tick_params(axis="x", labelsize=8)
     axes.set_xlabel(label)
     axes.grid(True)
 
 
-def log_ticks(axis: Axis, label: Any = duration) -> None:
-    """For a log axis, in microseconds unless `label` formats something else."""
-    low, high = axis.get_view_interval()
-    steps = (1,) if high > 200 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
-    axis.set_major_locator(LogLocator(subs=tuple(map(float, steps))))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: label(value)))
-    axis.set_minor_formatter(NullFormatter())
-
-
 def time_axis(axes: Axes, label: str = "time") -> None:
+    """Make the y axis a log scale of microseconds. Call it after plotting."""
     axes.set_yscale("log")
     log_ticks(axes.yaxis)
     axes.set_ylabel(label)
 
 
+def log_ticks(axis: Axis, label: Callable[[float], str] = duration) -> None:
+    """Give a log axis as many ticks as suit its range. `label` formats the value of a tick."""
+    low, high = axis.get_view_interval()
+    if high > _ONE_TICK_RATIO * low:
+        multiples = [1.0]
+    elif high > _THREE_TICKS_RATIO * low:
+        multiples = [1.0, 2.0, 5.0]
+    else:
+        multiples = [float(digit) for digit in range(1, 10)]
+    axis.set_major_locator(LogLocator(subs=multiples))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: label(value)))
+    axis.set_minor_formatter(NullFormatter())
+
+
 def legend_below(figure: Figure, handles: Iterable[Any], columns: int = 5) -> None:
-    distinct = {handle.get_label(): handle for handle in handles}
-    figure.legend(distinct.values(), distinct.keys(), loc="outside lower center", ncols=columns)
+    """Put one legend under all panels. A label that several handles have is shown once."""
+    by_label = {handle.get_label(): handle for handle in handles}
+    figure.legend(by_label.values(), by_label.keys(), loc="outside lower center", ncols=columns)
 
 
 def save_figure(figure: Figure, stem: Path, suffixes: Iterable[str] = (".png", ".svg")) -> None:
+    """Save a figure in each format. `stem` is the path without a suffix."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The SVG still has the text.
         for suffix in suffixes:
-            undated = {"Date": None} if suffix == ".svg" else None
-            figure.savefig(stem.with_name(stem.name + suffix), metadata=undated)
-            figure.set_layout_engine("none")  # Once is enough.
+            # Without a date, the same figure always gives the same file.
+            metadata = {"Date": None} if suffix == ".svg" else None
+            figure.savefig(stem.with_name(stem.name + suffix), metadata=metadata)
+            figure.set_layout_engine("none")  # The next format reuses this layout.
 
 
 def save_drawings(drawings: Iterable[Drawing], folder: str | Path) -> None:
+    """Save drawings, up to a limit, with an index of their captions."""
     Path(folder).mkdir(parents=True, exist_ok=True)
-    rows: list[dict[str, str]] = []
+    captions: dict[str, str] = {}  # By file stem.
     remaining = iter(drawings)
-    for drawing in islice(remaining, MOST_FIGURES):
-        name = re.sub(r"[^\w-]+", "_", drawing.name)[:100].strip("_")
-        if any(row["figure"] == name for row in rows):
-            name = f"{name}_{len(rows) + 1}"
-        save_figure(drawing.figure, Path(folder, name))
-        rows.append({"figure": name, "caption": drawing.caption})
-    if next(remaining, None):
-        rows[-1]["caption"] += (
-            f" Only the first {MOST_FIGURES} figures are drawn; the tables have all."
-        )
+    for drawing in islice(remaining, _MAX_FIGURES):
+        stem = _file_stem(drawing.name, taken=captions)
+        save_figure(drawing.figure, Path(folder, stem))
+        captions[stem] = drawing.caption
+    rows = [{"figure": stem, "caption": caption} for stem, caption in captions.items()]
+    if next(remaining, None) is not None:
+        remark = f" Only the first {_MAX_FIGURES} figures are drawn. The tables hold all the data."
+        rows[-1]["caption"] += remark
     INDEX.write(INDEX.from_rows(rows), Path(folder, INDEX_FILE))
+
+
+def _file_stem(name: str, taken: Collection[str]) -> str:
+    """Make a name safe as a file name, and number it if another figure has taken it."""
+    stem = re.sub(r"[^\w-]+", "_", name)[:_MAX_FILE_STEM_LENGTH].strip("_")
+    while stem in taken:
+        stem = f"{stem}_{len(taken) + 1}"
+    return stem

@@ -1,9 +1,10 @@
-"""A workload's coverage, its predicted timelines, and its predicted scaling."""
+"""Draw a workload's coverage, its predicted timelines, and its predicted scaling."""
 
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import NullLocator
@@ -12,125 +13,144 @@ from treering.core.phrases import duration
 from treering.core.tables import rows_of
 from treering.figures import style
 from treering.figures.style import TIME_TICKS, Drawing, legend_below, new_figure, series_style
+from treering.workloads.orders import Order
+from treering.workloads.replay import Stream
 
-_METRICS = {
-    "m1": "M1\ncalls",
-    "m2": "M2\nunits",
-    "m3": "M3\nworking units",
-    "m4": "M4\nshapes",
-    "m5": "M5\ntime",
+_METRIC_LABELS = {
+    "m1_percent": "M1\ncalls",
+    "m2_percent": "M2\nunits",
+    "m3_percent": "M3\nworking units",
+    "m4_percent": "M4\nshapes",
+    "m5_percent": "M5\ntime",
 }
-_ORDERS = {
-    "original": "original order",
-    "analytical": "scheduled with PyTorch's estimates",
-    "treering": "scheduled with these estimates",
+_ORDER_LABELS = {
+    Order.ORIGINAL: "original order",
+    Order.ANALYTICAL: "scheduled with PyTorch's estimates",
+    Order.TREERING: "scheduled with these estimates",
 }
-_STREAMS = {"compute": style.BLUE, "communication": style.RED}
+_STREAM_COLOURS = {Stream.COMPUTE: style.BLUE, Stream.COMMUNICATION: style.RED}
+
+# These were chosen by eye.
+_BAR_THICKNESS = 0.8  # Of the distance between two metrics, or between two streams.
+_HEADROOM = 1.08  # An axis ends at this multiple of its largest value.
+_SCALING_MARKER_SIZE = 6
+_MAX_OUTLINED_SPANS = 100
+_MAX_VECTOR_SPANS = 2000  # More are drawn as pixels, which keeps the SVG small.
 
 
 def draw_workload(
     coverage: pd.DataFrame, timeline: pd.DataFrame, scaling: pd.DataFrame, origin: str
 ) -> Iterator[Drawing]:
-    if len(coverage):
-        yield _coverage(coverage, origin)
-    if len(timeline):
-        yield _timeline(timeline, origin)
-    if len(scaling):
-        yield _scaling(scaling, origin)
+    """Draw each table that has rows. `origin` says where the numbers came from."""
+    if not coverage.empty:
+        yield _draw_coverage(coverage, origin)
+    if not timeline.empty:
+        yield _draw_timeline(timeline, origin)
+    if not scaling.empty:
+        yield _draw_scaling(scaling, origin)
 
 
-def _coverage(coverage: pd.DataFrame, origin: str) -> Drawing:
-    figure, ((axes,),) = new_figure("What measurements cover", origin, size=(7, 3.6))
-    width, bars = 0.8 / len(coverage), []
+def _draw_coverage(coverage: pd.DataFrame, origin: str) -> Drawing:
+    """Draw a bar for each metric, and beside it a paler one for the time before filling."""
+    figure, grid = new_figure("What measurements cover", origin, size=(7, 3.6))
+    axes = grid[0, 0]
+    centres = np.arange(len(_METRIC_LABELS))
+    bar_width = _BAR_THICKNESS / len(coverage)
+    handles = []
     for index, row in enumerate(rows_of(coverage)):
-        places = np.arange(len(_METRICS)) - 0.4 + (index + 0.5) * width
-        colour = style.BLUE if index == len(coverage) - 1 else style.SKY
-        bars.append(
-            axes.bar(
-                places,
-                [row[f"{m}_percent"] for m in _METRICS],
-                width,
-                color=colour,
-                label=row["tables"],
-            )
-        )
-        axes.bar_label(bars[-1], fmt="%.1f", fontsize=8)
-    axes.set_xticks(range(len(_METRICS)), _METRICS.values())
-    axes.set(ylim=(0, 108), ylabel="covered (%)")
-    legend_below(figure, bars)
-    return Drawing(
-        "coverage",
-        "Only measured and interpolated answers count. Coverage is not accuracy.",
-        figure,
+        positions = centres - _BAR_THICKNESS / 2 + (index + 0.5) * bar_width
+        percents = [row[column] for column in _METRIC_LABELS]
+        is_final = index == len(coverage) - 1
+        colour = style.BLUE if is_final else style.SKY
+        bars = axes.bar(positions, percents, bar_width, color=colour, label=row["tables"])
+        axes.bar_label(bars, fmt="%.1f", fontsize=8)
+        handles.append(bars)
+    axes.set_xticks(centres, _METRIC_LABELS.values())
+    axes.set(ylim=(0, 100 * _HEADROOM), ylabel="covered (%)")
+    legend_below(figure, handles)
+    caption = (
+        "A call is covered if its time was measured or interpolated, or if it is free. "
+        "High coverage does not prove that the times are accurate."
     )
+    return Drawing("coverage", caption, figure)
 
 
-def _timeline(timeline: pd.DataFrame, origin: str) -> Drawing:
-    orders = list(timeline.groupby("order", sort=False))
-    figure, axes = new_figure(
+def _draw_timeline(timeline: pd.DataFrame, origin: str) -> Drawing:
+    """Draw a panel for each order of the nodes."""
+    spans_by_order = timeline.groupby("order", sort=False)
+    figure, grid = new_figure(
         "Predicted timeline of one step",
         origin,
-        len(orders),
-        1,
-        size=(9, 1.4 + 0.95 * len(orders)),
+        rows=len(spans_by_order),
+        size=(9, 1.4 + 0.95 * len(spans_by_order)),
         sharex=True,
     )
-    for panel, (order, own) in zip(axes.flat, orders, strict=True):
-        for height, (stream, colour) in enumerate(_STREAMS.items()):
-            spans = own[own.stream == stream][["start_us", "duration_us"]].to_numpy()
-            # Edges tell collectives apart, but would hide the shortest ops.
-            has_edges = stream == "communication" and len(spans) < 100
-            edges = {"edgecolor": "white", "linewidth": 0.4 * has_edges}
-            panel.broken_barh(
-                spans,
-                (-height - 0.4, 0.8),
-                facecolor=colour,
-                antialiased=False,
-                rasterized=len(spans) > 2000,
-                **edges,
-            )
-        panel.set_title(
-            f"{_ORDERS[str(order)]}: {duration((own.start_us + own.duration_us).max())}", loc="left"
-        )
-        panel.set(yticks=[], ylim=(-1.5, 0.5))
-        panel.spines["left"].set_visible(False)
-        panel.xaxis.set_major_formatter(TIME_TICKS)
-    legend_below(figure, [Patch(color=colour, label=stream) for stream, colour in _STREAMS.items()])
-    return Drawing(
-        "timeline",
-        "A prediction, not a measurement. timeline.json has every node, for Perfetto.",
-        figure,
+    for axes, (order, spans) in zip(grid.flat, spans_by_order, strict=True):
+        for lane, stream in enumerate(Stream):
+            _draw_stream(axes, spans[spans.stream == stream], stream, height=-lane)
+        step_us = (spans.start_us + spans.duration_us).max()
+        axes.set_title(f"{_ORDER_LABELS[Order(str(order))]}: {duration(step_us)}", loc="left")
+        axes.set(yticks=[], ylim=(-1.5, 0.5))
+        axes.spines["left"].set_visible(False)
+        axes.xaxis.set_major_formatter(TIME_TICKS)
+    handles = [Patch(color=colour, label=stream) for stream, colour in _STREAM_COLOURS.items()]
+    legend_below(figure, handles)
+    caption = (
+        "This is a prediction, not a measurement. Open timeline.json in Perfetto to see each node."
+    )
+    return Drawing("timeline", caption, figure)
+
+
+def _draw_stream(axes: Axes, spans: pd.DataFrame, stream: Stream, height: float) -> None:
+    # An outline separates collectives from each other, but would hide the shortest ops.
+    is_outlined = stream == Stream.COMMUNICATION and len(spans) < _MAX_OUTLINED_SPANS
+    axes.broken_barh(
+        list(zip(spans.start_us, spans.duration_us, strict=True)),
+        (height - _BAR_THICKNESS / 2, _BAR_THICKNESS),
+        facecolor=_STREAM_COLOURS[stream],
+        edgecolor="white",
+        linewidth=0.4 if is_outlined else 0.0,
+        antialiased=False,
+        rasterized=len(spans) > _MAX_VECTOR_SPANS,
     )
 
 
-def _scaling(scaling: pd.DataFrame, origin: str) -> Drawing:
-    figure, ((axes,),) = new_figure("Predicted step time by world size", origin, size=(7.5, 4))
-    lines = []
-    for index, (order, own) in enumerate(scaling.groupby("order", sort=False)):
-        look, guessed = series_style(index) | {"markersize": 6}, own[own.extrapolated]
-        lines += axes.plot(own.world_size, own.step_us, label=_ORDERS[str(order)], **look)
-        axes.plot(
-            guessed.world_size,
-            guessed.step_us,
-            **look | {"linestyle": "", "markerfacecolor": "white"},
-        )
-    sizes = sorted(set(scaling.world_size))
-    axes.set(xscale="log", xlabel="ranks", ylim=(0, 1.08 * scaling.step_us.max() or None))
-    axes.set_xticks(sizes, map(str, sizes))
+def _draw_scaling(scaling: pd.DataFrame, origin: str) -> Drawing:
+    """Draw a line for each order of the nodes, with hollow markers where it is extrapolated."""
+    figure, grid = new_figure("Predicted step time by world size", origin, size=(7.5, 4))
+    axes = grid[0, 0]
+    handles = []
+    for index, (order, steps) in enumerate(scaling.groupby("order", sort=False)):
+        solid = series_style(index) | {"markersize": _SCALING_MARKER_SIZE}
+        hollow = solid | {"linestyle": "", "markerfacecolor": "white"}
+        label = _ORDER_LABELS[Order(str(order))]
+        handles += axes.plot(steps.world_size, steps.step_us, label=label, **solid)
+        extrapolated = steps[steps.extrapolated]
+        axes.plot(extrapolated.world_size, extrapolated.step_us, **hollow)
+
+    world_sizes = sorted(set(scaling.world_size))
+    longest_us = scaling.step_us.max()
+    top_us = _HEADROOM * longest_us if longest_us else None
+    axes.set(xscale="log", xlabel="ranks", ylim=(0, top_us))
+    axes.set_xticks(world_sizes, map(str, world_sizes))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(TIME_TICKS)
     axes.grid(True)
-    hollow = Line2D(
+    legend_below(figure, [*handles, _extrapolated_handle()], columns=2)
+    caption = (
+        "A hollow point depends on message sizes, process groups or shapes that were not measured."
+    )
+    return Drawing("scaling", caption, figure)
+
+
+def _extrapolated_handle() -> Line2D:
+    return Line2D(
         [],
         [],
         marker="o",
         linestyle="",
-        markersize=6,
+        markersize=_SCALING_MARKER_SIZE,
         color=style.INK,
         markerfacecolor="white",
         label="extrapolated",
-    )
-    legend_below(figure, [*lines, hollow], 2)
-    return Drawing(
-        "scaling", "Hollow points rest on sizes, groups or shapes that were not measured.", figure
     )

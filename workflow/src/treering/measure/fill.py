@@ -1,11 +1,16 @@
-"""Benchmark on this machine exactly what an estimator misses of a workload."""
+"""Fill the gaps of an estimator: measure, on this machine, the calls of a workload that it misses.
+
+The measurements become new *points*, which are the rows that an estimator is fitted to. The
+settings of each launch are hashed into the name of its raw data, so the same calls are measured
+only once. Any change to those settings makes every user measure again.
+"""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -13,194 +18,258 @@ from treering.config.placement import LOCAL
 from treering.config.workloads import CoverageRules
 from treering.core.errors import MeasurementError
 from treering.core.phrases import listed
-from treering.core.vocabulary import DEFAULT
+from treering.core.vocabulary import DEFAULT, Origin
 from treering.estimators.build import build_estimator, same_device
 from treering.estimators.estimator import Estimator
 from treering.estimators.points import op_point, sweep_points
-from treering.estimators.schemas import COLLECTIVE_POINTS, OP_POINTS
-from treering.graphs.format import Graph, tensors_in
+from treering.estimators.schemas import OP_POINTS
+from treering.graphs.format import Graph, Node, tensors_in
 from treering.measure import machine, takes
 from treering.measure.launches import OPS_FILE, PERF_FILE, Launch, OpsLaunch, SweepLaunch
 from treering.measure.plan import find_obstacle
 from treering.measure.run import measure
-from treering.ops.calls import OpCall
 from treering.sweeps.collect import SweepLog, collect_measurements
 from treering.sweeps.summary import summarize
-from treering.workloads.pricing import Priced, price_graph
+from treering.workloads.pricing import price_graph
 from treering.workloads.schemas import FILLED
 
+# These four are judgements. The last three are hashed, and so must stay as they are.
 _TIMEOUT_S = 3600.0
+_SWEEP_CYCLES = 5
+_SWEEP_ITERATIONS = 10
+_SWEEP_WARMUP = 3
+# Two ranks may share one core, so that a collective can be measured on any machine.
+_MIN_CPU_RANKS = 2
+_DTYPE_IF_UNKNOWN = "float32"
+
+
+class _MissedCall(NamedTuple):
+    node: Node
+    shapes: list[list[int]]
+    examples: Mapping[str, Any]
+    """The example value of each node of its graph, by name."""
+
+
+class _SweepKey(NamedTuple):
+    """Collectives that agree in all of this are measured in one sweep."""
+
+    collective: str
+    world_size: int
+    dtype: str
+    nodes: int
 
 
 @dataclass(slots=True)
 class Filling:
-    """`outcomes` has a row for each gap. `folders` are the raw data behind the new points."""
+    """What was measured for one workload."""
 
     outcomes: list[dict[str, Any]] = field(default_factory=list)
-    folders: list[Path] = field(default_factory=list)
-    ops: list[dict[str, Any]] = field(default_factory=list)
-    collectives: list[pd.DataFrame] = field(default_factory=list)
-
-    def note(self, gaps: Iterable[Priced], **outcome: Any) -> None:
-        self.outcomes += [
-            {"target": gap.node.target, "shapes": json.dumps(gap.shapes), **outcome} for gap in gaps
-        ]
+    """The rows of filled.csv: the time of each missed call, or why it was not run."""
+    raw_folders: list[str] = field(default_factory=list)
+    """The raw data behind the new points, relative to the results folder."""
+    op_points: list[dict[str, Any]] = field(default_factory=list)
+    collective_points: list[pd.DataFrame] = field(default_factory=list)
 
     def table(self) -> pd.DataFrame:
         return FILLED.from_rows(self.outcomes)
 
 
-def fill_gaps(
-    graphs: Sequence[Graph],
-    estimator_dir: Path,
-    out_dir: Path,
-    raw_dir: Path,
-    *,
-    rules: CoverageRules,
-    ranks_per_node: int | None,
+def measure_gaps(
+    graphs: Sequence[Graph], estimator: Estimator, raw_dir: Path, *, rules: CoverageRules
 ) -> Filling:
-    """Write the estimator, with what could be measured added, into `out_dir`."""
-    estimator, filling = Estimator.load(estimator_dir, ranks_per_node=ranks_per_node), Filling()
-    gaps: dict[object, tuple[Priced, dict[str, Any]]] = {}
-    for graph in graphs:
-        values = {node.name: node.example for node in graph.nodes}
-        for priced in price_graph(graph, estimator, rules, {}):
-            if priced.miss_reason:
-                gaps.setdefault(priced.node.priced or priced.node.target, (priced, values))
-    on_cpu = estimator.time_kind == "cpu" or estimator.backends == ["gloo"]
-    device = machine.cpu_name() if on_cpu else next(iter(machine.gpu_names() or []), None)
-    if device is None or not all(same_device(device, other) for other in estimator.devices):
-        reason = (
-            f"the estimator is for {listed(estimator.devices)}, "
-            f"and this machine has {device or 'no GPU'}"
-        )
-        filling.note((gap for gap, _ in gaps.values()), not_run=reason)
-    else:
-        place = {"nodes": 1, "launcher": LOCAL, "backend": "gloo" if on_cpu else "nccl"}
-        filling.note(
-            (gap for gap, _ in gaps.values() if not gap.node.priced),
-            not_run="its arguments are unknown",
-        )
-        _fill_ops(
-            [gap for gap in gaps.values() if gap[0].node.call], device, place, raw_dir, filling
-        )
-        _fill_collectives(
-            [gap for gap, _ in gaps.values() if gap.node.collective],
-            estimator,
-            place,
-            raw_dir,
-            filling,
-        )
-    collectives = [
-        COLLECTIVE_POINTS.read(estimator_dir / "collectives.parquet"),
-        *filling.collectives,
-    ]
-    ops = [OP_POINTS.read(estimator_dir / "ops.parquet"), OP_POINTS.from_rows(filling.ops)]
+    """Measure each distinct call that the estimator misses, if this machine has its device."""
+    missed_calls = _find_missed_calls(graphs, estimator, rules)
+    bench = _Bench(estimator, raw_dir)
+    if mismatch := bench.device_mismatch():
+        bench.skip(missed_calls, mismatch)
+        return bench.filling
+    bench.skip([call for call in missed_calls if not call.node.priced], "its arguments are unknown")
+    bench.measure_ops([call for call in missed_calls if call.node.call])
+    bench.measure_collectives([call for call in missed_calls if call.node.collective])
+    return bench.filling
+
+
+def write_filled_estimator(
+    filling: Filling, collective_points: pd.DataFrame, op_points: pd.DataFrame, folder: Path
+) -> None:
+    """Fit an estimator to the given points and the new ones, and store it in `folder`."""
     build_estimator(
-        pd.concat(collectives, ignore_index=True),
-        pd.concat(ops, ignore_index=True),
-        out_dir,
-        mix_devices=True,
+        pd.concat([collective_points, *filling.collective_points], ignore_index=True),
+        pd.concat([op_points, OP_POINTS.from_rows(filling.op_points)], ignore_index=True),
+        folder,
+        mix_devices=True,  # The given points may be mixed, and the new ones match their device.
     )
-    return filling
 
 
-def _measured(launch: Launch, raw_dir: Path, filling: Filling) -> Path:
-    """The same gaps are measured only once, however often the analysis runs."""
-    takes.restore(raw_dir, launch)
-    if not takes.is_measured(raw_dir, launch):
-        measure(launch, raw_dir, _TIMEOUT_S)
-    filling.folders.append(takes.launch_dir(raw_dir, launch))
-    return filling.folders[-1]
+def _find_missed_calls(
+    graphs: Iterable[Graph], estimator: Estimator, rules: CoverageRules
+) -> list[_MissedCall]:
+    """List each distinct call once. Calls with unknown arguments are told apart by their op."""
+    distinct: dict[object, _MissedCall] = {}
+    for graph in graphs:
+        examples = {node.name: node.example for node in graph.nodes}
+        for priced in price_graph(graph, estimator, rules, analytical_us={}):
+            if priced.miss:
+                key = priced.node.priced or priced.node.target
+                distinct.setdefault(key, _MissedCall(priced.node, priced.shapes, examples))
+    return list(distinct.values())
 
 
-def _with_tensors(value: Any, values: dict[str, Any]) -> Any:
-    if isinstance(value, list):
-        return [_with_tensors(item, values) for item in value]
-    return values[value["node"]] if isinstance(value, dict) and "node" in value else value
+class _Bench:
+    """Runs the launches for one estimator on this machine, and collects them in `filling`."""
 
-
-def _fill_ops(
-    gaps: list[tuple[Priced, dict[str, Any]]],
-    device: str,
-    place: dict[str, Any],
-    raw_dir: Path,
-    filling: Filling,
-) -> None:
-    if not gaps:
-        return
-    ops = [
-        {
-            "target": gap.node.target,
-            "args": {k: _with_tensors(v, values) for k, v in gap.node.args.items()},
-        }
-        for gap, values in gaps
-    ]
-    folder = _measured(OpsLaunch(world_size=1, **place, device=device, ops=ops), raw_dir, filling)
-    labels = {
-        "time_kind": "cpu" if place["backend"] == "gloo" else "device",
-        "source": "benchmark of gaps",
-        "device": device,
-        "origin": "measured",
-    }
-    for (gap, _), result in zip(gaps, json.loads((folder / OPS_FILE).read_text()), strict=True):
-        assert isinstance(gap.node.call, OpCall)
-        if "error" in result:
-            filling.note([gap], not_run=result["error"])
+    def __init__(self, estimator: Estimator, raw_dir: Path) -> None:
+        self.filling = Filling()
+        self._estimator = estimator
+        self._raw_dir = raw_dir
+        self._on_cpu = estimator.time_kind == "cpu" or estimator.backends == ["gloo"]
+        self._device: str | None
+        if self._on_cpu:
+            self._backend = "gloo"
+            self._device = machine.cpu_name()
+            self._max_ranks = max(_MIN_CPU_RANKS, machine.core_count())
         else:
-            filling.ops.append(op_point(gap.node.call, result["times_us"]) | labels)
-            filling.note([gap], time_us=filling.ops[-1]["time_us"])
+            gpus = machine.gpu_names() or []
+            self._backend = "nccl"
+            self._device = gpus[0] if gpus else None
+            self._max_ranks = len(gpus)
 
+    def device_mismatch(self) -> str | None:
+        """Say why times from this machine would not suit the estimator. None if they would."""
+        device = self._device
+        wanted = self._estimator.devices
+        if device is not None and all(same_device(device, other) for other in wanted):
+            return None
+        return f"the estimator is for {listed(wanted)}, and this machine has {device or 'no GPU'}"
 
-def _fill_collectives(
-    gaps: list[Priced], estimator: Estimator, place: dict[str, Any], raw_dir: Path, filling: Filling
-) -> None:
-    batches: dict[tuple[str, int, str, int], dict[int, Priced]] = defaultdict(dict)
-    for gap in gaps:
-        call = gap.node.collective
-        assert call is not None
-        dtype = next(tensors_in(gap.node.value), {"dtype": "float32"})["dtype"]
-        batches[call.collective, call.world_size, dtype, estimator.place(call.group)[0] or 1][
-            call.size_bytes
-        ] = gap
-    room = (
-        max(2, machine.core_count())
-        if place["backend"] == "gloo"
-        else len(machine.gpu_names() or [])
-    )
-    for (collective, world_size, dtype, nodes), own in batches.items():
+    def skip(self, calls: Iterable[_MissedCall], reason: str) -> None:
+        for call in calls:
+            self._add_outcome(call, not_run=reason)
+
+    def measure_ops(self, calls: Sequence[_MissedCall]) -> None:
+        """Time all ops in one launch."""
+        if not calls:
+            return
+        assert self._device is not None
+        launch = OpsLaunch(
+            world_size=1,
+            nodes=1,
+            launcher=LOCAL,
+            backend=self._backend,
+            device=self._device,
+            ops=[_describe_op(call) for call in calls],
+        )
+        results = json.loads((self._run_once(launch) / OPS_FILE).read_text())
+        labels = {
+            "time_kind": "cpu" if self._on_cpu else "device",
+            "source": "benchmark of gaps",
+            "device": self._device,
+            "origin": Origin.MEASURED,
+        }
+        for call, result in zip(calls, results, strict=True):
+            if "error" in result:
+                self._add_outcome(call, not_run=result["error"])
+                continue
+            assert call.node.call is not None
+            point = op_point(call.node.call, result["times_us"])
+            self.filling.op_points.append(point | labels)
+            self._add_outcome(call, time_us=point["time_us"])
+
+    def measure_collectives(self, calls: Iterable[_MissedCall]) -> None:
+        """Run a sweep over the missed sizes of each kind of collective."""
+        for key, calls_by_size in _group_into_sweeps(calls, self._estimator).items():
+            try:
+                folder = self._run_sweep(key, sorted(calls_by_size))
+            except MeasurementError as error:
+                self.skip(calls_by_size.values(), str(error))
+                continue
+            points = _read_sweep_points(folder)
+            self.filling.collective_points.append(points)
+            for size_bytes, call in calls_by_size.items():
+                # A sweep may round a size, so that it divides among the ranks.
+                nearest = (points.size_bytes - size_bytes).abs().argmin()
+                self._add_outcome(call, time_us=points.time_us.iloc[nearest])
+
+    def _run_sweep(self, key: _SweepKey, sizes: list[int]) -> Path:
+        """Return the sweep's folder. Raises MeasurementError if it cannot run here, or fails."""
+        if key.nodes > 1:
+            raise MeasurementError(f"its group spans {key.nodes} nodes")
+        if key.world_size > self._max_ranks:
+            raise MeasurementError(f"{key.world_size} ranks do not fit this machine")
         launch = SweepLaunch(
-            **place,
-            world_size=world_size,
+            world_size=key.world_size,
+            nodes=1,
+            launcher=LOCAL,
+            backend=self._backend,
             runner="torch",
-            collective=collective,
+            collective=key.collective,
             algorithm=DEFAULT,
             protocol=DEFAULT,
-            dtype=dtype,
-            sizes=sorted(own),
-            cycles=5,
-            iterations=10,
-            warmup=3,
+            dtype=key.dtype,
+            sizes=sizes,
+            cycles=_SWEEP_CYCLES,
+            iterations=_SWEEP_ITERATIONS,
+            warmup=_SWEEP_WARMUP,
             replicate=1,
         )
-        try:
-            if nodes > 1 or world_size > room:
-                raise MeasurementError(
-                    f"{world_size} ranks do not fit this machine"
-                    if nodes == 1
-                    else f"its group spans {nodes} nodes"
-                )
-            if obstacle := find_obstacle(launch):
-                raise MeasurementError(obstacle)
-            log = SweepLog(
-                path=str(_measured(launch, raw_dir, filling) / PERF_FILE), origin="measured"
-            )
-        except MeasurementError as error:
-            filling.note(own.values(), not_run=str(error))
-            continue
-        points = sweep_points({"for gaps": summarize(collect_measurements([log]).measurements)})
-        filling.collectives.append(points)
-        for size, gap in own.items():
-            filling.note(
-                [gap], time_us=points.time_us.iloc[(points.size_bytes - size).abs().argmin()]
-            )
+        if obstacle := find_obstacle(launch):
+            raise MeasurementError(obstacle)
+        return self._run_once(launch)
+
+    def _run_once(self, launch: Launch) -> Path:
+        """Run a launch unless its data exists, and return its folder."""
+        takes.restore(self._raw_dir, launch)
+        if not takes.is_measured(self._raw_dir, launch):
+            measure(launch, self._raw_dir, _TIMEOUT_S)
+        folder = takes.launch_dir(self._raw_dir, launch)
+        self.filling.raw_folders.append(folder.relative_to(self._raw_dir.parent).as_posix())
+        return folder
+
+    def _add_outcome(
+        self, call: _MissedCall, *, time_us: float | None = None, not_run: str | None = None
+    ) -> None:
+        self.filling.outcomes.append(
+            {
+                "target": call.node.target,
+                "shapes": json.dumps(call.shapes),
+                "time_us": time_us,
+                "not_run": not_run,
+            }
+        )
+
+
+def _describe_op(call: _MissedCall) -> dict[str, Any]:
+    """Describe a call so that a worker can run it without its graph."""
+    args = {name: _with_examples(value, call.examples) for name, value in call.node.args.items()}
+    return {"target": call.node.target, "args": args}
+
+
+def _with_examples(argument: Any, examples: Mapping[str, Any]) -> Any:
+    """Replace each reference to a node by that node's example value."""
+    if isinstance(argument, list):
+        return [_with_examples(item, examples) for item in argument]
+    if isinstance(argument, dict) and "node" in argument:
+        return examples[argument["node"]]
+    return argument
+
+
+def _group_into_sweeps(
+    calls: Iterable[_MissedCall], estimator: Estimator
+) -> dict[_SweepKey, dict[int, _MissedCall]]:
+    """Group collectives by the sweep that can measure them, and then by their size in bytes."""
+    sweeps: dict[_SweepKey, dict[int, _MissedCall]] = defaultdict(dict)
+    for call in calls:
+        collective = call.node.collective
+        assert collective is not None
+        output = next(tensors_in(call.node.value), None)
+        dtype = output["dtype"] if output else _DTYPE_IF_UNKNOWN
+        nodes, _ = estimator.place(collective.group)
+        key = _SweepKey(collective.collective, collective.world_size, dtype, nodes or 1)
+        sweeps[key][collective.size_bytes] = call
+    return sweeps
+
+
+def _read_sweep_points(folder: Path) -> pd.DataFrame:
+    log = SweepLog(path=str(folder / PERF_FILE), origin=Origin.MEASURED)
+    summary = summarize(collect_measurements([log]).measurements)
+    return sweep_points({"for gaps": summary})

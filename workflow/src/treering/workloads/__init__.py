@@ -1,1 +1,1 @@
-"""How well an estimator covers a graph, and what overlap would gain."""
+"""How much of a training graph an estimator covers, and what overlapping communication gains."""

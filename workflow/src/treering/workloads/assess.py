@@ -1,181 +1,194 @@
-"""All that is said of a workload: coverage, estimates and predicted steps."""
+"""Assess a workload: its coverage, its gaps, and its predicted step in each order of nodes."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from treering.config.workloads import CoverageRules
-from treering.core.files import write_json, write_text
 from treering.core.tables import rows_of
-from treering.estimators.estimate import EXTRAPOLATED, FITTED, SCALED
-from treering.estimators.estimator import Estimator
-from treering.graphs.format import Graph
-from treering.traces.timeline import whole_steps
 from treering.workloads import schemas
-from treering.workloads.coverage import HIT, RATES, coverage_report, end_to_end_ratio
-from treering.workloads.files import Plan
-from treering.workloads.gaps import describe_coverage, find_gaps
-from treering.workloads.pricing import Priced, price_graph, with_defaults
-from treering.workloads.replay import Replay, perfetto_trace, replay
-
-_MEASURED_ENOUGH = 0.95  # Of a step's time, or the step counts as extrapolated.
-
-
-@dataclass(frozen=True, slots=True)
-class RealStep:
-    """The kernels of a typical step of a trace, for M6."""
-
-    trace: str
-    compute_us: float
-    communication_us: float
-
-    @staticmethod
-    def of(trace: str, steps: pd.DataFrame) -> "RealStep":
-        whole = whole_steps(steps)
-        return RealStep(trace, whole.compute_sum_us.median(), whole.communication_sum_us.median())
+from treering.workloads.coverage import RATE_KEYS
+from treering.workloads.gaps import Gap, find_gaps
+from treering.workloads.inputs import PricingInputs
+from treering.workloads.orders import Order, SchedulerResult
+from treering.workloads.priced_step import PricedStep
+from treering.workloads.pricing import PricedNode
+from treering.workloads.real_step import RealStep
+from treering.workloads.replay import Replay
 
 
-class PricedStep:
-    """The graphs of one rank at one world size, priced by one estimator."""
+class FillState(StrEnum):
+    """Which estimator a row of the coverage table is about. Its `tables` column holds this."""
 
-    def __init__(
-        self,
-        graphs: Sequence[Graph],
-        plans: Sequence[Plan],
-        estimator: Estimator,
-        rules: CoverageRules,
-    ) -> None:
-        self.world_size = graphs[0].world_size
-        self.rules = rules
-        self.plans = plans
-        pairs = zip(graphs, plans, strict=True)
-        self.graphs = [
-            price_graph(graph, estimator, rules, plan.analytical_us) for graph, plan in pairs
-        ]
-        self.nodes: list[Priced] = [priced for graph in self.graphs for priced in graph]
+    AS_GIVEN = "as given"  # The workload's gaps were not filled.
+    BEFORE_FILLING = "before filling"
+    AFTER_FILLING = "after filling"
 
-    def coverage(self, workload: str, real: RealStep | None) -> dict[str, Any]:
-        report = coverage_report(
-            (p.record() for p in self.nodes), with_defaults(self.rules).fused_groups
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Assessment:
+    """All results for one workload. Without an estimator it has only an `origin`."""
+
+    origin: str
+    """Where its numbers came from."""
+    steps: Sequence[PricedStep] = ()
+    """The step at the workload's own world size, and then at the further ones."""
+    coverage_reports: Mapping[FillState, dict[str, Any]] = field(default_factory=dict)
+    """The last one is for the estimator that priced `steps`."""
+    gaps: Sequence[Gap] = ()
+    recompiled_files: Sequence[Path] = ()
+    """Later compilations of the same code, which were not priced."""
+
+    @property
+    def nodes_by_graph(self) -> Sequence[Sequence[PricedNode]]:
+        """The priced nodes at the workload's own world size."""
+        return self.steps[0].nodes_by_graph if self.steps else []
+
+    @property
+    def replays(self) -> Mapping[Order, Replay]:
+        """The predicted step in each order, at the workload's own world size."""
+        return self.steps[0].replays if self.steps else {}
+
+    def coverage_table(self) -> pd.DataFrame:
+        return schemas.COVERAGE.from_rows(
+            _coverage_row(state, report) for state, report in self.coverage_reports.items()
         )
-        fitted = [p for p in self.nodes if p.miss_reason == FITTED]
-        total_us = sum(p.analytical_us for p in self.nodes)
-        share = sum(p.analytical_us for p in fitted) / total_us if total_us else 0.0
-        report["fitted"] = {"calls": len(fitted), "latency_share": share}
-        if real:
-            hit_us = sum(p.time_us for p in self.nodes if p.outcome == HIT)
-            report["m6"] = end_to_end_ratio(
-                hit_us, real.compute_us, real.communication_us, workload=workload, trace=real.trace
-            )
-        return report
 
-    def replays(self) -> dict[str, Replay]:
-        named = [{priced.node.name: priced for priced in graph} for graph in self.graphs]
+    def coverage_document(self) -> dict[str, Any]:
+        """Make the content of coverage.json: the final report, with any earlier one inside."""
+        reports = self.coverage_reports
+        if FillState.BEFORE_FILLING in reports:
+            before_filling = reports[FillState.BEFORE_FILLING]
+            return reports[FillState.AFTER_FILLING] | {"before_filling": before_filling}
+        return reports.get(FillState.AS_GIVEN, {})
+
+    def estimate_table(self) -> pd.DataFrame:
+        return schemas.ESTIMATES.from_rows(
+            _estimate_row(graph_index, priced)
+            for graph_index, nodes in enumerate(self.nodes_by_graph)
+            for priced in nodes
+        )
+
+    def schedule_table(self) -> pd.DataFrame:
+        return schemas.SCHEDULES.from_rows(
+            _schedule_row(order, replay) for order, replay in self.replays.items()
+        )
+
+    def scaling_table(self) -> pd.DataFrame:
+        """Tabulate the step by world size. The table is empty if there is only one size."""
+        rows = []
+        if len(self.steps) > 1:
+            for step in sorted(self.steps, key=lambda step: step.world_size or 0):
+                rows.extend(_scaling_rows(step))
+        return schemas.SCALING.from_rows(rows)
+
+    def timeline_table(self) -> pd.DataFrame:
+        return schemas.TIMELINE.from_rows(
+            {"order": order, **span._asdict()}
+            for order, replay in self.replays.items()
+            for span in replay.spans
+        )
+
+    def schedule_document(self) -> dict[str, Any]:
+        """Make the content of schedule.json."""
         return {
-            order: replay(zip((plan.orders[order] for plan in self.plans), named, strict=True))
-            for order in self.plans[0].orders
+            "origin": self.origin,
+            "scheduled": Order.TREERING in self.replays,
+            "orders": rows_of(self.schedule_table()),
+            "scaling": rows_of(self.scaling_table()),
         }
 
-    def scaling_rows(self) -> Iterator[dict[str, Any]]:
-        total_us = sum(p.time_us for p in self.nodes) or 1.0
-        unmeasured = sum(p.time_us for p in self.nodes if p.miss_reason) / total_us
-        guessed = any(
-            p.node.collective and (not p.estimate or p.estimate.basis in (SCALED, EXTRAPOLATED))
-            for p in self.nodes
-        )
-        for order, own in self.replays().items():
-            yield {
-                "world_size": self.world_size,
-                **_times(order, own),
-                "unmeasured_percent": 100 * unmeasured,
-                "extrapolated": guessed or unmeasured > 1 - _MEASURED_ENOUGH,
-            }
 
-    def estimate_rows(self) -> Iterator[dict[str, Any]]:
-        for index, graph in enumerate(self.graphs):
-            for p in graph:
-                row = {
-                    "graph": index,
-                    "node": p.node.name,
-                    "target": p.node.target,
-                    "shapes": json.dumps(p.shapes),
-                    "source": "no answer",
-                }
-                if estimate := p.estimate:
-                    row |= {
-                        "estimate_us": estimate.time_us,
-                        "low_us": estimate.low_us,
-                        "high_us": estimate.high_us,
-                        "source": estimate.source,
-                    }
-                yield row | {
-                    "analytical_us": p.analytical_us,
-                    "outcome": p.outcome,
-                    "miss_reason": p.miss_reason,
-                }
-
-
-def _times(order: str, own: Replay) -> dict[str, Any]:
-    return {"order": order} | {
-        column: getattr(own, column) for column in schemas.SCHEDULES.columns[1:]
-    }
-
-
-def _coverage_row(tables: str, report: dict[str, Any]) -> dict[str, Any]:
-    return {
-        "tables": tables,
-        **{f"{name}_percent": 100 * report[name][rate] for name, rate in RATES.items()},
-        "fitted_time_percent": 100 * report["fitted"]["latency_share"],
-        "m6_ratio": report.get("m6", {}).get("m6_ratio"),
-    }
-
-
-def write_assessment(
-    out_dir: Path,
-    steps: Sequence[PricedStep],
-    unfilled: PricedStep | None,
+def assess_workload(
+    name: str,
+    inputs: PricingInputs | None,
+    scheduler_results: Sequence[Sequence[SchedulerResult]],
     *,
-    origin: str,
-    real: RealStep | None,
-) -> None:
-    """`steps` starts with the workload's own world size. It is empty if there is no estimator."""
-    main = steps[0] if steps else None
-    report = main.coverage(out_dir.name, real) if main else {}
-    rows = [_coverage_row("after filling" if unfilled else "as given", report)] if main else []
-    if unfilled:
-        report["before_filling"] = unfilled.coverage(out_dir.name, real)
-        rows.insert(0, _coverage_row("before filling", report["before_filling"]))
-    coverage, gaps = schemas.COVERAGE.from_rows(rows), find_gaps(main.nodes if main else [])
-    replays = main.replays() if main else {}
-    schedules = schemas.SCHEDULES.from_rows(_times(order, own) for order, own in replays.items())
-    by_size = sorted(steps, key=lambda step: step.world_size or 0) if len(steps) > 1 else []
-    scaling = schemas.SCALING.from_rows(row for step in by_size for row in step.scaling_rows())
-    spans = ({"order": order, **span} for order, own in replays.items() for span in own.spans)
+    rules: CoverageRules,
+    real_step: RealStep | None = None,
+) -> Assessment:
+    """Price the workload at each world size, and compute its coverage and gaps at its own.
 
-    write_json(report, out_dir / "coverage.json", version=schemas.COVERAGE_VERSION)
-    write_text(describe_coverage(coverage, gaps), out_dir / "coverage.txt")
-    schemas.COVERAGE.write(coverage, out_dir / "coverage.csv")
-    schemas.GAPS.write(gaps, out_dir / "gaps.csv")
-    schemas.ESTIMATES.write(
-        schemas.ESTIMATES.from_rows(main.estimate_rows() if main else []), out_dir / "estimates.csv"
+    `inputs` is None for a workload without an estimator. `scheduler_results` has a result for
+    each graph in `inputs.steps`.
+    """
+    if inputs is None:
+        return Assessment(origin="no estimator, so only the SPMD check ran")
+    steps = [
+        PricedStep(graphs, results, inputs.estimator, rules)
+        for graphs, results in zip(inputs.steps, scheduler_results, strict=True)
+    ]
+    main_step = steps[0]
+    if inputs.estimator_before_filling is None:
+        compared_steps = {FillState.AS_GIVEN: main_step}
+    else:
+        unfilled_step = PricedStep(
+            inputs.steps[0], scheduler_results[0], inputs.estimator_before_filling, rules
+        )
+        compared_steps = {
+            FillState.BEFORE_FILLING: unfilled_step,
+            FillState.AFTER_FILLING: main_step,
+        }
+    return Assessment(
+        origin=f"predicted, from tables that are {inputs.estimator.origin}",
+        steps=steps,
+        coverage_reports={
+            state: step.coverage(name, real_step) for state, step in compared_steps.items()
+        },
+        gaps=find_gaps(main_step.nodes),
+        recompiled_files=inputs.recompiled_files,
     )
-    schemas.SCHEDULES.write(schedules, out_dir / "schedules.csv")
-    schemas.SCALING.write(scaling, out_dir / "scaling.csv")
-    schemas.TIMELINE.write(schemas.TIMELINE.from_rows(spans), out_dir / "timeline.parquet")
-    write_json(
-        perfetto_trace(replays),
-        out_dir / "timeline.json",
-        version=schemas.SCHEDULE_VERSION,
-        indent=None,
-    )
-    schedule = {
-        "origin": origin,
-        "scheduled": len(replays) > 1,
-        "orders": rows_of(schedules),
-        "scaling": rows_of(scaling),
+
+
+def _coverage_row(state: FillState, report: Mapping[str, Any]) -> dict[str, Any]:
+    row: dict[str, Any] = {"tables": state}
+    for metric, rate_key in RATE_KEYS.items():
+        row[f"{metric}_percent"] = 100 * report[metric][rate_key]
+    row["fitted_time_percent"] = 100 * report["fitted"]["latency_share"]
+    if "m6" in report:
+        row["m6_ratio"] = report["m6"]["m6_ratio"]
+    return row
+
+
+def _estimate_row(graph_index: int, priced: PricedNode) -> dict[str, Any]:
+    row = {
+        "graph": graph_index,
+        "node": priced.node.name,
+        "target": priced.node.target,
+        "shapes": json.dumps(priced.shapes),
+        "analytical_us": priced.analytical_us,
+        "outcome": priced.outcome,
+        "miss_reason": priced.miss.label if priced.miss else None,
     }
-    write_json(schedule, out_dir / "schedule.json", version=schemas.SCHEDULE_VERSION)
+    if priced.estimate is None:
+        return row | {"source": "no answer"}
+    return row | {
+        "estimate_us": priced.estimate.time_us,
+        "low_us": priced.estimate.low_us,
+        "high_us": priced.estimate.high_us,
+        "source": priced.estimate.source,
+    }
+
+
+def _schedule_row(order: Order, replay: Replay) -> dict[str, Any]:
+    return {
+        "order": order,
+        "step_us": replay.step_us,
+        "compute_us": replay.compute_us,
+        "communication_us": replay.communication_us,
+        "exposed_communication_us": replay.exposed_communication_us,
+    }
+
+
+def _scaling_rows(step: PricedStep) -> list[dict[str, Any]]:
+    common = {
+        "world_size": step.world_size,
+        "unmeasured_percent": 100 * step.unmeasured_share,
+        "extrapolated": step.is_extrapolated,
+    }
+    return [common | _schedule_row(order, replay) for order, replay in step.replays.items()]

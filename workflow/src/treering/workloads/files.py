@@ -1,23 +1,33 @@
-"""The files that the jobs of a workload hand to each other."""
+"""Find and read the graph files of a workload.
+
+The *sources* of a workload are either the files that the user's job dumped, or the one folder
+that `export_workload` wrote. That folder has a file for each rank, and under scaling/ a file for
+each further world size. A *step* is the graphs that one rank runs in one training step.
+"""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from treering.core.errors import InputError, Problem, StrPath
-from treering.core.files import read_json, write_json
-from treering.core.problems import PROBLEMS
 from treering.graphs.format import Graph, read_graph, read_lazily
 
-ORIGINAL, ANALYTICAL, TREERING = "original", "analytical", "treering"
-PLANS_VERSION = 1
+_SCALING_FOLDER = "scaling"
 
 
-class Plan(NamedTuple):
-    """What PyTorch says of one graph."""
+class Step(NamedTuple):
+    graphs: list[Graph]
+    recompiled_files: list[Path]
+    """Later compilations of the same code, which are left out of `graphs`."""
 
-    analytical_us: dict[str, float]
-    orders: dict[str, list[str]]
+
+class _GraphFile(NamedTuple):
+    """These sort by rank, and then in the order in which the rank compiled them."""
+
+    rank: int
+    index_in_rank: int
+    path: Path
+    frame: tuple[int, int] | None
 
 
 def rank_file(folder: Path, rank: int) -> Path:
@@ -25,22 +35,13 @@ def rank_file(folder: Path, rank: int) -> Path:
 
 
 def scaling_file(folder: Path, world_size: int) -> Path:
-    return folder / "scaling" / f"world{world_size}.json"
-
-
-def rank_files(sources: Iterable[StrPath]) -> list[Path]:
-    """Sources are dumped files, or the one folder of a built workload."""
-    paths = map(Path, sources)
-    return [
-        file
-        for path in paths
-        for file in (sorted(path.glob("*.json")) if path.is_dir() else [path])
-    ]
+    return folder / _SCALING_FOLDER / f"world{world_size}.json"
 
 
 def find_unreadable(sources: Iterable[StrPath]) -> list[Problem]:
+    """Report each rank's file that cannot be read as a graph."""
     problems = []
-    for file in rank_files(sources):
+    for file in _rank_files(sources):
         try:
             read_lazily(file)
         except InputError as error:
@@ -48,39 +49,48 @@ def find_unreadable(sources: Iterable[StrPath]) -> list[Problem]:
     return problems
 
 
-def readable(sources: Iterable[StrPath], problems_file: StrPath) -> list[Path]:
-    left_out = set(map(Path, PROBLEMS.read(problems_file).file))
-    return [path for path in map(Path, sources) if path not in left_out]
+def readable_files(sources: Iterable[StrPath], problems: Iterable[Problem]) -> list[Path]:
+    """List the ranks' files, without those that `find_unreadable` reported."""
+    unreadable = {Path(problem.file) for problem in problems}
+    return [file for file in _rank_files(sources) if file not in unreadable]
 
 
-def lowest_rank_graphs(sources: Sequence[StrPath]) -> tuple[list[Graph], list[Path]]:
-    """The graphs of one step, and the files that hold the same code compiled again."""
-    places = []
-    for position, file in enumerate(rank_files(sources)):
-        head = read_lazily(file)
-        places.append((position if head.rank is None else head.rank, head.index, file, head.frame))
-    lowest, step, again = min(places)[0], [], []
-    versions: dict[int, int] = {}
-    for _, _, file, frame in sorted(place for place in places if place[0] == lowest):
-        if frame is None or versions.setdefault(*frame) == frame[1]:
-            step.append(read_graph(file))
+def read_lowest_rank_step(files: Sequence[Path]) -> Step:
+    """Read the graphs of the lowest rank. Code that was compiled again counts as it was first."""
+    step = Step(graphs=[], recompiled_files=[])
+    first_compilations: dict[int, int] = {}  # By Dynamo's number for the code.
+    for file in _lowest_rank_files(files):
+        if file.frame is not None:
+            code, compilation = file.frame
+            first_compilations.setdefault(code, compilation)
+            if compilation != first_compilations[code]:
+                step.recompiled_files.append(file.path)
+                continue
+        step.graphs.append(read_graph(file.path))
+    return step
+
+
+def read_scaling_graphs(sources: Iterable[StrPath]) -> list[Graph]:
+    """Read the graph of each further world size, smallest first. Dumped files have none."""
+    files = [file for source in sources for file in Path(source, _SCALING_FOLDER).glob("*.json")]
+    return sorted(map(read_graph, files), key=lambda graph: graph.world_size or 0)
+
+
+def _rank_files(sources: Iterable[StrPath]) -> list[Path]:
+    files = []
+    for source in map(Path, sources):
+        if source.is_dir():
+            files.extend(sorted(source.glob("*.json")))
         else:
-            again.append(file)
-    return step, again
+            files.append(source)
+    return files
 
 
-def scaling_steps(sources: Sequence[StrPath]) -> list[list[Graph]]:
-    """The step at each further world size, which only a built workload has."""
-    others = [read_graph(file) for file in Path(sources[0]).glob("scaling/*.json")]
-    others.sort(key=lambda graph: graph.world_size or 0)
-    return [[graph] for graph in others]
-
-
-def write_plans(plans: list[list[Plan]], path: StrPath) -> None:
-    document = {"plans": [[plan._asdict() for plan in step] for step in plans]}
-    write_json(document, path, version=PLANS_VERSION, indent=None)
-
-
-def read_plans(path: StrPath) -> list[list[Plan]]:
-    steps: list[list[dict[str, Any]]] = read_json(path, version=PLANS_VERSION)["plans"]
-    return [[Plan(**plan) for plan in step] for step in steps]
+def _lowest_rank_files(paths: Sequence[Path]) -> list[_GraphFile]:
+    files = []
+    for position, path in enumerate(paths):
+        graph = read_lazily(path)
+        rank = position if graph.rank is None else graph.rank
+        files.append(_GraphFile(rank, graph.index, path, graph.frame))
+    lowest_rank = min(file.rank for file in files)
+    return sorted(file for file in files if file.rank == lowest_rank)

@@ -1,105 +1,212 @@
-"""What a workload's tables say, in plain sentences."""
+"""Turn the assessment of a workload into findings."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from enum import StrEnum
 
 import pandas as pd
 
-from treering.core.notes import Finding
+from treering.core.findings import Finding, Level
 from treering.core.phrases import counted, duration, listed
 from treering.core.tables import rows_of
-from treering.workloads import schemas
-from treering.workloads.files import ANALYTICAL, ORIGINAL, TREERING
+from treering.workloads.assess import Assessment
+from treering.workloads.gaps import Gap
+from treering.workloads.minimums import describe_shortfalls
+from treering.workloads.orders import Order
+from treering.workloads.replay import Replay
+from treering.workloads.spmd import SpmdVerdict
 
-_TRUSTED_M6 = (0.85, 1.15)
+# The targets that msmodeling, where the metrics come from, set for itself.
+_MIN_GOOD_M5_PERCENT = 80
+_MIN_GOOD_M6 = 0.85
+_MAX_GOOD_M6 = 1.15
+# M5 is shown in whole percent, so a smaller rise through filling is not mentioned.
+_MIN_M5_RISE_PERCENT = 0.5
+# Scheduling is advised if it saves more than this share of the step. A judgement.
+_MIN_ADVISED_SAVING_PERCENT = 2
+
+_SEE_COVERAGE_TEXT = "See coverage.txt for how to fix this."
 
 
-def shortfalls(coverage: pd.DataFrame, minimums: Mapping[str, float]) -> list[str]:
-    return [
-        f"{name.upper()} is {row[f'{name}_percent']:.1f}%, under the minimum of {least:.1%}"
-        for row in rows_of(coverage.tail(1))
-        for name, least in minimums.items()
-        if row[f"{name}_percent"] < 100 * least - 1e-9
-    ]
+class WorkloadCode(StrEnum):
+    """docs/workloads.md lists the level and meaning of each."""
 
-
-def step_findings(graphs: int, recompiled: Sequence[Path]) -> Iterator[Finding]:
-    if graphs > 1:
-        yield Finding("note", f"A step is taken to be {graphs} graphs, each run once.")
-    if recompiled:
-        yield Finding(
-            "warning",
-            f"Code that was compiled again is priced as it was first, which leaves out "
-            f"{listed(file.name for file in recompiled)}. To price those, name only them.",
-        )
+    SPMD_PASSED = "spmd_passed"
+    SPMD_FAILED = "spmd_failed"
+    GOOD_COVERAGE = "good_coverage"
+    LOW_COVERAGE = "low_coverage"
+    COVERAGE_BELOW_MINIMUM = "coverage_below_minimum"
+    CLOSE_TO_REAL_STEP = "close_to_real_step"
+    FAR_FROM_REAL_STEP = "far_from_real_step"
+    UNPRICED_CALLS = "unpriced_calls"
+    LARGEST_GAP = "largest_gap"
+    GAPS_NOT_FILLED = "gaps_not_filled"
+    SCHEDULING_HELPS = "scheduling_helps"
+    SCHEDULING_GAINS_LITTLE = "scheduling_gains_little"
+    SEVERAL_GRAPHS = "several_graphs"
+    RECOMPILED_GRAPHS = "recompiled_graphs"
 
 
 def workload_findings(
-    folder: Path,
-    spmd: Mapping[str, Any],
-    filled: pd.DataFrame | None,
+    assessment: Assessment,
+    spmd: SpmdVerdict,
+    *,
+    filled: pd.DataFrame,
     minimums: Mapping[str, float],
 ) -> Iterator[Finding]:
-    if spmd["ok"]:
-        yield Finding("note", spmd["headline"])
-    else:
-        yield Finding(
-            "warning",
-            f"{spmd['headline']} Reordering could hang the job, so it is not scheduled; "
-            "spmd.txt has the diff.",
-        )
-    coverage = schemas.COVERAGE.read(folder / "coverage.csv")
-    if coverage.empty:
+    """Make all findings of a workload. `filled` is the table of filled.csv, and may be empty."""
+    yield _spmd_finding(spmd)
+    if not assessment.steps:
         return
-    first, last = rows_of(coverage)[0], rows_of(coverage)[-1]
-    before = (
-        f", up from {first['m5_percent']:.0f}% before filling"
-        if first["m5_percent"] < last["m5_percent"] - 0.5
-        else ""
+    coverage = assessment.coverage_table()
+    yield _coverage_finding(coverage)
+    yield from _real_step_findings(coverage)
+    yield from _minimum_findings(coverage, minimums)
+    yield from _gap_findings(assessment.gaps)
+    yield from _filling_findings(filled)
+    yield from _scheduling_findings(assessment.replays)
+    yield from _graph_findings(assessment)
+
+
+def _spmd_finding(spmd: SpmdVerdict) -> Finding:
+    if spmd.ok:
+        return Finding(code=WorkloadCode.SPMD_PASSED, level=Level.NOTE, message=spmd.headline)
+    return Finding(
+        code=WorkloadCode.SPMD_FAILED,
+        level=Level.WARNING,
+        message=f"{spmd.headline} Reordering could hang the job, so it is not scheduled.",
+        action="See spmd.txt for the differences. If they are intended, set `rank_sets`.",
+        ranks=spmd.odd_ranks,
     )
+
+
+def _coverage_finding(coverage: pd.DataFrame) -> Finding:
+    rows = rows_of(coverage)
+    first_m5_percent = rows[0]["m5_percent"]
+    final = rows[-1]
+    message = (
+        f"Measurements cover {final['m5_percent']:.0f}% of the workload's time (M5), and "
+        f"{final['m3_percent']:.0f}% of its distinct ops that launch a kernel (M3)."
+    )
+    if final["m5_percent"] - first_m5_percent > _MIN_M5_RISE_PERCENT:
+        message += f" Before the gaps were filled, M5 was {first_m5_percent:.0f}%."
+    if final["m5_percent"] >= _MIN_GOOD_M5_PERCENT:
+        return Finding(code=WorkloadCode.GOOD_COVERAGE, level=Level.NOTE, message=message)
+    return Finding(
+        code=WorkloadCode.LOW_COVERAGE,
+        level=Level.WARNING,
+        message=message,
+        action=_SEE_COVERAGE_TEXT,
+    )
+
+
+def _real_step_findings(coverage: pd.DataFrame) -> Iterator[Finding]:
+    ratio = rows_of(coverage)[-1]["m6_ratio"]
+    if ratio is None:
+        return
+    message = f"The measured calls add up to {ratio:.2f} times the kernel time of a real step (M6)."
+    if _MIN_GOOD_M6 <= ratio <= _MAX_GOOD_M6:
+        yield Finding(code=WorkloadCode.CLOSE_TO_REAL_STEP, level=Level.NOTE, message=message)
+        return
+    direction = "short" if ratio < 1 else "long"
     yield Finding(
-        "note" if last["m5_percent"] >= 80 else "warning",
-        f"Measurements cover {last['m5_percent']:.0f}% of its time (M5){before}, and "
-        f"{last['m3_percent']:.0f}% of its working ops (M3).",
+        code=WorkloadCode.FAR_FROM_REAL_STEP,
+        level=Level.WARNING,
+        message=f"{message} The predicted steps may be too {direction}.",
+        action="Check that the trace is of this same workload, on the estimator's hardware.",
     )
-    if (ratio := last["m6_ratio"]) is not None:
-        text = f"Its measured nodes add up to {ratio:.2f} times a real step's kernels (M6)"
-        if _TRUSTED_M6[0] <= ratio <= _TRUSTED_M6[1]:
-            yield Finding("note", f"{text}.")
-        else:
-            side = "short" if ratio < 1 else "long"
-            yield Finding("warning", f"{text}, so its predicted steps may be too {side}.")
-    yield from (Finding("warning", f"{text}.") for text in shortfalls(coverage, minimums))
-    gaps = schemas.GAPS.read(folder / "gaps.csv")
-    if len(unknown := gaps[(gaps.reason == "invalid_args") | (gaps.at_stake_us == 0)]):
+
+
+def _minimum_findings(coverage: pd.DataFrame, minimums: Mapping[str, float]) -> Iterator[Finding]:
+    if shortfalls := describe_shortfalls(coverage, minimums):
         yield Finding(
-            "warning",
-            f"Neither the tables nor PyTorch can price {counted(int(unknown.calls.sum()), 'call')} "
-            f"({listed(unknown.target, 3)}), so M5 may be too high and the step too short. "
-            "coverage.txt says how to mend it.",
+            code=WorkloadCode.COVERAGE_BELOW_MINIMUM,
+            level=Level.WARNING,
+            message=f"Coverage is lower than `coverage.minimums` demands: {'; '.join(shortfalls)}.",
+            action=_SEE_COVERAGE_TEXT,
         )
-    for gap in rows_of(gaps.nlargest(1, "at_stake_us")):
+
+
+def _gap_findings(gaps: Sequence[Gap]) -> Iterator[Finding]:
+    if unpriced := [gap for gap in gaps if gap.is_unpriced]:
+        calls = counted(sum(gap.calls for gap in unpriced), "call")
+        targets = listed((gap.target for gap in unpriced), 3)
         yield Finding(
-            "advice",
-            f"The largest gap is {gap['target']}, "
-            f"with {duration(gap['at_stake_us'])} at stake: {gap['mend']}.",
+            code=WorkloadCode.UNPRICED_CALLS,
+            level=Level.WARNING,
+            message=(
+                f"Neither the estimator nor PyTorch has a time for {calls} ({targets}). "
+                "M5 may be too high, and the predicted step too short."
+            ),
+            action=_SEE_COVERAGE_TEXT,
         )
-    if filled is not None and len(failed := filled.not_run.dropna()):
+    if gaps:
+        largest = max(gaps, key=lambda gap: gap.at_stake_us)
         yield Finding(
-            "warning",
-            f"Filling could not run {counted(len(failed), 'gap')}: "
-            f"{listed(failed.unique(), 2)}. filled.csv lists them.",
+            code=WorkloadCode.LARGEST_GAP,
+            level=Level.ADVICE,
+            message=(
+                f"The largest gap in the measurements is {largest.target}, "
+                f"whose missed calls are priced at {duration(largest.at_stake_us)} in all."
+            ),
+            action=largest.fix,
         )
-    steps = {row["order"]: row for row in rows_of(schemas.SCHEDULES.read(folder / "schedules.csv"))}
-    if TREERING in steps and steps[ORIGINAL]["communication_us"]:
-        old, new = steps[ORIGINAL], steps[TREERING]
+
+
+def _filling_findings(filled: pd.DataFrame) -> Iterator[Finding]:
+    reasons = filled.not_run.dropna()
+    if not reasons.empty:
         yield Finding(
-            "advice" if new["step_us"] < 0.98 * old["step_us"] else "note",
-            "Predicted: scheduling with these estimates takes a step from "
-            f"{duration(old['step_us'])} to "
-            f"{duration(new['step_us'])}, and its exposed communication from "
-            f"{duration(old['exposed_communication_us'])} to "
-            f"{duration(new['exposed_communication_us'])}. "
-            f"With PyTorch's own estimates the step is {duration(steps[ANALYTICAL]['step_us'])}.",
+            code=WorkloadCode.GAPS_NOT_FILLED,
+            level=Level.WARNING,
+            message=(
+                f"`fill` could not measure {counted(len(reasons), 'missed call')}: "
+                f"{listed(reasons.unique(), 2)}."
+            ),
+            action="See filled.csv for each call and its reason.",
+        )
+
+
+def _scheduling_findings(replays: Mapping[Order, Replay]) -> Iterator[Finding]:
+    original = replays[Order.ORIGINAL]
+    if Order.TREERING not in replays or not original.communication_us:
+        return
+    scheduled = replays[Order.TREERING]
+    message = (
+        "Overlap scheduling with this estimator is predicted to change the step from "
+        f"{duration(original.step_us)} to {duration(scheduled.step_us)}, and the time spent "
+        f"waiting for communication from {duration(original.exposed_communication_us)} to "
+        f"{duration(scheduled.exposed_communication_us)}. Scheduled with PyTorch's own "
+        f"estimates, the step takes {duration(replays[Order.ANALYTICAL].step_us)}."
+    )
+    saving_percent = 100 * (1 - scheduled.step_us / original.step_us)
+    if saving_percent > _MIN_ADVISED_SAVING_PERCENT:
+        yield Finding(
+            code=WorkloadCode.SCHEDULING_HELPS,
+            level=Level.ADVICE,
+            message=message,
+            action="To schedule this way, call `treering.install` with the estimator's folder.",
+            cost_percent=saving_percent,
+        )
+    else:
+        yield Finding(code=WorkloadCode.SCHEDULING_GAINS_LITTLE, level=Level.NOTE, message=message)
+
+
+def _graph_findings(assessment: Assessment) -> Iterator[Finding]:
+    graph_count = len(assessment.nodes_by_graph)
+    if graph_count > 1:
+        yield Finding(
+            code=WorkloadCode.SEVERAL_GRAPHS,
+            level=Level.NOTE,
+            message=f"The prediction assumes that a step runs each of {graph_count} graphs once.",
+        )
+    if files := assessment.recompiled_files:
+        yield Finding(
+            code=WorkloadCode.RECOMPILED_GRAPHS,
+            level=Level.WARNING,
+            message=(
+                "Some code was compiled more than once, and only its first version is priced. "
+                f"This leaves out {listed(file.name for file in files)}."
+            ),
+            action="To price a later version, name only its files under `graphs`.",
+            files=[str(file) for file in files],
         )

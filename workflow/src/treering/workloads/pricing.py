@@ -1,127 +1,200 @@
-"""Price each node of a graph, and say whether measurements covered it."""
+"""Price each node of a graph, and say whether measurements covered it.
 
-from collections.abc import Mapping
+To *price* a node is to give it a time. The estimator answers from its measurements where it can.
+The *analytical* time is PyTorch's own estimate, from FLOPs, bytes and the GPU's data sheet.
+A *composite* is an op that can be priced as the sum of other ops, its *parts*.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 from treering.config.workloads import CoverageRules
 from treering.estimators.estimate import FITTED, FREE, INTERPOLATED, MEASURED, Estimate
 from treering.estimators.estimator import Estimator
 from treering.estimators.op_model import FREE_ESTIMATE
 from treering.graphs.format import Graph, Node, tensors_in
-from treering.ops.calls import Shape
-from treering.workloads.coverage import ACCEPTED_MISS, HIT, MISS, PARTIAL, ZERO_COST, longest_prefix
+from treering.workloads.coverage import Outcome, longest_prefix
 
-_FUSED_GROUPS = {
+_DEFAULT_FUSED_GROUPS = {
     "layer_norm": ["aten.native_layer_norm", "aten.var_mean.", "aten.rsqrt."],
     "softmax": ["aten._softmax", "aten._log_softmax", "aten.amax."],
 }
-_ACCEPTED_MISSES = {
+_DEFAULT_ACCEPTED_MISSES = {
     "aten._local_scalar_dense.": "it reads one number on the host",
     "aten._assert": "it checks a condition on the host",
     "profiler.": "it marks a range for the profiler",
     "aten.sym_": "it works on sizes, not on data",
 }
-_COMPOSITES = {
+_DEFAULT_COMPOSITES = {
     "aten.addmm.": ["aten::mm", "aten::add"],
     "aten.baddbmm.": ["aten::bmm", "aten::add"],
     "aten.clone.": ["aten::copy_"],
 }
-_PARTS_REACH = 1.5  # The interval of a time that was put together from parts.
+# A sum of parts has an interval of this factor to either side. A judgement, not a fit.
+_PARTS_INTERVAL_FACTOR = 1.5
+# Written in place of a dimension whose length depends on the data.
+_UNKNOWN_LENGTH = -1
 
 
-def with_defaults(rules: CoverageRules) -> CoverageRules:
-    return rules.model_copy(
-        update={
-            "fused_groups": _FUSED_GROUPS | rules.fused_groups,
-            "accepted_misses": _ACCEPTED_MISSES | rules.accepted_misses,
-            "composites": _COMPOSITES | rules.composites,
-        }
-    )
+class MissReason(StrEnum):
+    """Why measurements do not cover a call. All words but `fitted` are msmodeling's."""
+
+    FITTED = "fitted"  # It was priced by a fit to other shapes.
+    SHAPE_MISMATCH = "shape_mismatch"  # It was measured only at other shapes or sizes.
+    UNMAPPED = "unmapped"  # It was never measured.
+    INVALID_ARGS = "invalid_args"  # The graph does not say what it is called with.
+    NO_SUB_KERNELS = "no_sub_kernels"  # The config calls it a composite, but lists no parts.
+    PARTIAL = "partial"  # Only some of its parts were measured.
 
 
-@dataclass(frozen=True, slots=True)
-class Priced:
+class Miss(NamedTuple):
+    reason: MissReason
+    missing_parts: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """How the output files spell it, such as `unmapped` or `partial:aten::add`."""
+        if self.missing_parts:
+            return f"{self.reason}:{','.join(self.missing_parts)}"
+        return self.reason.value
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PricedNode:
     node: Node
     shapes: list[list[int]]
+    """Those of its input tensors."""
     analytical_us: float
     estimate: Estimate | None
-    outcome: str
-    miss_reason: str | None = None
+    outcome: Outcome
+    miss: Miss | None
+    """None if the node is covered."""
 
     @property
     def time_us(self) -> float:
-        """Where the estimator has no answer, PyTorch's figure stands in."""
+        """The estimator's time, or the analytical time where the estimator has no answer."""
         return self.estimate.time_us if self.estimate else self.analytical_us
 
-    def record(self) -> dict[str, Any]:
+    def coverage_record(self) -> dict[str, Any]:
+        """Describe the node as `coverage_report` expects it."""
         return {
             "func_name": self.node.target,
             "outcome": self.outcome,
             "shapes": self.shapes,
             "analytic_latency_s": self.analytical_us / 1e6,
-            "miss_reason": self.miss_reason,
+            "miss_reason": self.miss.label if self.miss else None,
         }
+
+
+class _Price(NamedTuple):
+    estimate: Estimate | None
+    outcome: Outcome
+    miss: Miss | None = None
+
+
+def with_defaults(rules: CoverageRules) -> CoverageRules:
+    """Add the built-in rules to the user's. The user's win where both have the same key."""
+    return rules.model_copy(
+        update={
+            "fused_groups": _DEFAULT_FUSED_GROUPS | rules.fused_groups,
+            "accepted_misses": _DEFAULT_ACCEPTED_MISSES | rules.accepted_misses,
+            "composites": _DEFAULT_COMPOSITES | rules.composites,
+        }
+    )
 
 
 def price_graph(
     graph: Graph, estimator: Estimator, rules: CoverageRules, analytical_us: Mapping[str, float]
-) -> list[Priced]:
-    values, rules = {node.name: node.value for node in graph.nodes}, with_defaults(rules)
-    priced = []
+) -> list[PricedNode]:
+    """Price every node that calls something. `analytical_us` is keyed by the nodes' names."""
+    rules = with_defaults(rules)
+    values = {node.name: node.value for node in graph.nodes}
+    priced_nodes = []
     for node in graph.nodes:
-        if node.op.startswith("call"):
-            inputs = [tensor for name in node.inputs for tensor in tensors_in(values.get(name))]
-            shapes = [[-1 if n is None else n for n in tensor["shape"]] for tensor in inputs]
-            tensors = {(tuple(t["shape"]), t["dtype"]) for t in (*inputs, *tensors_in(node.value))}
-            estimate, outcome, reason = _judge(node, tensors, estimator, rules)
-            # PyTorch's roofline charges a wait for its bytes. That would pad M5 with free weight.
-            figure = 0.0 if estimate is FREE_ESTIMATE else analytical_us.get(node.name, 0.0)
-            priced.append(Priced(node, shapes, figure, estimate, outcome, reason))
-    return priced
+        if not node.op.startswith("call"):
+            continue
+        inputs = [tensor for name in node.inputs for tensor in tensors_in(values.get(name))]
+        price = _price_node(node, inputs, estimator, rules)
+        # PyTorch charges a wait for its bytes, which would count in M5 as covered time.
+        launches_nothing = price.estimate is FREE_ESTIMATE
+        priced_nodes.append(
+            PricedNode(
+                node=node,
+                shapes=[_shape_of(tensor) for tensor in inputs],
+                analytical_us=0.0 if launches_nothing else analytical_us.get(node.name, 0.0),
+                estimate=price.estimate,
+                outcome=price.outcome,
+                miss=price.miss,
+            )
+        )
+    return priced_nodes
 
 
-def _judge(
-    node: Node, tensors: set[tuple[Shape, str]], estimator: Estimator, rules: CoverageRules
-) -> tuple[Estimate | None, str, str | None]:
+def _shape_of(tensor: Mapping[str, Any]) -> list[int]:
+    return [_UNKNOWN_LENGTH if length is None else length for length in tensor["shape"]]
+
+
+def _price_node(
+    node: Node, inputs: Sequence[Mapping[str, Any]], estimator: Estimator, rules: CoverageRules
+) -> _Price:
+    """Try each way to cover the node. `zero_cost` overrules a measurement; other rules do not."""
     estimate = estimator.price(node.priced) if node.priced else None
     if estimate and estimate.basis == FREE:
-        return estimate, ZERO_COST, None
+        return _Price(estimate, Outcome.ZERO_COST)
     if longest_prefix(node.target, rules.zero_cost) is not None:
-        return Estimate(0.0, 0.0, 0.0, "free: declared so in the config", FREE), ZERO_COST, None
+        return _Price(_free_estimate("declared so in the config"), Outcome.ZERO_COST)
     if estimate and estimate.basis in (MEASURED, INTERPOLATED):
-        return estimate, HIT, None
+        return _Price(estimate, Outcome.HIT)
     if (prefix := longest_prefix(node.target, rules.accepted_misses)) is not None:
-        return (
-            Estimate(0.0, 0.0, 0.0, f"free: {rules.accepted_misses[prefix]}", FREE),
-            ACCEPTED_MISS,
-            None,
-        )
+        return _Price(_free_estimate(rules.accepted_misses[prefix]), Outcome.ACCEPTED_MISS)
     if (prefix := longest_prefix(node.target, rules.composites)) is not None:
-        times = {
-            part: estimator.ops.look_up_part(part, tensors) for part in rules.composites[prefix]
-        }
-        missing, total = (
-            [p for p, time in times.items() if time is None],
-            sum(filter(None, times.values())),
-        )
-        if not times:
-            return estimate, MISS, "no_sub_kernels"
-        if len(missing) < len(times):
-            source = (
-                f"measured in parts: {', '.join(part for part in times if part not in missing)}"
-            )
-            parts = Estimate(total, total / _PARTS_REACH, total * _PARTS_REACH, source, MEASURED)
-            return (
-                (estimate or parts, PARTIAL, f"partial:{','.join(missing)}")
-                if missing
-                else (parts, HIT, None)
-            )
-    if node.priced is None:
-        return None, MISS, "invalid_args"
-    if estimate and estimate.basis == FITTED:
-        return estimate, MISS, FITTED
-    is_known = estimate is not None or (
-        node.call is not None and estimator.ops.knows(node.call.name)
+        tensors = [*inputs, *tensors_in(node.value)]
+        if price := _price_composite(rules.composites[prefix], tensors, estimate, estimator):
+            return price
+    return _Price(estimate, Outcome.MISS, Miss(_miss_reason(node, estimate, estimator)))
+
+
+def _free_estimate(reason: str) -> Estimate:
+    return Estimate(0.0, 0.0, 0.0, f"free: {reason}", FREE)
+
+
+def _price_composite(
+    parts: Sequence[str],
+    tensors: Sequence[Mapping[str, Any]],
+    whole_estimate: Estimate | None,
+    estimator: Estimator,
+) -> _Price | None:
+    """Add up the parts that were measured on these tensors. None if no part was."""
+    if not parts:
+        return _Price(whole_estimate, Outcome.MISS, Miss(MissReason.NO_SUB_KERNELS))
+    shapes_and_dtypes = {(tuple(tensor["shape"]), tensor["dtype"]) for tensor in tensors}
+    times_us = {part: estimator.ops.look_up_part(part, shapes_and_dtypes) for part in parts}
+    measured_us = {part: time_us for part, time_us in times_us.items() if time_us is not None}
+    if not measured_us:
+        return None
+    total_us = sum(measured_us.values())
+    sum_of_parts = Estimate(
+        time_us=total_us,
+        low_us=total_us / _PARTS_INTERVAL_FACTOR,
+        high_us=total_us * _PARTS_INTERVAL_FACTOR,
+        source=f"measured in parts: {', '.join(measured_us)}",
+        basis=MEASURED,
     )
-    return estimate, MISS, "shape_mismatch" if is_known else "unmapped"
+    missing_parts = tuple(part for part in times_us if part not in measured_us)
+    if not missing_parts:
+        return _Price(sum_of_parts, Outcome.HIT)
+    # An incomplete sum is too low, so an estimate for the whole op comes first.
+    miss = Miss(MissReason.PARTIAL, missing_parts)
+    return _Price(whole_estimate or sum_of_parts, Outcome.PARTIAL, miss)
+
+
+def _miss_reason(node: Node, estimate: Estimate | None, estimator: Estimator) -> MissReason:
+    if node.priced is None:
+        return MissReason.INVALID_ARGS
+    if estimate and estimate.basis == FITTED:
+        return MissReason.FITTED
+    if estimate or (node.call and estimator.ops.knows(node.call.name)):
+        return MissReason.SHAPE_MISMATCH
+    return MissReason.UNMAPPED

@@ -1,10 +1,10 @@
 """The tables of a workload. docs/workloads.md explains every column."""
 
-from pathlib import Path
-
+from treering.core.errors import StrPath
 from treering.core.files import read_json
 from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, Table
 
+# The format versions of coverage.json, and of schedule.json and timeline.json.
 COVERAGE_VERSION = 1
 SCHEDULE_VERSION = 1
 
@@ -57,5 +57,6 @@ TIMELINE = Table(
 )
 
 
-def read_origin(folder: Path) -> str:
-    return str(read_json(folder / "schedule.json", version=SCHEDULE_VERSION)["origin"])
+def read_origin(schedule_file: StrPath) -> str:
+    """Read from schedule.json where the numbers of a workload came from."""
+    return str(read_json(schedule_file, version=SCHEDULE_VERSION)["origin"])

@@ -46,7 +46,7 @@ def _resolve_workload(project: Project, name: str, workload: Workload) -> Source
 
 
 def _function_file(project: Project, function: str, key: Key) -> list[str]:
-    """The file that defines the user's function, unless it is in an installed package."""
+    """Find the file that defines the user's function. An installed package gives no file."""
     module = function.rpartition(":")[0]
     if module.endswith(".py"):
         return project.import_files([module], key)
@@ -65,7 +65,7 @@ def _is_graph(head: str) -> bool:
 
 
 def _add_entries(files: Sequence[str], draft: ConfigDraft) -> None:
-    """The graphs in one folder are those of one job."""
+    """Propose a workload for each folder, whose graphs are taken to come from one job."""
     for folder, graphs in group_files(files, lambda file: Path(file).parent).items():
         draft.add("workloads", folder.resolve().name, {"graphs": graphs})
 
@@ -97,11 +97,11 @@ STAGE = Stage(
     report=ReportPart(
         title="Workloads",
         source_noun="workload",
-        origin=schemas.read_origin,
+        origin=lambda folder: schemas.read_origin(folder / "schedule.json"),
         tables=[
             ShownTable("Coverage", "coverage.csv", schemas.COVERAGE, is_key=True),
             ShownTable("Predicted step", "schedules.csv", schemas.SCHEDULES, is_key=True),
-            ShownTable("What is missed, by the time at stake", "gaps.csv", schemas.GAPS),
+            ShownTable("Ops that measurements do not cover", "gaps.csv", schemas.GAPS),
             ShownTable("Predicted step by world size", "scaling.csv", schemas.SCALING),
         ],
         text_files=["spmd.txt"],

@@ -1,0 +1,173 @@
+"""The assessment of a workload and its findings, with no files and no torch."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from support.estimators import contiguous, op_row
+from support.workflow import ROOT
+from support.workloads import (
+    ALL_REDUCE_US,
+    MM_US,
+    all_reduce_node,
+    graph_of,
+    op_node,
+    small_estimator,
+    wait_node,
+)
+from treering.config.workloads import CoverageRules
+from treering.core.errors import TreeringError
+from treering.core.findings import Level
+from treering.workloads.assess import assess_workload
+from treering.workloads.findings import WorkloadCode, workload_findings
+from treering.workloads.gaps import describe_coverage
+from treering.workloads.inputs import PricingInputs
+from treering.workloads.minimums import require_minimums
+from treering.workloads.orders import (
+    Order,
+    SchedulerResult,
+    read_scheduler_results,
+    write_scheduler_results,
+)
+from treering.workloads.real_step import RealStep
+from treering.workloads.schemas import FILLED
+from treering.workloads.spmd import SpmdVerdict
+
+PASSED = SpmdVerdict(ok=True, headline="SPMD check passed.", odd_ranks=[])
+EXPOSED = ["all_reduce", "wait", "mm", "sort"]
+OVERLAPPED = ["all_reduce", "mm", "sort", "wait"]
+SORT_US = 10  # PyTorch's time. The estimator has not measured `sort`.
+SCHEDULED = SchedulerResult(
+    analytical_us={"all_reduce": 5, "mm": 5, "sort": SORT_US},
+    orders={Order.ORIGINAL: EXPOSED, Order.ANALYTICAL: EXPOSED, Order.TREERING: OVERLAPPED},
+)
+
+
+def graph(world_size=2):
+    return graph_of(
+        all_reduce_node("x", world_size=world_size),
+        wait_node("all_reduce"),
+        op_node("mm", "x", "x"),
+        op_node("sort", "x"),
+        world_size=world_size,
+    )
+
+
+def assess(estimator, *, steps=None, scheduled=SCHEDULED, real_step=None, **more_inputs):
+    inputs = PricingInputs(steps=steps or [[graph()]], estimator=estimator, **more_inputs)
+    results = [[scheduled] * len(graphs) for graphs in inputs.steps]
+    return assess_workload("w", inputs, results, rules=CoverageRules(), real_step=real_step)
+
+
+def findings_by_code(assessment, spmd=PASSED, filled_rows=(), **minimums):
+    filled = FILLED.from_rows(filled_rows)
+    findings = workload_findings(assessment, spmd, filled=filled, minimums=minimums)
+    return {finding.code: finding for finding in findings}
+
+
+def test_without_an_estimator_only_the_spmd_check_is_reported():
+    assessment = assess_workload("w", None, [], rules=CoverageRules())
+    assert assessment.coverage_document() == {}
+    assert assessment.estimate_table().empty
+    assert assessment.timeline_table().empty
+    assert assessment.schedule_document()["scheduled"] is False
+    assert "names no estimator" in describe_coverage(assessment.coverage_table(), assessment.gaps)
+    assert list(findings_by_code(assessment)) == [WorkloadCode.SPMD_PASSED]
+
+
+def test_a_failed_spmd_check_names_the_ranks_and_promises_no_gain(estimator):
+    unscheduled = SCHEDULED._replace(orders={Order.ORIGINAL: EXPOSED})
+    failed = SpmdVerdict(ok=False, headline="SPMD check failed.", odd_ranks=[3])
+    findings = findings_by_code(assess(estimator, scheduled=unscheduled), failed)
+    assert findings[WorkloadCode.SPMD_FAILED].ranks == [3]
+    assert WorkloadCode.SCHEDULING_HELPS not in findings
+    assert WorkloadCode.SCHEDULING_GAINS_LITTLE not in findings
+
+
+def test_low_coverage_is_a_warning_and_the_largest_gap_has_a_fix(estimator):
+    assessment = assess(estimator)
+    findings = findings_by_code(assessment)
+    assert "cover 50% of the workload's time" in findings[WorkloadCode.LOW_COVERAGE].message
+    largest_gap = findings[WorkloadCode.LARGEST_GAP]
+    assert "aten.sort.default" in largest_gap.message
+    assert "`fill: true`" in largest_gap.action
+    text = describe_coverage(assessment.coverage_table(), assessment.gaps)
+    assert f"How to fix: {largest_gap.action}" in text
+
+
+def test_coverage_is_reported_before_and_after_filling(estimator, tmp_path):
+    filled = small_estimator(tmp_path, [op_row("aten::sort", [contiguous(8, 8)], SORT_US)])
+    assessment = assess(filled, estimator_before_filling=estimator)
+    assert list(assessment.coverage_table().tables) == ["before filling", "after filling"]
+    document = assessment.coverage_document()
+    assert document["misses"] == []
+    assert len(document["before_filling"]["misses"]) == 1
+    assert "M5 was 50%" in findings_by_code(assessment)[WorkloadCode.GOOD_COVERAGE].message
+
+
+def test_calls_that_filling_could_not_run_are_reported(estimator):
+    rows = [{"target": "a", "not_run": "it crashed"}, {"target": "b", "time_us": 1.0}]
+    finding = findings_by_code(assess(estimator), filled_rows=rows)[WorkloadCode.GAPS_NOT_FILLED]
+    assert "1 missed call: it crashed" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("real_compute_us", "code"),
+    [(MM_US, WorkloadCode.CLOSE_TO_REAL_STEP), (4 * MM_US, WorkloadCode.FAR_FROM_REAL_STEP)],
+)
+def test_m6_compares_only_the_hits_with_a_real_step(estimator, real_compute_us, code):
+    real_step = RealStep("trace", compute_us=real_compute_us, communication_us=ALL_REDUCE_US)
+    assessment = assess(estimator, real_step=real_step)
+    ratio = (MM_US + ALL_REDUCE_US) / (real_compute_us + ALL_REDUCE_US)
+    assert assessment.coverage_document()["m6"]["m6_ratio"] == pytest.approx(ratio, rel=0.01)
+    assert code in findings_by_code(assessment)
+
+
+def test_the_time_that_scheduling_saves_is_the_cost_of_its_finding(estimator):
+    finding = findings_by_code(assess(estimator))[WorkloadCode.SCHEDULING_HELPS]
+    original_us = ALL_REDUCE_US + MM_US + SORT_US
+    assert finding.level == Level.ADVICE
+    assert finding.cost_percent == pytest.approx(100 * ALL_REDUCE_US / original_us, abs=1)
+
+
+def test_scheduling_that_saves_nothing_is_only_a_note(estimator):
+    unchanged = SCHEDULED._replace(orders=dict.fromkeys(Order, EXPOSED))
+    findings = findings_by_code(assess(estimator, scheduled=unchanged))
+    assert findings[WorkloadCode.SCHEDULING_GAINS_LITTLE].level == Level.NOTE
+
+
+def test_several_graphs_and_recompiled_files_are_reported(estimator):
+    assessment = assess(estimator, steps=[[graph(), graph()]], recompiled_files=[Path("a/2.json")])
+    findings = findings_by_code(assessment)
+    assert "2 graphs" in findings[WorkloadCode.SEVERAL_GRAPHS].message
+    assert findings[WorkloadCode.RECOMPILED_GRAPHS].files == ["a/2.json"]
+
+
+def test_scaling_is_sorted_and_marks_a_world_size_that_was_not_measured(estimator):
+    negligible_sort = SCHEDULED._replace(analytical_us={"sort": 0.1})
+    assessment = assess(estimator, steps=[[graph(8)], [graph(2)]], scheduled=negligible_sort)
+    scaling = assessment.scaling_table().query("order == 'original'")
+    assert list(scaling.world_size) == [2, 8]
+    assert list(scaling.extrapolated) == [False, True]
+
+
+def test_coverage_under_a_minimum_is_a_finding_and_an_error(estimator):
+    assessment = assess(estimator)
+    assert WorkloadCode.COVERAGE_BELOW_MINIMUM in findings_by_code(assessment, m5=0.6)
+    with pytest.raises(TreeringError, match=r"workload w: M5 is 50\.0%, under the minimum of 60"):
+        require_minimums({"w": assessment.coverage_table()}, {"w": {"m5": 0.6}})
+
+
+def test_coverage_that_equals_its_minimum_passes(estimator):
+    require_minimums({"w": assess(estimator).coverage_table()}, {"w": {"m5": 0.5}})
+
+
+def test_scheduler_results_survive_their_file(tmp_path):
+    write_scheduler_results([[SCHEDULED]], tmp_path / "plans.json")
+    assert read_scheduler_results(tmp_path / "plans.json") == [[SCHEDULED]]
+
+
+def test_the_docs_list_every_finding_code():
+    page = (ROOT / "docs/workloads.md").read_text()
+    assert set(WorkloadCode) <= set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE))

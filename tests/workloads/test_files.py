@@ -1,0 +1,39 @@
+"""Choosing and reading the graph files of a workload."""
+
+from treering.graphs.format import GraphOf, write_graph
+from treering.workloads.files import (
+    find_unreadable,
+    rank_file,
+    read_lowest_rank_step,
+    read_scaling_graphs,
+    readable_files,
+    scaling_file,
+)
+
+
+def test_code_that_was_compiled_again_is_no_part_of_the_step(tmp_path):
+    frames = [(0, 0), (1, 0), (0, 0), (0, 1)]  # The number of the code, and of its compilation.
+    for index, frame in enumerate(frames):
+        write_graph(GraphOf(rank=0, index=index, frame=frame, nodes=[]), tmp_path / f"{index}.json")
+    step = read_lowest_rank_step(readable_files([tmp_path], problems=[]))
+    assert [graph.index for graph in step.graphs] == [0, 1, 2]
+    assert step.recompiled_files == [tmp_path / "3.json"]
+
+
+def test_an_unreadable_file_is_left_out_and_the_next_rank_is_priced(tmp_path):
+    rank_file(tmp_path, 0).write_text("{")
+    write_graph(GraphOf(rank=1, nodes=[]), rank_file(tmp_path, 1))
+    files = readable_files([tmp_path], find_unreadable([tmp_path]))
+    (graph,) = read_lowest_rank_step(files).graphs
+    assert graph.rank == 1
+
+
+def test_further_world_sizes_are_in_numeric_order(tmp_path):
+    for world_size in (16, 4):
+        write_graph(GraphOf(world_size=world_size, nodes=[]), scaling_file(tmp_path, world_size))
+    assert [graph.world_size for graph in read_scaling_graphs([tmp_path])] == [4, 16]
+
+
+def test_dumped_files_have_no_further_world_sizes(tmp_path):
+    write_graph(GraphOf(nodes=[]), tmp_path / "dumped.json")
+    assert read_scaling_graphs([tmp_path / "dumped.json"]) == []

@@ -1,0 +1,63 @@
+"""What pricing a workload needs, and how to read it from the inputs of a job.
+
+An input that the config may leave out arrives as a list with one path or none.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from treering.core.errors import Problem, StrPath
+from treering.estimators.estimator import Estimator
+from treering.graphs.format import Graph
+from treering.workloads.files import read_lowest_rank_step, read_scaling_graphs, readable_files
+from treering.workloads.schemas import FILLED
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PricingInputs:
+    steps: Sequence[Sequence[Graph]]
+    """The graphs of one step: first at the workload's own world size, then at the further ones."""
+    estimator: Estimator
+    """The filled estimator, if the workload's gaps were filled."""
+    estimator_before_filling: Estimator | None = None
+    recompiled_files: Sequence[Path] = ()
+    """Later compilations of the same code, which are left out of `steps`."""
+
+
+def read_pricing_inputs(
+    sources: Sequence[StrPath],
+    problems: Sequence[Problem],
+    *,
+    estimator_files: Sequence[StrPath],
+    filled_estimator: Sequence[StrPath],
+    ranks_per_node: int | None,
+) -> PricingInputs | None:
+    """Read the graphs and the estimators. Without an estimator, read nothing and return None."""
+    if not estimator_files:
+        return None
+    estimator = load_estimator(estimator_files, ranks_per_node)
+    estimator_before_filling = None
+    if filled_estimator:
+        estimator_before_filling = estimator
+        estimator = Estimator.load(filled_estimator[0], ranks_per_node=ranks_per_node)
+    step = read_lowest_rank_step(readable_files(sources, problems))
+    scaling_steps = [[graph] for graph in read_scaling_graphs(sources)]
+    return PricingInputs(
+        steps=[step.graphs, *scaling_steps],
+        estimator=estimator,
+        estimator_before_filling=estimator_before_filling,
+        recompiled_files=step.recompiled_files,
+    )
+
+
+def load_estimator(files: Sequence[StrPath], ranks_per_node: int | None) -> Estimator:
+    """Load an estimator, given the files of its folder. A rule depends on files, not folders."""
+    return Estimator.load(Path(files[0]).parent, ranks_per_node=ranks_per_node)
+
+
+def read_filled(paths: Sequence[StrPath]) -> pd.DataFrame:
+    """Read filled.csv. The table is empty if the workload's gaps were not filled."""
+    return FILLED.read(paths[0]) if paths else FILLED.from_rows([])

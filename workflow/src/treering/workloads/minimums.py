@@ -1,0 +1,41 @@
+"""Compare a workload's coverage with the minimums that its config demands."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from treering.core.errors import TreeringError
+from treering.core.tables import rows_of
+
+# Coverage that equals its minimum must pass, although coverage.csv keeps only 12 digits.
+_ROUNDING_PERCENT = 1e-9
+
+
+def describe_shortfalls(coverage: pd.DataFrame, minimums: Mapping[str, float]) -> list[str]:
+    """Give a clause for each metric that is too low. `minimums` maps `m1` to `m5` to fractions.
+
+    Only the last row of the coverage table counts, which is the one after any filling.
+    """
+    if coverage.empty:
+        return []
+    final = rows_of(coverage)[-1]
+    clauses = []
+    for metric, minimum in minimums.items():
+        percent = final[f"{metric}_percent"]
+        if percent < 100 * minimum - _ROUNDING_PERCENT:
+            clause = f"{metric.upper()} is {percent:.1f}%, under the minimum of {minimum:.1%}"
+            clauses.append(clause)
+    return clauses
+
+
+def require_minimums(
+    coverages: Mapping[str, pd.DataFrame], minimums: Mapping[str, Mapping[str, float]]
+) -> None:
+    """Raise TreeringError if any coverage is too low. Both mappings are keyed by workload."""
+    shortfalls = [
+        f"workload {name}: {clause}"
+        for name, coverage in coverages.items()
+        for clause in describe_shortfalls(coverage, minimums[name])
+    ]
+    if shortfalls:
+        raise TreeringError(f"{'; '.join(shortfalls)}. The report lists what was not measured")
