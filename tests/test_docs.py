@@ -1,6 +1,7 @@
 """The docs keep up with the code."""
 
 import re
+from enum import StrEnum
 from importlib import import_module
 
 import pytest
@@ -11,7 +12,9 @@ from treering.config.load import validate
 from treering.core.tables import Table
 from treering.orchestration.config import Config
 from treering.orchestration.config_reference import reference_files
+from treering.orchestration.stages import STAGES
 
+STAGE_NAMES = [stage.name for stage in STAGES]
 PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -27,17 +30,35 @@ def test_the_config_reference_is_current_and_explains_every_key():
     )
 
 
-@pytest.mark.parametrize(
-    "stage", ["sweeps", "topology", "traces", "estimators", "workloads", "hops"]
-)
+@pytest.mark.parametrize("stage", STAGE_NAMES)
 def test_each_stages_page_names_every_column(stage):
     tables = [
-        each
-        for each in vars(import_module(f"treering.{stage}.schemas")).values()
-        if isinstance(each, Table)
+        table
+        for table in vars(import_module(f"treering.{stage}.schemas")).values()
+        if isinstance(table, Table)
     ]
     named = set(re.findall(r"`(\w+)`", (ROOT / f"docs/{stage}.md").read_text()))
     assert {column for table in tables for column in table.columns} - named == set()
+
+
+def finding_codes(stage):
+    (codes,) = [
+        value
+        for name, value in vars(import_module(f"treering.{stage}.findings")).items()
+        if name.endswith("Code") and issubclass(value, StrEnum)
+    ]
+    return list(codes)
+
+
+@pytest.mark.parametrize("stage", STAGE_NAMES)
+def test_each_stages_page_lists_every_finding(stage):
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / f"docs/{stage}.md").read_text(), re.MULTILINE)
+    assert set(finding_codes(stage)) <= set(listed)
+
+
+def test_no_two_stages_share_a_finding_code():
+    codes = [code for stage in STAGE_NAMES for code in finding_codes(stage)]
+    assert len(codes) == len(set(codes))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

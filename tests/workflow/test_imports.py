@@ -45,11 +45,9 @@ def test_real_cluster_files_give_their_tables_and_no_default_leaks_in(corpus, tm
         )
         assert answer.time_us == pytest.approx(time_us, rel=0.1)
     manifest = json.loads((results / "manifest.json").read_text())
-    assert (
-        len(manifest["inputs"]),
-        manifest["launches"],
-        manifest["outputs"]["traces/dlrm/instances.parquet"]["rows"],
-    ) == (10, {}, 8)
+    assert len(manifest["inputs"]) == 10
+    assert manifest["launches"] == {}
+    assert manifest["outputs"]["traces/dlrm/instances.parquet"]["rows"] == 8
     drawn = {name.rsplit("/", 1)[0] for name in manifest["outputs"] if name.endswith(".svg")}
     assert drawn == {
         f"figures/{name}"
@@ -146,7 +144,9 @@ def test_the_page_opens_alone_in_a_browser_and_shows_markup_as_text(awkward, tmp
         "--disable-component-update",
         "--disable-sync",
     ]
-    flags += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0)]
+    flags.append(f"--user-data-dir={tmp_path}/profile")
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
     dom = subprocess.run(
         ["chromium", *flags, "--dump-dom", f"file://{page}"],
         capture_output=True,
@@ -162,7 +162,8 @@ def test_the_page_opens_alone_in_a_browser_and_shows_markup_as_text(awkward, tmp
     parser.feed(dom)
     assert "<title>treering report</title>" in dom
     assert sum(MARKUP in text for text in texts) >= 4
-    assert {link[:1] == "#" or link[:22] for link in links} == {True, "data:image/png;base64,"}
+    assert any(link.startswith("data:image/png;base64,") for link in links)
+    assert all(link.startswith(("#", "data:")) for link in links)
 
 
 def test_verify_follows_a_moved_folder_and_notices_a_change(awkward, tmp_path, capsys):

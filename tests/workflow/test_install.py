@@ -61,11 +61,9 @@ def test_the_default_run_does_every_stage_and_then_nothing(tmp_path):
         for name in ("chip", "this_machine")
     } == {"chip": {"simulated"}, "this_machine": {"measured"}}
     coverage = json.loads((results / "workloads/transformer/coverage.json").read_text())
-    assert (
-        coverage["m5"]["m5_simulated_latency_coverage"] > 0.99,
-        coverage["m6"]["m6_ratio"] > 0,
-        "before_filling" in coverage,
-    ) == (True, True, True)
+    assert coverage["m5"]["m5_simulated_latency_coverage"] > 0.99
+    assert 0.1 < coverage["m6"]["m6_ratio"] < 10  # Wide, since other tests share the cores.
+    assert "before_filling" in coverage
     assert list(pd.read_csv(results / "workloads/transformer/schedules.csv").order) == [
         "original",
         "analytical",
@@ -138,7 +136,6 @@ def test_a_folder_of_logs_is_two_commands_from_a_report(environment, tmp_path, w
     for words in readme_commands("## Your own files")[1:]:
         run(environment / words[0], *words[1:], cwd=tmp_path / "my study")
     summary = (tmp_path / "my study/results/summary.md").read_text()
-    assert [
-        words in summary
-        for words in ("use Tree from 1 KiB", "1 communicator is valid", "1 op shape")
-    ] == [True] * 3
+    assert "use Tree from 1 KiB" in summary
+    assert "1 communicator is valid" in summary
+    assert "1 op shape" in summary
