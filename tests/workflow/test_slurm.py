@@ -72,9 +72,12 @@ def test_a_torch_sweep_over_two_nodes(cluster, tmp_path, profile, ranks_per_node
     }
     results, _ = submit(cluster, tmp_path, profile, sweep, GLOO_SOCKET_IFNAME="lo")
     runs = pd.read_csv(results / "sweeps/s/runs.csv")
-    assert runs[["world_size", "nodes", "hosts", "rows", "used"]].to_numpy().tolist() == [
-        [2 * ranks_per_node, 2, "node1 node2", 10, True]
-    ]
+    (run,) = runs.itertuples()
+    assert run.world_size == 2 * ranks_per_node
+    assert run.nodes == 2
+    assert run.hosts == "node1 node2"
+    assert run.rows == 10
+    assert run.used
     (receipt,) = results.glob("raw/sweeps/*/launch.json")
     assert json.loads(receipt.read_text())["commands"][0]["command"].startswith("srun --nodes=2")
 
