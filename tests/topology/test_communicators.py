@@ -9,6 +9,10 @@ from hypothesis import strategies as st
 from support.debug_logs import Neighbours, debug_log, prefix, rank_lines, wiring
 from treering import read_topology_log
 from treering.core.tables import rows_of
+from treering.topology.checks import check_communicator
+from treering.topology.communicator import Communicator
+from treering.topology.debug_log import parse_debug_logs
+from treering.topology.grouping import group_members
 from treering.topology.read import build_topology, is_usable
 
 RANK_0 = prefix(0, per_node=2)
@@ -63,11 +67,12 @@ def test_one_corrupt_edge_is_always_invalid(tmp_path_factory, nodes, per_node, c
     path = tmp_path_factory.getbasetemp() / "corrupt.log"
     path.write_text(debug_log(per_node=per_node, trees=trees, comm_id=comm_id))
 
-    topology = read_topology_log(path)
-    problem = topology.problems[0]
-    assert list(topology.communicators.status) == ["invalid"]
-    assert "rank" in problem.problem
-    assert "Trees" in path.read_text().splitlines()[problem.line - 1]
+    (group,) = group_members(parse_debug_logs([path]).members)
+    check = check_communicator(Communicator(0, group))
+    assert check.status == "invalid"
+    assert "rank" in check.detail
+    for witness in check.wiring.faults[0].witnesses:
+        assert "Trees" in path.read_text().splitlines()[witness.line - 1]
 
 
 def test_a_cycle_apart_from_the_root_is_invalid(write):
@@ -78,7 +83,12 @@ def test_a_cycle_apart_from_the_root_is_invalid(write):
         3: Neighbours(parent=2, children=[1, -1, -1]),
     }
     path = write(debug_log(trees=[tree]))
-    (finding,) = read_topology_log(path).findings
+    topology = read_topology_log(path)
+    assert list(topology.communicators.status) == ["invalid"]
+    (problem,) = topology.problems
+    assert "ranks 1-3 form a cycle" in problem.problem
+    assert "Trees" in path.read_text().splitlines()[problem.line - 1]
+    (finding,) = topology.findings
     assert finding.code == "invalid_communicator"
     assert finding.level == "warning"
     assert "ranks 1-3 form a cycle" in finding.message

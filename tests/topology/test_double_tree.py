@@ -5,6 +5,7 @@ from treering import double_binary_tree
 from treering.topology.double_tree import summarize_double_trees
 
 
+@pytest.mark.slow
 def test_double_binary_trees_equal_nccls_own(corpus):
     reference = pd.read_csv(corpus / "double_binary_trees.csv").groupby("nodes")
     assert len(reference) == 68

@@ -9,6 +9,10 @@ from hypothesis import strategies as st
 from support.debug_logs import debug_log, prefix, rank_lines, wiring
 from treering import InputError, read_topology_log
 from treering.core.tables import rows_of
+from treering.topology.checks import check_communicator
+from treering.topology.communicator import Communicator
+from treering.topology.debug_log import parse_debug_logs
+from treering.topology.grouping import group_members
 from treering.topology.trees_line import parse_trees
 
 RANK_0 = prefix(0, per_node=2)
@@ -43,8 +47,8 @@ def test_a_log_cut_anywhere_is_never_invalid(tmp_path_factory, lost_chars):
     log = debug_log(nodes=4, per_node=4)
     path = tmp_path_factory.getbasetemp() / "cut.log"
     path.write_text(log[: len(log) - lost_chars])
-    (status,) = read_topology_log(path).communicators.status
-    assert status in ("valid", "incomplete")
+    (group,) = group_members(parse_debug_logs([path]).members)
+    assert check_communicator(Communicator(0, group)).status in ("valid", "incomplete")
 
 
 def test_a_line_that_fills_nccls_buffer_loses_its_last_entry():

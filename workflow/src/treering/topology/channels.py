@@ -16,6 +16,7 @@ from treering.topology.validate import (
     check_ring,
     check_tree,
     double_tree_edges,
+    edges_between_nodes,
     match_double_tree,
 )
 
@@ -24,6 +25,9 @@ _MAX_RANKS_IN_CHAIN_ORDER = 1024
 # Up to 2.22, NCCL prints this many ranks of a ring order, and this many digits of each.
 _OLD_RING_ORDER_RANKS = 20
 _OLD_RING_ORDER_DIGITS = 3
+
+# The cells of a table row, in order. Plain tuples are fastest, and a large job has millions.
+Row = tuple[object, ...]
 
 
 @dataclass(kw_only=True, slots=True)
@@ -46,38 +50,6 @@ class ChannelRow:
     """Why the tree is not valid."""
 
 
-class TreeRow(NamedTuple):
-    """A row of `schemas.TREES`."""
-
-    communicator: int
-    channel: int
-    rank: int
-    parent: int
-    child0: int
-    child1: int
-    child2: int
-    depth: int | None
-    host: str
-    node: int | None
-    crosses_nodes: bool | None
-    transport: str | None
-    line: int | None
-
-
-class RingRow(NamedTuple):
-    """A row of `schemas.RINGS`."""
-
-    communicator: int
-    channel: int
-    position: int | None
-    rank: int
-    next_rank: int | None
-    host: str | None
-    node: int | None
-    transport: str | None
-    status: Status
-
-
 class Witness(NamedTuple):
     """A line that takes part in a contradiction, and the member that logged it."""
 
@@ -97,8 +69,8 @@ class Wiring:
     """The trees and rings of one communicator."""
 
     channel_rows: list[ChannelRow] = field(default_factory=list)
-    tree_rows: list[TreeRow] = field(default_factory=list)
-    ring_rows: list[RingRow] = field(default_factory=list)
+    tree_rows: list[Row] = field(default_factory=list)
+    ring_rows: list[Row] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
 
 
@@ -121,7 +93,6 @@ def _add_trees(wiring: Wiring, communicator: Communicator) -> None:
         check = check_tree(entries, communicator.world_size)
         contradiction = check.contradiction or _check_broadcast_tree(communicator, channel, entries)
         is_whole = len(entries) == communicator.world_size
-        tree_rows = list(_tree_rows(communicator, channel, entries, check.depths))
         row = ChannelRow(
             communicator=communicator.number,
             channel=channel,
@@ -138,13 +109,12 @@ def _add_trees(wiring: Wiring, communicator: Communicator) -> None:
         elif is_whole:
             _describe_depths(row, check.depths)
             row.double_tree = matcher.match(entries)
-            if communicator.node_of:
-                row.cross_node_edges = sum(1 for edge in tree_rows if edge.crosses_nodes)
+            row.cross_node_edges = _count_cross_node_edges(entries, communicator.node_of)
         else:
             missing = set(range(communicator.world_size)) - entries.keys()
             row.detail = f"the entry of {numbered('rank', missing)} is missing or cut off"
         wiring.channel_rows.append(row)
-        wiring.tree_rows += tree_rows
+        wiring.tree_rows += _tree_rows(communicator, channel, entries, check.depths)
 
 
 class _DoubleTreeMatcher:
@@ -170,6 +140,12 @@ def _out_degree(entry: TreeEntry) -> int:
     return len(entry.children) - entry.children.count(NONE)
 
 
+def _count_cross_node_edges(
+    entries: Mapping[int, TreeEntry], node_of: Mapping[int, int]
+) -> int | None:
+    return len(edges_between_nodes(entries, node_of)) if node_of else None
+
+
 def _check_broadcast_tree(
     communicator: Communicator, channel: int, entries: Mapping[int, TreeEntry]
 ) -> Contradiction | None:
@@ -189,26 +165,25 @@ def _tree_rows(
     channel: int,
     entries: Mapping[int, TreeEntry],
     depths: Mapping[int, int],
-) -> Iterator[TreeRow]:
+) -> Iterator[Row]:
+    """Yield rows of `schemas.TREES`."""
     node_of = communicator.node_of
     for rank, entry in entries.items():
         member = communicator.by_rank[rank]
         node = node_of.get(rank)
-        child0, child1, child2 = entry.children
-        yield TreeRow(
-            communicator=communicator.number,
-            channel=channel,
-            rank=rank,
-            parent=entry.parent,
-            child0=child0,
-            child1=child1,
-            child2=child2,
-            depth=depths.get(rank),
-            host=member.host,
-            node=node,
-            crosses_nodes=node != node_of[entry.parent] if entry.parent in node_of else None,
-            transport=communicator.transport(channel, rank, entry.parent),
-            line=member.trees_line,
+        crosses_nodes = node != node_of[entry.parent] if entry.parent in node_of else None
+        yield (
+            communicator.number,
+            channel,
+            rank,
+            entry.parent,
+            *entry.children,
+            depths.get(rank),
+            member.host,
+            node,
+            crosses_nodes,
+            communicator.transport(channel, rank, entry.parent),
+            member.trees_line,
         )
 
 
@@ -257,25 +232,26 @@ def _uncut_ranks(order: RingOrder, world_size: int) -> list[int]:
     return order.ranks
 
 
-def _ring_rows(communicator: Communicator, channel: int, check: RingCheck) -> Iterator[RingRow]:
+def _ring_rows(communicator: Communicator, channel: int, check: RingCheck) -> Iterator[Row]:
+    """Yield rows of `schemas.RINGS`."""
     is_whole = len(check.order) == communicator.world_size
-    status = _channel_status(communicator, check.contradiction, is_whole)
+    status = _channel_status(communicator, check.contradiction, is_whole).value
     positions = {rank: position for position, rank in enumerate(check.order)}
     unplaced = [rank for rank in check.next_rank if rank not in positions]
     for rank in check.order + unplaced:
         member = communicator.by_rank.get(rank)
         next_rank = check.next_rank.get(rank)
         transport = None if next_rank is None else communicator.transport(channel, rank, next_rank)
-        yield RingRow(
-            communicator=communicator.number,
-            channel=channel,
-            position=positions.get(rank),
-            rank=rank,
-            next_rank=next_rank,
-            host=member.host if member else None,
-            node=communicator.node_of.get(rank),
-            transport=transport,
-            status=status,
+        yield (
+            communicator.number,
+            channel,
+            positions.get(rank),
+            rank,
+            next_rank,
+            member.host if member else None,
+            communicator.node_of.get(rank),
+            transport,
+            status,
         )
 
 

@@ -1,6 +1,7 @@
 """One communicator: its ranks, the node of each, and the transport between any two."""
 
 from collections.abc import Hashable, Mapping
+from functools import cache
 
 from treering.topology.grouping import Group, GroupedBy
 from treering.topology.records import Member, Route
@@ -77,6 +78,7 @@ def _in_order(rank: int, peer: int) -> tuple[int, int]:
     return (rank, peer) if rank < peer else (peer, rank)
 
 
+@cache
 def _transport_name(route: Route) -> str:
     """`P2P`, or with the network's name `NET/IB`."""
-    return f"{route.transport}/{route.network}" if route.network else route.transport
+    return f"{route.transport}/{route.network}" if route.network else str(route.transport)

@@ -63,10 +63,8 @@ class Message(NamedTuple):
     reaches_line_end: bool = True  # False if another message or the file's end cuts it off.
 
 
-class _Prefix(NamedTuple):
-    writer: Writer
-    device: int | None
-    start: int  # Its position in the line.
+# A prefix's writer, device and position in the line. A plain tuple, because each line has one.
+_Prefix = tuple[Writer, int | None, int]
 
 
 class MessageFinder:
@@ -114,7 +112,9 @@ class MessageFinder:
         for index, tag in enumerate(tags):
             writer, device, start = prefixes[index]
             is_last = index == len(tags) - 1
-            end = len(line) if is_last else prefixes[index + 1].start
+            end = len(line)
+            if not is_last:
+                _, _, end = prefixes[index + 1]
             if tag["level"] == "WARN":
                 kind = MessageKind.WARN
             elif writer is _UNKNOWN_WRITER and (index > 0 or self.hosts_by_pid):
@@ -134,15 +134,15 @@ class MessageFinder:
         """Read the prefix backwards from its tag."""
         numbers = _AFTER_HOST.search(line, max(0, tag_start - _MAX_PREFIX_CHARS), tag_start)
         if numbers is None:
-            return _Prefix(_UNKNOWN_WRITER, None, tag_start)
+            return _UNKNOWN_WRITER, None, tag_start
         host_end = numbers.start()
         host_match = _HOST.search(line, line.rfind(" ", 0, host_end) + 1, host_end)
         if host_match is None:
-            return _Prefix(_UNKNOWN_WRITER, None, tag_start)
+            return _UNKNOWN_WRITER, None, tag_start
         pid, tid, device = numbers.groups()
         if is_glued and pid not in self.hosts_by_pid:
             # Nothing tells where the previous message ends and this host's name begins.
-            return _Prefix(_UNKNOWN_WRITER, None, host_match.start())
+            return _UNKNOWN_WRITER, None, host_match.start()
 
         printed_name = host_match[0]
         known_hosts = self.hosts_by_pid[pid]
@@ -152,7 +152,7 @@ class MessageFinder:
             host = _repair_host(printed_name, known_hosts, is_glued=is_glued)
         known_hosts[host] += 1
         start = host_end - min(len(host), len(printed_name))
-        return _Prefix(_writer(host, pid, tid), int(device), start)
+        return _writer(host, pid, tid), int(device), start
 
 
 @lru_cache

@@ -162,7 +162,7 @@ def _link_row(communicator: int | None, host: str, link: Link) -> tuple[object, 
         link.channel,
         link.source,
         link.target,
-        link.route.transport,
+        str(link.route.transport),  # The garbage collector skips tuples of plain values.
         link.route.network,
         link.route.gpu_direct,
         link.route.via,

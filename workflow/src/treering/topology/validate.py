@@ -6,7 +6,6 @@ Each rank logs only its own neighbours. Ranks that logged nothing can contradict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, pairwise
-from typing import NamedTuple
 
 from treering.core.phrases import counted, numbered
 from treering.topology.double_tree import NONE, build_trees
@@ -122,17 +121,22 @@ def double_tree_edges(nodes: int, *, legacy: bool) -> dict[DoubleTreeHalf, NodeE
     }
 
 
+def edges_between_nodes(entries: Mapping[int, TreeEntry], node_of: Mapping[int, int]) -> NodeEdges:
+    """Collapse a valid tree over ranks into one over their nodes."""
+    return sorted(
+        (node_of[rank], node_of[entry.parent])
+        for rank, entry in entries.items()
+        if entry.parent != NONE and node_of[rank] != node_of[entry.parent]
+    )
+
+
 def match_double_tree(
     entries: Mapping[int, TreeEntry],
     node_of: Mapping[int, int],
     expected_edges: Mapping[DoubleTreeHalf, NodeEdges],
 ) -> DoubleTreeHalf:
     """Tell which half of the double binary tree a valid tree follows between nodes."""
-    edges = sorted(
-        (node_of[rank], node_of[entry.parent])
-        for rank, entry in entries.items()
-        if entry.parent != NONE and node_of[rank] != node_of[entry.parent]
-    )
+    edges = edges_between_nodes(entries, node_of)
     for half, expected in expected_edges.items():
         if edges == expected:
             return half
@@ -145,12 +149,6 @@ class RingCheck:
     next_rank: dict[int, int]
     order: list[int]
     """From rank 0 on, as far as it is known. Empty if there is a contradiction."""
-
-
-class _RingEdge(NamedTuple):
-    source: int
-    target: int
-    logged_by: int
 
 
 def check_ring(printed_order: list[int], steps: Iterable[RingStep], world_size: int) -> RingCheck:
@@ -181,14 +179,15 @@ def check_ring(printed_order: list[int], steps: Iterable[RingStep], world_size: 
 
 def _ring_edges(
     printed_order: list[int], steps: Iterable[RingStep], world_size: int
-) -> Iterator[_RingEdge]:
+) -> Iterator[tuple[int, int, int]]:
+    """Yield the source and the target of each logged edge, and the rank that logged it."""
     for source, target in pairwise(printed_order):
-        yield _RingEdge(source, target, logged_by=0)
+        yield source, target, 0
     if len(printed_order) >= world_size:
-        yield _RingEdge(printed_order[-1], printed_order[0], logged_by=0)
+        yield printed_order[-1], printed_order[0], 0
     for step in steps:
-        yield _RingEdge(step.previous_rank, step.rank, step.rank)
-        yield _RingEdge(step.rank, step.next_rank, step.rank)
+        yield step.previous_rank, step.rank, step.rank
+        yield step.rank, step.next_rank, step.rank
 
 
 def _walk_ring(next_rank: Mapping[int, int]) -> Iterator[list[int]]:
