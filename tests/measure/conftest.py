@@ -1,8 +1,8 @@
 import pytest
 
 from treering.config.sweeps import MeasuredSweep
-from treering.measure import takes
-from treering.measure.plan import plan_sweep
+from treering.measure import snapshots
+from treering.measure.expand import expand_sweep
 from treering.measure.run import measure
 
 QUICK_SWEEP = {
@@ -20,7 +20,7 @@ def quick_launch():
 
     def make(**settings):
         sweep = MeasuredSweep(**(QUICK_SWEEP | settings))
-        (launch,) = plan_sweep(sweep, lambda _launch: None).launches
+        (launch,) = expand_sweep(sweep, lambda _launch: None).launches
         return launch
 
     return make
@@ -37,6 +37,6 @@ def run_launch(raw_dir):
 
     def run(launch, timeout_s=120):
         measure(launch, raw_dir, timeout_s)
-        return takes.launch_dir(raw_dir, launch)
+        return snapshots.launch_dir(raw_dir, launch)
 
     return run

@@ -5,11 +5,11 @@ import pytest
 from treering.config.hops import Hops
 from treering.config.sweeps import MeasuredSweep
 from treering.measure.capabilities import buffer_sizes
-from treering.measure.plan import plan_hops, plan_sweep
+from treering.measure.expand import expand_sweep, make_hops_launch
 
 
 def expand(gpu_count=None, **settings):
-    return plan_sweep(MeasuredSweep(**settings), lambda _launch: gpu_count)
+    return expand_sweep(MeasuredSweep(**settings), lambda _launch: gpu_count)
 
 
 def test_every_second_replicate_runs_in_reverse_order():
@@ -75,4 +75,4 @@ def test_the_names_of_stored_launches_do_not_change():
     """If one of these hashes changes, every user has to measure again."""
     assert expand().launches[0].digest == "006820d9c290"
     assert expand(runner="fabric").launches[0].digest == "2b631db2ebb2"
-    assert plan_hops(Hops(runner="torch")).digest == "6db5d76bb463"
+    assert make_hops_launch(Hops(runner="torch")).digest == "6db5d76bb463"

@@ -10,7 +10,7 @@ from support import fake_nccl_tests
 from support.fake_nccl_tests import Mode
 from treering import read_perf_log, read_topology_log
 from treering.core.errors import MeasurementError
-from treering.measure import takes
+from treering.measure import snapshots
 from treering.measure.checks import RunFailedError, WrongValuesError
 from treering.measure.receipts import read_receipt
 
@@ -92,6 +92,6 @@ def test_a_faulty_launch_fails_and_the_last_good_one_comes_back(
     with pytest.raises(error_type, match=message):
         run_launch(launch, timeout_s=3 if mode == Mode.HANGS else 120)
 
-    assert takes.restore(raw_dir, launch)
+    assert snapshots.restore(raw_dir, launch)
     assert perf_log.read_text() == good_text
-    assert not takes.restore(raw_dir, replace(launch, campaign="new"))
+    assert not snapshots.restore(raw_dir, replace(launch, campaign="new"))

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from treering.core.errors import MeasurementError
-from treering.measure import takes
+from treering.measure import snapshots
 from treering.measure.launches import RECEIPT_FILE
 
 
@@ -17,21 +17,21 @@ def write_files(folder, launch, text):
 def test_the_newest_snapshot_is_restored(quick_launch, raw_dir):
     launch = quick_launch()
     for text in ("older", "newer"):
-        with takes.new_snapshot(raw_dir, launch) as folder:
+        with snapshots.new_snapshot(raw_dir, launch) as folder:
             write_files(folder, launch, text)
-    assert not takes.restore(raw_dir, launch)
+    assert not snapshots.restore(raw_dir, launch)
 
-    output_dir = takes.launch_dir(raw_dir, launch)
+    output_dir = snapshots.launch_dir(raw_dir, launch)
     shutil.rmtree(output_dir)
-    assert takes.restore(raw_dir, launch)
+    assert snapshots.restore(raw_dir, launch)
     assert (output_dir / "perf.log").read_text() == "newer"
 
 
 def test_a_failed_launch_leaves_no_snapshot(quick_launch, raw_dir):
     launch = quick_launch()
-    with pytest.raises(MeasurementError), takes.new_snapshot(raw_dir, launch) as folder:
+    with pytest.raises(MeasurementError), snapshots.new_snapshot(raw_dir, launch) as folder:
         write_files(folder, launch, "unfinished")
         raise MeasurementError("the launch failed")
     assert not folder.exists()
-    assert not takes.restore(raw_dir, launch)
-    assert not takes.is_measured(raw_dir, launch)
+    assert not snapshots.restore(raw_dir, launch)
+    assert not snapshots.is_measured(raw_dir, launch)

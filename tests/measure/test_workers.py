@@ -13,8 +13,8 @@ from treering.core.errors import MeasurementError
 from treering.hops.analysis import find_slow_links
 from treering.hops.schemas import TIMINGS
 from treering.measure.checks import WrongValuesError
+from treering.measure.expand import make_hops_launch
 from treering.measure.launches import OpsLaunch
-from treering.measure.plan import plan_hops
 from treering.measure.receipts import read_receipt
 
 pytestmark = pytest.mark.slow
@@ -168,7 +168,7 @@ def test_a_slow_link_between_real_ranks_is_found(run_launch, patch_ranks):
     hops = Hops(
         runner="torch", backend="gloo", world_size=4, all_pairs=True, sizes=[64, 1024], iterations=9
     )
-    timings = TIMINGS.read(run_launch(plan_hops(hops)) / "hops.csv")
+    timings = TIMINGS.read(run_launch(make_hops_launch(hops)) / "hops.csv")
     assert len(timings) == 6 * 2 * 2  # Pairs, paths and sizes.
 
     # A busy machine can slow other links too, but never by as much.

@@ -24,9 +24,9 @@ from treering.estimators.estimator import Estimator
 from treering.estimators.points import op_point, sweep_points
 from treering.estimators.schemas import OP_POINTS
 from treering.graphs.format import Graph, Node, tensors_in
-from treering.measure import machine, takes
+from treering.measure import machine, snapshots
+from treering.measure.expand import find_obstacle
 from treering.measure.launches import OPS_FILE, PERF_FILE, Launch, OpsLaunch, SweepLaunch
-from treering.measure.plan import find_obstacle
 from treering.measure.run import measure
 from treering.sweeps.collect import SweepLog, collect_measurements
 from treering.sweeps.summary import summarize
@@ -218,10 +218,10 @@ class _Bench:
 
     def _run_once(self, launch: Launch) -> Path:
         """Run a launch unless its data exists, and return its folder."""
-        takes.restore(self._raw_dir, launch)
-        if not takes.is_measured(self._raw_dir, launch):
+        snapshots.restore(self._raw_dir, launch)
+        if not snapshots.is_measured(self._raw_dir, launch):
             measure(launch, self._raw_dir, _TIMEOUT_S)
-        folder = takes.launch_dir(self._raw_dir, launch)
+        folder = snapshots.launch_dir(self._raw_dir, launch)
         self.filling.raw_folders.append(folder.relative_to(self._raw_dir.parent).as_posix())
         return folder
 

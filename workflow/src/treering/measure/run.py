@@ -19,8 +19,8 @@ from treering.measure.launches import (
 )
 from treering.measure.machine import describe_host, package_version
 from treering.measure.session import FACTS_FILE, Session, describe_exit
+from treering.measure.snapshots import new_snapshot
 from treering.measure.sweep import measure_sweep
-from treering.measure.takes import new_snapshot
 
 # The module in treering.measure.workers that the ranks run.
 _WORKER_MODULES = {CaptureLaunch.kind: "capture", HopsLaunch.kind: "hops", OpsLaunch.kind: "ops"}

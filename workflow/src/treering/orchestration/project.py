@@ -14,10 +14,10 @@ from treering.config.placement import LOCAL, Placement
 from treering.config.settings import Settings
 from treering.core.errors import TreeringError
 from treering.core.vocabulary import suggest
-from treering.measure import takes
+from treering.measure import snapshots
+from treering.measure.expand import find_gpu_shortage
 from treering.measure.launches import Launch
 from treering.measure.machine import gpu_names
-from treering.measure.plan import lacks_gpus
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -80,18 +80,18 @@ class Project:
     def count_gpus(self, launch: Launch) -> int | None:
         """The GPUs that a launch would find. None if unknown, or if it has already run."""
         runs_here = self._measures_here and launch.launcher == LOCAL
-        if not runs_here or takes.is_measured(self.raw, launch):
+        if not runs_here or snapshots.is_measured(self.raw, launch):
             return None
         names = gpu_names()
         return None if names is None else len(names)
 
     def add_launch(self, launch: Launch, placement: Placement) -> str:
-        """Plan a launch, and return its folder. Raises ValueError if it lacks GPUs here."""
-        if reason := lacks_gpus(launch, self.count_gpus(launch)):
+        """Add a launch to the run, and return its folder. Raises ValueError if it lacks GPUs here."""
+        if reason := find_gpu_shortage(launch, self.count_gpus(launch)):
             raise ValueError(reason)
         self.launches.setdefault(launch.digest, launch)
         self.placements.setdefault(launch.digest, placement)
-        return takes.launch_dir(self.raw, launch).as_posix()
+        return snapshots.launch_dir(self.raw, launch).as_posix()
 
 
 @contextmanager

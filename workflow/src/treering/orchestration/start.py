@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from treering.config.placement import LOCAL, launcher_words
 from treering.core.errors import TreeringError
-from treering.measure import takes
+from treering.measure import snapshots
 from treering.measure.launches import Launch, SweepLaunch
 from treering.measure.nccl_tests import find_program
 from treering.orchestration.project import Project
@@ -16,8 +16,8 @@ def restore_measurements(project: Project) -> list[str]:
     """Bring back the measurements that a failed re-run deleted, and return their folders."""
     folders = []
     for launch in project.launches.values():
-        if takes.restore(project.raw, launch):
-            folders.append(str(takes.launch_dir(project.raw, launch)))
+        if snapshots.restore(project.raw, launch):
+            folders.append(str(snapshots.launch_dir(project.raw, launch)))
     return folders
 
 

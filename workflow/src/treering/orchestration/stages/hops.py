@@ -4,7 +4,7 @@ from treering.chipsim.hops import hop_pairs
 from treering.config.fabric import FabricSpec
 from treering.config.hops import Flow, Hops, Pair
 from treering.hops import schemas
-from treering.measure.plan import plan_hops
+from treering.measure.expand import make_hops_launch
 from treering.orchestration.project import Project, Source, errors_about
 from treering.orchestration.stage import ConfigSection, KeyTable, Stage
 from treering.report.contents import ReportPart, ShownTable, origin_from
@@ -24,7 +24,7 @@ def _resolve_hops(project: Project, name: str, hops: Hops) -> Source:
             hop_pairs(hops, fabric)  # Fails now if a pair or a path does not exist.
         return Source(params={"settings": settings, "fabric": fabric.model_dump()})
     with errors_about("hops", name):
-        folder = project.add_launch(plan_hops(hops), hops)
+        folder = project.add_launch(make_hops_launch(hops), hops)
     return Source(inputs=[folder], params={"settings": settings, "fabric": None})
 
 

@@ -10,8 +10,8 @@ from treering.config.patterns import expand_pattern
 from treering.config.sweeps import ImportedSweep, LogEntry, MeasuredSweep, Sizes, Sweep
 from treering.core.phrases import listed
 from treering.core.vocabulary import Origin
+from treering.measure.expand import expand_sweep
 from treering.measure.launches import DEBUG_FILE, PERF_FILE, SweepLaunch
-from treering.measure.plan import plan_sweep
 from treering.orchestration.project import Project, Source
 from treering.orchestration.stage import ConfigSection, FileKind, KeyTable, Stage
 from treering.report.contents import ReportPart, ShownTable, origin_from
@@ -51,7 +51,7 @@ def _resolve_measured(project: Project, name: str, sweep: MeasuredSweep) -> Sour
     fabric = None
     if sweep.runner == "fabric":
         fabric = project.read_fabric(sweep.fabric, ("sweeps", name, "fabric")).model_dump()
-    selection = plan_sweep(sweep, project.count_gpus, fabric)
+    selection = expand_sweep(sweep, project.count_gpus, fabric)
     if not selection.launches:
         cause = f"nothing can be measured: {listed(selection.skipped, most=3)}"
         raise ConfigError((("sweeps", name), cause))

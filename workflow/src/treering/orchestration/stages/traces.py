@@ -8,7 +8,7 @@ from treering.config.draft import ConfigDraft
 from treering.config.traces import Capture, TraceSource
 from treering.core.files import short_digest
 from treering.core.vocabulary import Origin
-from treering.measure.plan import plan_capture
+from treering.measure.expand import make_capture_launch
 from treering.orchestration.project import Project, Source, errors_about
 from treering.orchestration.stage import ConfigSection, FileKind, KeyTable, Stage
 from treering.report.contents import ReportPart, ShownTable, origin_from
@@ -32,7 +32,7 @@ def _resolve(project: Project) -> dict[str, Source]:
 
 def _resolve_captured(project: Project, name: str, capture: Capture) -> Source:
     with errors_about("traces", name, "capture", "world_size"):
-        launch = plan_capture(capture)
+        launch = make_capture_launch(capture)
         folder = project.add_launch(launch, capture)
     sizes = {f"{folder}/{file}": _CAPTURED_TRACE_BYTES for file in launch.files}
     params = {

@@ -46,7 +46,7 @@ class ExpandedSweep:
     """The reasons why other combinations cannot run. Each reason is listed once."""
 
 
-def plan_sweep(
+def expand_sweep(
     sweep: MeasuredSweep, count_gpus: GpuCounter, fabric: dict[str, Any] | None = None
 ) -> ExpandedSweep:
     """Make a launch for every replicate of every combination of settings that can run.
@@ -62,7 +62,7 @@ def plan_sweep(
             reasons.append(str(error))
             continue
         for launch in _combinations(sweep, placement_fields, fabric):
-            if reason := find_obstacle(launch) or lacks_gpus(launch, count_gpus(launch)):
+            if reason := find_obstacle(launch) or find_gpu_shortage(launch, count_gpus(launch)):
                 reasons.append(reason)
             else:
                 # Combinations are the same launch if they differ only in an ignored setting.
@@ -74,7 +74,7 @@ def plan_sweep(
     )
 
 
-def plan_capture(capture: Capture) -> CaptureLaunch:
+def make_capture_launch(capture: Capture) -> CaptureLaunch:
     return CaptureLaunch(
         **_placement_fields(capture, capture.world_size),
         steps=capture.steps,
@@ -83,7 +83,7 @@ def plan_capture(capture: Capture) -> CaptureLaunch:
     )
 
 
-def plan_hops(hops: Hops) -> HopsLaunch:
+def make_hops_launch(hops: Hops) -> HopsLaunch:
     # Sizes and paths get a fixed order, so that reordering them in the config keeps the hash.
     known_paths = PATHS[Runner.TORCH]
     wanted_paths = hops.paths or known_paths
@@ -203,7 +203,7 @@ def _count_processing_elements(fabric: Mapping[str, int]) -> int:
     return math.prod(fabric[key] for key in ("cube_columns", "cube_rows", "pe_columns", "pe_rows"))
 
 
-def lacks_gpus(launch: Launch, gpu_count: int | None) -> str | None:
+def find_gpu_shortage(launch: Launch, gpu_count: int | None) -> str | None:
     """The reason why this machine has too few GPUs for a local launch, or None."""
     is_simulated = isinstance(launch, SweepLaunch) and launch.runner == Runner.FABRIC
     if gpu_count is None or is_simulated or launch.launcher != LOCAL:
