@@ -35,7 +35,14 @@ def test_findings_are_ordered_by_level_and_then_by_cost():
 
 
 def test_a_finding_survives_its_table_whatever_its_subjects_are_called(tmp_path):
-    finding = slow_link("=a, b", 12.5, ranks=(0, 7), files=('été "1".log',), details=("More.",))
+    finding = slow_link(
+        "=a, b",
+        12.5,
+        ranks=(0, 7),
+        files=('été "1".log',),
+        details=("More.",),
+        groups=(("a",), ("b", "c")),
+    )
     write_findings([finding], tmp_path / "findings.csv")
     assert read_findings(tmp_path / "findings.csv") == [finding]
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator
 
 from treering.config.base import Count, Section
+from treering.config.cluster import ClusterDescription
 
 
 def _check_results_dir(path: str) -> str:
@@ -21,6 +22,8 @@ class Settings(Section):
     """Where everything is written."""
     strict: bool = False
     """Fail the run on any problem in an imported file."""
+    cluster: ClusterDescription | None = None
+    """The hardware, to judge results against. An entry may have a `cluster` of its own."""
     container: str = "treering.sif"
     """An image of yours with treering installed. Only `--sdm apptainer` uses it."""
     dtree_nodes: Count = 16

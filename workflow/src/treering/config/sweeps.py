@@ -13,6 +13,7 @@ from treering.config.base import (
     CountOrZero,
     Dtype,
     Percent,
+    Positive,
     Protocol,
     Section,
     Size,
@@ -20,6 +21,7 @@ from treering.config.base import (
     choice,
     key_error,
 )
+from treering.config.cluster import ClusterDescription
 from treering.config.placement import Placement
 from treering.core.vocabulary import DEFAULT
 
@@ -85,6 +87,10 @@ class Analysis(Section):
     """The best two candidates tie if they differ by less than this."""
     outlier_percent: Percent = 10
     """A run must be at least this much slower than its peers to be an outlier."""
+    cluster: ClusterDescription | None = None
+    """The hardware that it ran on, if that is not the top-level `cluster`."""
+    min_busbw_GBs: Positive | None = None
+    """A floor: the peak bus bandwidth that every curve must reach."""
 
 
 class MeasuredSweep(Analysis, Placement):

@@ -44,6 +44,8 @@ class Finding:
     hosts: Sequence[str] = ()
     ranks: Sequence[int] = ()
     files: Sequence[str] = ()
+    groups: Sequence[Sequence[str]] = ()
+    """For a finding that splits hosts into groups, the hosts of each."""
     cost_percent: float | None = None
     """The share of its time that the affected work loses, where that is known."""
     details: Sequence[str] = ()
@@ -89,6 +91,7 @@ def _merge(findings: Sequence[Finding]) -> Finding:
         action=" ".join(_distinct(finding.action for finding in findings if finding.action)),
         hosts=_distinct(host for finding in findings for host in finding.hosts),
         ranks=tuple(sorted({int(rank) for finding in findings for rank in finding.ranks})),
+        groups=_distinct(tuple(group) for finding in findings for group in finding.groups),
         files=_distinct(file for finding in findings for file in finding.files),
     )
 
@@ -98,7 +101,7 @@ def _distinct(items: Iterable[Item]) -> tuple[Item, ...]:
 
 
 # Columns that hold a JSON array.
-_LIST_COLUMNS = ("hosts", "ranks", "files", "details")
+_LIST_COLUMNS = ("hosts", "ranks", "files", "details", "groups")
 
 
 def _sentences_to_records(stored: pa.Table) -> pa.Table:
@@ -120,6 +123,7 @@ FINDINGS = Table(
     files=TEXT,
     cost_percent=FLOAT,
     details=TEXT,
+    groups=TEXT,
 )
 
 
@@ -147,6 +151,7 @@ def _to_row(finding: Finding) -> dict[str, Any]:
 
 def _from_row(row: dict[str, Any]) -> Finding:
     lists = {name: tuple(json.loads(row[name] or "[]")) for name in _LIST_COLUMNS}
+    lists["groups"] = tuple(map(tuple, lists["groups"]))
     return Finding(
         code=row["code"],
         level=Level(row["level"]),

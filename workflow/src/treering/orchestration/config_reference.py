@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from treering.config.cluster import ClusterDescription, DataSheet
 from treering.config.placement import Placement
 from treering.core.files import write_text
 from treering.core.home import WORKFLOW_DIR
@@ -32,6 +33,8 @@ else the demo in this folder. `examples/` holds three configs to start from.
 _PLACEMENT_REMARK = "It also takes the [placement keys](#placement-keys)."
 _KEY_TABLES = [
     KeyTable("Top level", Config),
+    KeyTable("`cluster`", ClusterDescription),
+    KeyTable("`cluster.gpu`, as a data sheet", DataSheet),
     *(table for stage in STAGES for table in stage.section.key_tables),
     KeyTable(
         "Placement keys", Placement, "Where the ranks of a measurement run. See docs/clusters.md."

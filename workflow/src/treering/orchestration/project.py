@@ -86,7 +86,7 @@ class Project:
         return None if names is None else len(names)
 
     def add_launch(self, launch: Launch, placement: Placement) -> str:
-        """Add a launch to the run, and return its folder. Raises ValueError if it lacks GPUs here."""
+        """Add a launch, and return its folder. Raises ValueError if it lacks GPUs here."""
         if reason := find_gpu_shortage(launch, self.count_gpus(launch)):
             raise ValueError(reason)
         self.launches.setdefault(launch.digest, launch)

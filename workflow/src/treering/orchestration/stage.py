@@ -4,13 +4,17 @@ The config's schema, the Snakefile's targets, `treering init`, the report and th
 all derived from these declarations.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from treering.config.cluster import ClusterDescription
 from treering.config.draft import ConfigDraft
+from treering.core.errors import Problem
+from treering.core.findings import Finding
 from treering.orchestration.project import Project, Source
 from treering.report.contents import ReportPart
 
@@ -49,6 +53,29 @@ class FileKind:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class CheckRequest:
+    """What `treering check` was given."""
+
+    files: Mapping[str, Sequence[str]]
+    """By the name of the stage that recognised them. A file may be listed for several."""
+    cluster: ClusterDescription | None = None
+    min_busbw_GBs: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CheckedSource:
+    """What a stage made of one group of files, such as one cluster's logs or one job's traces."""
+
+    name: str
+    findings: Sequence[Finding]
+    problems: Sequence[Problem] = ()
+    is_judged: bool = True
+    """False if nothing in its files could be used."""
+    write: Callable[[Path, Path], None] | None = None
+    """Given two folders, writes its tables and its figures as the rules do. Only for a report."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Stage:
     name: str
     """Names its target, its folder of results and its file in workflow/rules/."""
@@ -58,6 +85,8 @@ class Stage:
     resolve: Callable[[Project], dict[str, Source]]
     """Finds the inputs of each entry. Raises ConfigError for one that cannot run."""
     file_kind: FileKind | None = None
+    check: Callable[[CheckRequest], Sequence[CheckedSource]] | None = None
+    """Judges its files in this process, with the functions that its scripts call."""
     rules: Sequence[str]
     """The rules whose outputs its target builds, for each source if they hold `{name}`.
 

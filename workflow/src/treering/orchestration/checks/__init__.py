@@ -1,0 +1,1 @@
+"""For each stage, the steps of its rules in one process, for `treering check`."""
