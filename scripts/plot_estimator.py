@@ -1,6 +1,4 @@
-"""Draw an estimator over its data."""
-
-from pathlib import Path
+"""Draw an estimator's curves over their points, and its accuracy."""
 
 from treering.estimators.estimator import Estimator
 from treering.estimators.schemas import COLLECTIVE_POINTS, VALIDATION
@@ -11,9 +9,7 @@ from treering.orchestration.job import Job, logged
 snakemake: Job
 
 with logged(snakemake):
-    given = snakemake.input
-    estimator = Estimator.load(Path(given.description).parent)
-    drawings = draw_estimator(
-        estimator, COLLECTIVE_POINTS.read(given.collectives), VALIDATION.read(given.validation)
-    )
-    save_drawings(drawings, snakemake.output[0])
+    estimator = Estimator.load_files(snakemake.input.description, snakemake.input.ops)
+    points = COLLECTIVE_POINTS.read(snakemake.input.collectives)
+    validation = VALIDATION.read(snakemake.input.validation)
+    save_drawings(draw_estimator(estimator, points, validation), snakemake.output[0])

@@ -12,36 +12,46 @@ LABELS = {
     "origin": "imported",
     "time_kind": "cpu",
 }
-SIZES = [4**power for power in range(2, 15)]
+SIZES = [4**power for power in range(2, 15)]  # 16 B to 256 MiB.
 
 
 def collective_rows(
     latency_us=20.0, GBs=10.0, collective="all_reduce", world_size=2, nodes=1, sizes=SIZES, **more
 ):
-    point = {
-        "collective": collective,
-        "world_size": world_size,
-        "nodes": nodes,
-        "samples": 5,
-        "includes_waiting": False,
-    }
+    """Make points whose time is a latency plus size / bandwidth. `more` sets other columns."""
     return [
-        {**LABELS, **point, "size_bytes": s, "time_us": latency_us + s / GBs / 1e3, **more}
-        for s in sizes
+        {
+            **LABELS,
+            "collective": collective,
+            "world_size": world_size,
+            "nodes": nodes,
+            "size_bytes": size_bytes,
+            "time_us": latency_us + size_bytes / GBs / 1e3,
+            "samples": 5,
+            "includes_waiting": False,
+            **more,
+        }
+        for size_bytes in sizes
     ]
 
 
 def contiguous(*shape, dtype="float32"):
-    strides, step = [], 1
+    """Describe a tensor that is stored row by row, without gaps."""
+    strides = []
+    stride = 1
     for length in reversed(shape):
-        strides, step = [step, *strides], step * length
+        strides.insert(0, stride)
+        stride *= length
     return Tensor(shape, tuple(strides), dtype)
 
 
 def op_row(name, tensors, time_us, options=()):
-    return {**LABELS, **op_point(op_call(name, tensors, list(options)), [time_us] * 10)}
+    """Make the point of an op that took the same time in each of ten runs."""
+    call = op_call(name, tensors, list(options))
+    return {**LABELS, **op_point(call, [time_us] * 10)}
 
 
 def write_estimator(folder, collectives=(), ops=()):
+    """Fit an estimator to rows of points, and return its folder."""
     build_estimator(COLLECTIVE_POINTS.from_rows(collectives), OP_POINTS.from_rows(ops), folder)
     return folder

@@ -24,7 +24,8 @@ rule build_estimator:
         mem_mb=memory_mb(20, base=2000),
     params:
         sweeps=get_setting("estimators", "sweeps"),
-        traces=get_param("estimators", "ranks_per_node"),
+        traces=get_param("estimators", "traces"),
+        ranks_per_node=get_param("estimators", "ranks_per_node"),
         mix_devices=get_setting("estimators", "mix_devices"),
         code=code_digest("build_estimator"),
     script:
@@ -32,7 +33,7 @@ rule build_estimator:
 
 
 rule plot_estimator:
-    """The fit over its data, and predicted against measured."""
+    """Draw the fitted curves over their points, and predicted against measured times."""
     input:
         description=rules.build_estimator.output.description,
         ops=rules.build_estimator.output.ops,

@@ -1,1 +1,1 @@
-"""Runtime estimates for collectives and ops, and their hook into torch.compile."""
+"""The time of one collective or op, estimated from measurements."""

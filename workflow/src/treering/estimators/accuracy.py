@@ -1,6 +1,11 @@
-"""How well an estimator predicts its own points when they are left out, beside PyTorch's method."""
+"""Score an estimator on its own points, and find the sizes that it is least sure about.
 
-from collections.abc import Iterable, Iterator
+Each point is left out of the fit in turn, and then predicted. For collectives, the method of
+PyTorch's profile-guided estimator (PGE) is scored on the same points.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,111 +13,161 @@ import pandas as pd
 
 from treering.core.sizes import format_size
 from treering.core.tables import groups_of
-from treering.estimators.collective_fit import Row, fit_rows, general_rows, sort_observations
+from treering.estimators.collective_fit import (
+    Observation,
+    fit_observations,
+    general_observations,
+    observations_by_place,
+)
 from treering.estimators.collective_model import CollectiveModel
-from treering.estimators.estimate import Estimate
+from treering.estimators.curve import Curve
+from treering.estimators.curve_fit import Place
+from treering.estimators.estimate import Basis, Estimate
 from treering.estimators.op_fit import Tested
 from treering.estimators.prior import shipped_prior
-from treering.estimators.schemas import ACCURACY, NEXT_SIZES, VALIDATION
+from treering.estimators.schemas import ACCURACY, NEXT_SIZES, VALIDATION, CallKind
 
-_MOST_FOLDS = 24  # For each curve.
+Row = dict[str, Any]
+
+# These three are judgements.
+# At most this many sizes of a curve are left out, because each needs a new fit.
+_MOST_SIZES_LEFT_OUT = 24
+# A size is worth measuring if its interval reaches more than this far above the estimate.
 _WORTH_MEASURING_PERCENT = 25.0
-_USEFUL_SIZES = [1 << power for power in range(10, 31)]
+# The sizes that may be suggested: the powers of two from 1 KiB to 1 GiB.
+_SUGGESTED_SIZES = [2**power for power in range(10, 31)]
 
 
 def pge_time_us(known: list[tuple[int, float]], size_bytes: int) -> float:
-    """The method of PyTorch's profile-guided estimator, for a size that it has not seen.
+    """Predict an unseen size from (size, time) pairs as PyTorch's profile-guided estimator does.
 
-    It draws a line on log scales between the neighbours and goes in proportion beyond them. From
-    twice the largest size on, it uses the best bandwidth of the five largest.
+    Between known sizes it draws a line on log scales. Outside them, the time is proportional to
+    the size. Past twice the largest size, it uses the best bandwidth of the five largest.
     """
-    sizes, times = np.array(sorted(known), float).T
+    sizes, times_us = np.array(sorted(known), float).T
     if size_bytes > 2 * sizes[-1]:
-        return float(size_bytes * (times[-5:] / sizes[-5:]).min())
-    if not sizes[0] <= size_bytes <= sizes[-1]:
-        end = 0 if size_bytes < sizes[0] else -1
-        return float(times[end] * size_bytes / sizes[end])
-    return float(np.exp(np.interp(np.log(size_bytes), np.log(sizes), np.log(times))))
+        best_us_per_byte = (times_us[-5:] / sizes[-5:]).min()
+        return float(size_bytes * best_us_per_byte)
+    if size_bytes > sizes[-1]:
+        return float(times_us[-1] * size_bytes / sizes[-1])
+    if size_bytes < sizes[0]:
+        return float(times_us[0] * size_bytes / sizes[0])
+    return float(np.exp(np.interp(np.log(size_bytes), np.log(sizes), np.log(times_us))))
 
 
 def cross_validate(points: pd.DataFrame, tested_ops: Iterable[Tested]) -> pd.DataFrame:
-    rows = list(_collective_folds(points))
-    for sample, estimate in tested_ops:
-        shapes = " ".join("×".join(map(str, tensor.shape)) for tensor in sample.call.tensors)
-        rows.append(
-            _row("op", sample.work.family, f"{sample.call.name} {shapes}", sample.time_us, estimate)
-        )
+    """Make the validation table from collective points, and from the tests that `fit_ops` ran."""
+    rows: list[Row] = []
+    for place, observations in observations_by_place(points).items():
+        rows += _validate_curve(place, general_observations(observations))
+    rows += map(_op_row, tested_ops)
     return VALIDATION.from_rows(rows)
 
 
-def _row(kind: str, name: str, case: str, measured_us: float, estimate: Estimate | None) -> Row:
-    row = {"kind": kind, "name": name, "case": case, "measured_us": measured_us}
+def _validate_curve(place: Place, observations: Sequence[Observation]) -> Iterator[Row]:
+    sizes = sorted({observation.size_bytes for observation in observations})
+    if len(sizes) < 2:
+        return
+    step = math.ceil(len(sizes) / _MOST_SIZES_LEFT_OUT)
+    for size in sizes[::step]:
+        left_out = [point for point in observations if point.size_bytes == size]
+        others = [point for point in observations if point.size_bytes != size]
+        model = CollectiveModel([fit_observations(others, shipped_prior(), place)])
+        estimate = model.predict(
+            place.collective, world_size=place.world_size, size_bytes=size, nodes=place.nodes
+        )
+        yield {
+            "kind": CallKind.COLLECTIVE,
+            "name": place.collective,
+            "case": f"{format_size(size)} on {place.world_size} ranks",
+            "measured_us": float(np.median([point.time_us for point in left_out])),
+            **_estimate_cells(estimate),
+            "pge_us": pge_time_us([(point.size_bytes, point.time_us) for point in others], size),
+        }
+
+
+def _op_row(tested: Tested) -> Row:
+    sample = tested.sample
+    shapes = " ".join("×".join(map(str, tensor.shape)) for tensor in sample.call.tensors)
+    return {
+        "kind": CallKind.OP,
+        "name": sample.work.family,
+        "case": f"{sample.call.name} {shapes}",
+        "measured_us": sample.time_us,
+        **_estimate_cells(tested.estimate),
+    }
+
+
+def _estimate_cells(estimate: Estimate | None) -> Row:
     if estimate is None:
-        return row
-    return row | {
+        return {}
+    return {
         "predicted_us": estimate.time_us,
         "low_us": estimate.low_us,
         "high_us": estimate.high_us,
     }
 
 
-def _collective_folds(points: pd.DataFrame) -> Iterator[Row]:
-    for place, all_rows in sort_observations(points).items():
-        rows = general_rows(all_rows)
-        sizes = sorted({row["size_bytes"] for row in rows})
-        for size in sizes[:: -(-len(sizes) // _MOST_FOLDS)] if len(sizes) > 1 else []:
-            others = [row for row in rows if row["size_bytes"] != size]
-            measured_us = float(np.median([r["time_us"] for r in rows if r["size_bytes"] == size]))
-            model = CollectiveModel([fit_rows(others, shipped_prior(), place)])
-            estimate = model.predict_group(
-                place.collective, place.world_size, size, place.nodes, None
-            )
-            case = f"{format_size(size)} on {place.world_size} ranks"
-            pge_us = pge_time_us([(row["size_bytes"], row["time_us"]) for row in others], size)
-            yield _row("collective", place.collective, case, measured_us, estimate) | {
-                "pge_us": pge_us
-            }
-
-
 def summarize_accuracy(validation: pd.DataFrame) -> pd.DataFrame:
+    """Summarize the errors of each collective and of each family of ops."""
     rows = []
-    for key, own in groups_of(validation, ["kind", "name"]):
-        row: dict[str, Any] = {**key, "points": len(own)}
-        for prefix, column in (("", "predicted_us"), ("pge_", "pge_us")):
-            errors = ((own[column] / own.measured_us - 1).abs() * 100).dropna()
-            row[f"{prefix}answered"] = len(errors)
-            if len(errors):
-                row[f"{prefix}median_error_percent"] = errors.median()
-                row[f"{prefix}p90_error_percent"] = errors.quantile(0.9)
+    for key, cases in groups_of(validation, ["kind", "name"]):
+        row = {
+            **key,
+            "points": len(cases),
+            **_error_cells(cases.predicted_us, cases.measured_us, prefix=""),
+            **_error_cells(cases.pge_us, cases.measured_us, prefix="pge_"),
+        }
         if row["answered"]:
-            inside = own.measured_us.between(own.low_us, own.high_us).sum()
-            row["in_interval_percent"] = 100 * inside / row["answered"]
+            in_interval = cases.measured_us.between(cases.low_us, cases.high_us).sum()
+            row["in_interval_percent"] = 100 * in_interval / row["answered"]
         rows.append(row)
     return ACCURACY.from_rows(rows)
 
 
+def _error_cells(predicted_us: pd.Series, measured_us: pd.Series, prefix: str) -> Row:
+    errors_percent = ((predicted_us / measured_us - 1).abs() * 100).dropna()
+    cells: Row = {f"{prefix}answered": len(errors_percent)}
+    if len(errors_percent):
+        cells[f"{prefix}median_error_percent"] = errors_percent.median()
+        cells[f"{prefix}p90_error_percent"] = errors_percent.quantile(0.9)
+    return cells
+
+
 def next_sizes(model: CollectiveModel) -> pd.DataFrame:
-    """For each curve, the least certain size below, among and above the measured ones."""
+    """List the sizes that are worth measuring next, the least certain first."""
     rows: list[Row] = []
     for curve in model.curves:
-        if curve.group or curve.stride:
-            continue
-        least, most = curve.measured_sizes[0], curve.measured_sizes[-1]
-        widest: dict[int, Row] = {}
-        for size in _USEFUL_SIZES:
-            time, _, above = curve.at(np.log2(size))
-            percent, region = float(np.expm1(above)) * 100, (size > least) + (size > most)
-            known = widest.get(region, {"uncertainty_percent": _WORTH_MEASURING_PERCENT})
-            if percent > known["uncertainty_percent"] and curve.basis(size) != "measured":
-                widest[region] = {
-                    "size_bytes": size,
-                    "time_us": np.exp(time),
-                    "uncertainty_percent": percent,
-                }
-        place = {
-            "collective": curve.collective,
-            "world_size": curve.world_size,
-            "nodes": curve.nodes,
-        }
-        rows += [place | row for row in widest.values()]
-    return NEXT_SIZES.from_rows(sorted(rows, key=lambda row: -row["uncertainty_percent"]))
+        if curve.is_general:
+            rows += _least_certain_sizes(curve)
+    return NEXT_SIZES.from_rows(sorted(rows, key=_uncertainty, reverse=True))
+
+
+def _least_certain_sizes(curve: Curve) -> Iterator[Row]:
+    """Find the least certain size below, among and above the measured sizes of one curve."""
+    smallest = curve.measured_sizes[0]
+    largest = curve.measured_sizes[-1]
+    unmeasured = [size for size in _SUGGESTED_SIZES if curve.basis(size) != Basis.MEASURED]
+    below = [size for size in unmeasured if size < smallest]
+    among = [size for size in unmeasured if smallest < size < largest]
+    above = [size for size in unmeasured if size > largest]
+    for sizes in filter(None, [below, among, above]):
+        least_certain = max((_next_size_row(curve, size) for size in sizes), key=_uncertainty)
+        if _uncertainty(least_certain) > _WORTH_MEASURING_PERCENT:
+            yield least_certain
+
+
+def _next_size_row(curve: Curve, size_bytes: int) -> Row:
+    log_time, _, above = curve.at(np.log2(size_bytes))
+    return {
+        "collective": curve.collective,
+        "world_size": curve.world_size,
+        "nodes": curve.nodes,
+        "size_bytes": size_bytes,
+        "time_us": np.exp(log_time),
+        "uncertainty_percent": float(np.expm1(above)) * 100,
+    }
+
+
+def _uncertainty(row: Row) -> float:
+    return float(row["uncertainty_percent"])

@@ -6,17 +6,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from treering.core.groups import format_group, group_stride, parse_group
-from treering.core.phrases import counted
+from treering.core.vocabulary import Collective
 from treering.estimators.curve import Curve
-from treering.estimators.estimate import FREE, SCALED, Estimate
+from treering.estimators.estimate import Basis, Estimate
 from treering.estimators.prior import Prior, shipped_prior
-from treering.estimators.scaling import doubted_if_wide, scale_curve
+from treering.estimators.scaling import scale_curve, widen_if_may_span_nodes
+from treering.hardware.placement import GroupExtent, guess_nodes, shift_to_rank_zero
 from treering.ops.collectives import canonical_name
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_Question = tuple[str, int, int | None, str | None]
+# The collective, the world size, the nodes and the group.
+_CurveKey = tuple[str, int, int | None, str | None]
 
 
 class CollectiveModel:
@@ -25,14 +27,14 @@ class CollectiveModel:
     def __init__(self, curves: Iterable[Curve], prior: Prior | None = None) -> None:
         self.curves = list(curves)
         self._prior = prior or shipped_prior()
-        self._chosen: dict[_Question, Curve | None] = {}
+        self._chosen_curves: dict[_CurveKey, Curve | None] = {}
 
     @classmethod
     def fit(cls, observations: "pd.DataFrame", *, prior: Prior | None = None) -> "CollectiveModel":
         """Fit to rows of collective, world_size, nodes, size_bytes (the larger buffer) and time_us.
 
-        Repeats are welcome, and `nodes` may be null. Rows without a positive size and time are
-        ignored. Raises ValueError if a column is missing or holds nonsense.
+        Rows may repeat, and `nodes` may be null. Rows without a positive size and time are
+        ignored. Raises ValueError if a column is missing or holds impossible values.
         """
         # Fitting needs numpy and scipy, which a training job that only predicts need not load.
         from treering.estimators.collective_fit import fit_curves
@@ -48,9 +50,10 @@ class CollectiveModel:
         nodes: int | None = None,
         ranks: Iterable[int] | None = None,
     ) -> Estimate | None:
-        """None if this collective was never measured. Size 0 asks for the latency.
+        """Estimate the time of one call. Returns None if this collective was never measured.
 
-        With `ranks`, measurements of that very group come first, then those of its mesh axis.
+        Size 0 asks for the latency. If `ranks` is given, measurements of that very group are
+        preferred, and then those of groups whose ranks have the same spacing.
         """
         group = None if ranks is None else format_group(ranks)
         try:
@@ -67,68 +70,94 @@ class CollectiveModel:
         nodes: int | None,
         group: str | None,
     ) -> Estimate | None:
-        if not size_bytes >= 0 or world_size < 1 or not 1 <= (nodes or 1) <= world_size:
-            raise ValueError(
-                f"cannot have {size_bytes} bytes on {world_size} ranks and {nodes} nodes"
-            )
+        """Do what `predict` does, for a group that `format_group` has already written as text."""
+        if not size_bytes >= 0:  # Written so that NaN fails too.
+            raise ValueError(f"the size must be 0 bytes or more, got {size_bytes}")
+        if world_size < 1:
+            raise ValueError(f"the world size must be 1 or more, got {world_size}")
+        if not 1 <= (nodes or 1) <= world_size:
+            raise ValueError(f"a group cannot have {world_size} ranks on {nodes} nodes")
         if world_size == 1:
-            return Estimate(0.0, 0.0, 0.0, "free: a group of one rank", FREE)
-        question = (collective, world_size, nodes, group)
-        if question not in self._chosen:
-            self._chosen[question] = self._choose(*question)
-        curve = self._chosen[question]
+            return Estimate(0.0, 0.0, 0.0, "free: a group of one rank", Basis.FREE)
+        key = (collective, world_size, nodes, group)
+        if key not in self._chosen_curves:
+            self._chosen_curves[key] = self._choose_curve(*key)
+        curve = self._chosen_curves[key]
         if curve is None:
             return None
-        time, below, above = curve.at(math.log2(max(size_bytes, 1)))
-        basis = curve.basis(size_bytes) if curve.measured_sizes else SCALED
+        log_time, below, above = curve.at(math.log2(max(size_bytes, 1)))
+        basis = curve.basis(size_bytes)
         return Estimate(
-            math.exp(time),
-            math.exp(time - below),
-            math.exp(time + above),
+            math.exp(log_time),
+            math.exp(log_time - below),
+            math.exp(log_time + above),
             f"{basis} {curve.note}",
             basis,
         )
 
-    def _choose(
-        self, name: str, world_size: int, nodes: int | None, group: str | None
+    def _choose_curve(
+        self, collective: str, world_size: int, nodes: int | None, group: str | None
     ) -> Curve | None:
-        collective = canonical_name(name)
-        own = [curve for curve in self.curves if curve.collective == collective]
-        alike = [
-            curve
-            for curve in own
-            if curve.world_size == world_size
-            and (None in (nodes, curve.nodes) or nodes == curve.nodes)
-        ]
-        stride = group_stride(group) if group else None
-        members = parse_group(group) if group else range(world_size)
-        span = members[-1] - members[0] + 1
-        general = [curve for curve in alike if curve.group is None and curve.stride is None]
-        for candidates in (
-            [curve for curve in alike if group and curve.group == group],
-            [curve for curve in alike if stride and curve.stride == stride],
-            general,
-        ):
-            if candidates:
-                curve = min(candidates, key=lambda curve: curve.nodes or math.inf)
-                if curve.nodes is None and (nodes or 1) > 1:
-                    doubt = f"whether those spanned {counted(nodes or 1, 'node')} is unknown"
-                    return replace(curve, note=f"{curve.note}; {doubt}")
-                if nodes is None and curve.nodes == 1 and candidates is general:
-                    return doubted_if_wide(curve, [c for c in own if c.nodes == 1], span)
-                return curve
-        others = [curve for curve in own if curve.group is None and curve.stride is None]
-        if not others:
+        """Find the most specific curve of this world size, or else scale those of other sizes."""
+        collective = canonical_name(collective)
+        known = [curve for curve in self.curves if curve.collective == collective]
+        ranks = ranks_to_price(collective, parse_group(group) if group else range(world_size))
+        curve = _find_measured_curve(known, world_size, nodes, group)
+        if curve is not None:
+            return _with_placement_caveat(curve, known, nodes, ranks)
+        general = [curve for curve in known if curve.is_general]
+        if not general:
             return None
-        nodes = nodes or _likely_nodes(others, members)
-        return scale_curve(others, self._prior, world_size, nodes, span)
+        extents = [GroupExtent(curve.world_size, curve.nodes) for curve in general if curve.nodes]
+        nodes = nodes or guess_nodes(ranks, extents)
+        return scale_curve(general, self._prior, world_size, nodes, ranks)
 
 
-def _likely_nodes(known: list[Curve], members: Sequence[int]) -> int | None:
-    """Where the question does not say, ranks fill nodes as they did in the measurements."""
-    placed = [(curve.world_size, curve.nodes) for curve in known if curve.nodes]
-    per_node = max((size // nodes for size, nodes in placed), default=0)
-    if not per_node:
-        return None
-    filled = len({(rank - members[0]) // per_node for rank in members})
-    return filled if filled == 1 or any(nodes > 1 for _, nodes in placed) else None
+def ranks_to_price(collective: str | None, ranks: Sequence[int]) -> Sequence[int]:
+    """Give the ranks whose placement decides the time of a call.
+
+    On one axis of a device mesh, each rank asks about its own group, and all must get the same
+    answer. So the group that starts at rank 0 stands for the others. A send keeps its two ranks,
+    because only some pairs of neighbours sit on different nodes.
+    """
+    if collective and _is_send(collective, len(ranks)):
+        return ranks
+    return shift_to_rank_zero(ranks)
+
+
+def _is_send(collective: str, world_size: int) -> bool:
+    return world_size == 2 and canonical_name(collective) == Collective.SEND_RECV
+
+
+def _find_measured_curve(
+    known: Sequence[Curve], world_size: int, nodes: int | None, group: str | None
+) -> Curve | None:
+    """Find the curve of this group, or else of its mesh axis, or else of its world size."""
+    matching = [
+        curve
+        for curve in known
+        if curve.world_size == world_size and (nodes is None or curve.nodes in (None, nodes))
+    ]
+    stride = group_stride(group) if group else None
+    of_group = [curve for curve in matching if group and curve.group == group]
+    of_axis = [curve for curve in matching if stride and curve.stride == stride]
+    general = [curve for curve in matching if curve.is_general]
+    # Known nodes come before unknown ones, and few before many.
+    return min(
+        of_group or of_axis or general, key=lambda curve: curve.nodes or math.inf, default=None
+    )
+
+
+def _with_placement_caveat(
+    curve: Curve, known: Sequence[Curve], nodes: int | None, ranks: Sequence[int]
+) -> Curve:
+    """Add a caveat if the measured group and the asked one may span different numbers of nodes."""
+    if curve.nodes is None and nodes is not None and nodes > 1:
+        caveat = f"it is unknown whether the measured ranks spanned {nodes} nodes"
+        return replace(curve, note=f"{curve.note}; {caveat}")
+    # The groups of a mesh axis are all placed alike, but sends with the same stride are not.
+    is_other_send = curve.group is None and _is_send(curve.collective, curve.world_size)
+    if nodes is None and curve.nodes == 1 and (curve.is_general or is_other_send):
+        single_node = [measured for measured in known if measured.nodes == 1]
+        return widen_if_may_span_nodes(curve, single_node, ranks)
+    return curve

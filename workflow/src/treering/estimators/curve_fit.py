@@ -1,235 +1,247 @@
-"""Fit a curve to a few points, or to thousands.
+"""Fit one curve of time against size, to a few points or to thousands.
 
-Many candidate curves are drawn from the prior. A Gaussian process bends each through the points,
-and the less bending one needs, the more it weighs. Candidates unlike any known system are always
-among them, and they take over when the points call for it.
+1. Points of nearly the same size are merged, and sizes that stalled are set aside.
+2. About 2,000 candidate curves are drawn from the prior (candidates.py).
+3. A Student-t process bends each candidate through the points (student_t.py). The less bending
+   a candidate needs, the more it weighs.
+4. The curve is the weighted median of the bent candidates, adjusted so that it never falls.
+
+Unless a comment says otherwise, the constants were tuned by hand on held-out scores of the public
+single-node curves (docs/benchmarks.md).
 """
 
-from dataclasses import dataclass
-from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
-from scipy.special import ndtri
 
-from treering.core.phrases import counted
 from treering.core.vocabulary import bus_factor
-from treering.estimators.curve import Curve
-from treering.estimators.prior import KNEE, LATENCY, Prior
+from treering.estimators.candidates import CandidateSet, draw_candidates, formula_log_times
+from treering.estimators.curve import GRID_LOG2_SIZES, Curve
+from treering.estimators.prior import Prior
+from treering.estimators.student_t import Floats, LogPoints, ResidualProcess, condition_on_data
 
-Floats = NDArray[np.float64]
+# Two facts of the normal distribution, rounded. The first turns a median absolute deviation into
+# a standard deviation. The second is the standard error of a median over that of a mean.
+SD_PER_MEDIAN_DEVIATION = 1.48
+MEDIAN_ERROR_FACTOR = 1.25
 
-STALLED = "left out as stalled"
+# A size has stalled if it took this many times as long as two or more larger sizes (a judgement).
+STALL_FACTOR = 3.0
+_STALL_WITNESSES = 2
 
-_GRID = np.arange(0.0, 40.1, 0.5)  # Sizes from 1 B to 1 TiB, as powers of two.
 _BINS_PER_DOUBLING = 4
-_STALL_FACTOR = 3.0
-_FREEDOM = 9.0  # Of the Student law that lets the amount of bending adapt to the data.
-_NINETY_PERCENT = 1.7  # Standard deviations.
-_NEAR_SPREAD = np.array([0.1, 0.12, 0.3, 0.15, 0.3, 0.15])
-_WIDE_SPREAD = np.array([0.5, 2.0, 1.0, 1.5, 1.0, 1.5])
-_WIDE_SHARE = 0.15
-_FAR_SHIFT = np.array([1.5, -2.0, -0.7, 0.0, -1.5, -1.0])  # Slower to start, and with fewer steps.
+# A grid size gives way to a measured size that is at most this many doublings away.
+_LEAST_KNOT_DISTANCE = 0.05
+# Half the width of the 90% interval. A normal distribution would need 1.645.
+_INTERVAL_SDS = 1.7
+# To save time, a candidate is dropped if it weighs less than exp(-9) times the best one.
+_NEGLIGIBLE_LOG_WEIGHT = 9
+_MEDIAN_ITERATIONS = 4
+# The median acts like a mean among candidates that are within about 5% of it.
+_MEDIAN_SOFTNESS = 0.05
+_LEAST_VARIANCE = 1e-6  # Only avoids a division by zero.
+
+# A trace's curve either follows the sweep's closely, or drifts far from it. Both are judgements.
+_BASE_CURVE_PROCESSES = (
+    ResidualProcess(probability=0.9, offset_sd=0.5, rough_sd=0.1, smooth_sd=0.1, noise_sd=0.02),
+    ResidualProcess(probability=0.1, offset_sd=1.0, rough_sd=0.1, smooth_sd=0.7, noise_sd=0.02),
+)
+
+
+class Place(NamedTuple):
+    """What a curve is measured for: a collective on a number of ranks and nodes."""
+
+    collective: str
+    world_size: int
+    nodes: int | None
 
 
 class Points(NamedTuple):
+    """Measured times, in any order and with any repeats."""
+
     sizes: NDArray[np.int64]
     times_us: Floats
-    errors: Floats  # Standard errors of the logarithms, where repeats tell.
+    standard_errors: Floats
+    """Of the logarithms of the times. Zero if unknown."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Process:
-    """How the logarithm of a real curve strays from a candidate, in standard deviations."""
+class _Prediction(NamedTuple):
+    """The logarithm of the time at each knot, and the prior's parameters that fit best."""
 
-    weight: float
-    offset: float
-    rough: float
-    smooth: float
-    noise: float
-
-    def covariance(self, a: Floats, b: Floats) -> Floats:
-        distance = np.abs(a[:, None] - b[None])
-        # Curves are least regular around 4 MiB, where NCCL changes protocol.
-        rough_a, rough_b = (self.rough * (1 + np.exp(-((x - 22) ** 2) / 18)) for x in (a, b))
-        scaled = distance * np.sqrt(3) / 4
-        rough = np.outer(rough_a, rough_b) * np.exp(-distance / 2)
-        return np.asarray(self.offset**2 + rough + self.smooth**2 * (1 + scaled) * np.exp(-scaled))
+    log_times: Floats
+    variance: Floats
+    parameters: list[float]
 
 
-_KNOWN = _Process(weight=0.96, offset=0.2, rough=0.06, smooth=0.03, noise=0.008)
-_FAR = (
-    _Process(weight=0.03, offset=1.5, rough=0.08, smooth=0.1, noise=0.015),
-    _Process(weight=0.01, offset=1.5, rough=0.08, smooth=0.1, noise=0.2),
-)
-_PINNED = (
-    _Process(weight=0.9, offset=0.5, rough=0.1, smooth=0.1, noise=0.02),
-    _Process(weight=0.1, offset=1.0, rough=0.1, smooth=0.7, noise=0.02),
-)
+def fit_curve(points: Points, prior: Prior, place: Place, base: Curve | None = None) -> Curve:
+    """Fit a curve to the points of one place.
+
+    If a `base` curve is given, it is the only candidate. That is how a sweep, which has many sizes,
+    fills the gaps between the few sizes of a trace.
+    """
+    merged = _merge_similar_sizes(points)
+    knots = _choose_knots(merged.log2_sizes)
+    is_stalled = _find_stalls(merged.log_times)
+    sound = LogPoints(*(column[~is_stalled] for column in merged))
+    if base:
+        prediction = _bend_base_curve(base, sound, knots)
+    else:
+        prediction = _blend_candidates(prior, place, sound, knots)
+
+    weights = 1 / (prediction.variance + _LEAST_VARIANCE)
+    log_times = isotonic_regression(prediction.log_times, weights=weights).x
+    # Where the measured times fall with size, the curve cannot follow but its interval must.
+    adjustment = log_times - prediction.log_times
+    half_width = _INTERVAL_SDS * np.sqrt(np.maximum(prediction.variance, 0) + adjustment**2)
+    # The interval also reaches up to the times that stalled.
+    excess = merged.log_times - np.interp(merged.log2_sizes, knots, log_times)
+    stall_excess = np.where(is_stalled, np.maximum(excess, 0), 0)
+    above = half_width + np.interp(knots, merged.log2_sizes, stall_excess)
+
+    return Curve(
+        collective=place.collective,
+        world_size=place.world_size,
+        nodes=place.nodes,
+        log2_sizes=knots.round(6).tolist(),
+        log_times=log_times.round(6).tolist(),
+        below=half_width.round(4).tolist(),
+        above=above.round(4).tolist(),
+        measured_sizes=_sizes_merged_into(sound, points.sizes),
+        shape=np.round(prediction.parameters, 4).tolist(),
+        stalled_size_count=int(is_stalled.sum()),
+    )
 
 
-class _Candidates(NamedTuple):
-    shapes: Floats
-    log_weights: Floats
-    process: _Process
-
-
-def log_times(shapes: Floats, log2_sizes: Floats, factor: float) -> Floats:
-    """`prior.log_time` for many shapes (rows) at many sizes (columns)."""
-    latency, knee, step1, at1, step2, at2 = np.exp(shapes).T[:, :, None]
-    size = 2.0**log2_sizes
-    steps = step1 * size / (size + at1) + step2 / (1 + (at2 / size) ** 2)
-    return np.asarray(np.log(latency * (1 + steps + factor * size / knee)))
-
-
-@cache
-def _normal_draws(count: int) -> Floats:
-    """Evenly spread and always the same: multiples of the square roots of primes, modulo 1."""
-    uniform = (np.arange(1, count + 1)[:, None] * np.sqrt([2, 3, 5, 7, 11, 13]) + 0.5) % 1
-    return np.asarray(ndtri(uniform))
-
-
-def _scatter(centre: Floats, spread: Floats, count: int) -> Floats:
-    steps = _normal_draws(count) * spread
-    steps[:, KNEE] += steps[:, LATENCY]  # So that the knee's own spread is that of the bandwidth.
-    return np.asarray(centre + steps)
-
-
-@lru_cache(maxsize=64)
-def _candidates(
-    prior: Prior, collective: str, world_size: int, on_one_node: bool
-) -> list[_Candidates]:
-    family = prior.family(collective)
-    centres = np.array(prior.shapes[family]) + prior.shift(collective, world_size)
-    # The known systems are single nodes, so they say less about anything else.
-    is_familiar = on_one_node and world_size <= 8 and family == collective
-    wide_share = _WIDE_SHARE if is_familiar else 0.7
-    near = [_scatter(centre, _NEAR_SPREAD, 128) for centre in centres]
-    wide = _scatter(centres.mean(axis=0), _WIDE_SPREAD, 512)
-    weights = [np.full(128, weight * (1 - wide_share) / 128) for weight in prior.weights[family]]
-    weights.append(np.full(512, wide_share / 512))
-    far = _scatter(centres.mean(axis=0) + _FAR_SHIFT, _WIDE_SPREAD * [0, 1, 1, 1, 1, 1], 384)
-    far_weights = np.full(len(far), -np.log(len(far)) + (0 if is_familiar else 2.5))
-    return [
-        _Candidates(np.concatenate([*near, wide]), np.log(np.concatenate(weights)), _KNOWN),
-        *(_Candidates(far, far_weights, process) for process in _FAR),
-    ]
-
-
-def _bins(log2_sizes: Floats) -> Floats:
+def _size_bins(log2_sizes: Floats) -> Floats:
     return np.asarray(np.rint(log2_sizes * _BINS_PER_DOUBLING))
 
 
-def _stalls(log_times: Floats) -> NDArray[np.bool_]:
-    """Sizes that took far longer than two larger ones. They would lift the curve after them."""
-    beaten = log_times[:, None] - log_times[None] > np.log(_STALL_FACTOR)
-    return np.asarray(np.triu(beaten).sum(axis=1) >= 2)
-
-
-def _binned(points: Points) -> tuple[Floats, Floats, Floats]:
-    """Repeats and near-equal sizes become their median, with an error from their scatter."""
-    x, y = np.log2(points.sizes.astype(float)), np.log(points.times_us)
-    bins = _bins(x)
+def _merge_similar_sizes(points: Points) -> LogPoints:
+    """Replace the points of each size bin by their median, with an error from their scatter."""
+    log2_sizes = np.log2(points.sizes.astype(float))
+    log_times = np.log(points.times_us)
+    bins = _size_bins(log2_sizes)
     rows = []
-    for own in (bins == each for each in np.unique(bins)):
-        count, middle = own.sum(), np.median(y[own])
-        scatter = 1.25 * 1.48 * np.median(np.abs(y[own] - middle))
-        rows.append(
-            (np.median(x[own]), middle, max(scatter, points.errors[own].mean()) / count**0.5)
-        )
-    sizes, times, errors = np.array(rows).T
-    return sizes, times, errors
+    for size_bin in np.unique(bins):
+        in_bin = bins == size_bin
+        median = np.median(log_times[in_bin])
+        median_deviation = np.median(np.abs(log_times[in_bin] - median))
+        seen_error = MEDIAN_ERROR_FACTOR * SD_PER_MEDIAN_DEVIATION * median_deviation
+        stated_error = points.standard_errors[in_bin].mean()
+        standard_error = max(seen_error, stated_error) / in_bin.sum() ** 0.5
+        rows.append((np.median(log2_sizes[in_bin]), median, standard_error))
+    return LogPoints(*np.array(rows).T)
 
 
-class _Bent(NamedTuple):
-    log_weights: Floats
-    corrections: Floats  # For each candidate, times `reach` gives its bend at the knots.
-    reach: Floats
-    variance: Floats  # At the knots.
-    stretch: Floats  # For each candidate, a factor on that variance.
+def _sizes_merged_into(merged: LogPoints, sizes: NDArray[np.int64]) -> list[int]:
+    """List the distinct sizes that fall in the bin of one of the merged points."""
+    is_merged = np.isin(_size_bins(np.log2(sizes.astype(float))), _size_bins(merged.log2_sizes))
+    return [int(size) for size in np.unique(sizes[is_merged])]
 
 
-def _bend(process: _Process, misfit: Floats, x: Floats, errors: Floats, knots: Floats) -> _Bent:
-    covariance = process.covariance(x, x) + np.diag(process.noise**2 + errors**2)
-    inverse, reach = np.linalg.inv(covariance), process.covariance(x, knots)
-    corrections = misfit @ inverse
-    effort = (corrections * misfit).sum(axis=1)
-    evidence = (
-        -(_FREEDOM + len(x)) / 2 * np.log(_FREEDOM + effort) - np.linalg.slogdet(covariance)[1] / 2
-    )
-    explained = (reach * (inverse @ reach)).sum(axis=0)
-    variance = np.diag(process.covariance(knots, knots)) - explained + process.noise**2
-    stretch = (_FREEDOM + effort) / (_FREEDOM + len(x) - 2)
-    return _Bent(evidence + np.log(process.weight), corrections, reach, variance, stretch)
+def _distance_to_nearest(log2_sizes: Floats, measured_log2_sizes: Floats) -> Floats:
+    return np.asarray(np.abs(log2_sizes[:, None] - measured_log2_sizes).min(axis=1))
 
 
-def fit_curve(
-    points: Points,
-    prior: Prior,
-    *,
-    collective: str,
-    world_size: int,
-    nodes: int | None,
-    base: Curve | None = None,
-) -> Curve:
-    """With a `base`, that curve is the only candidate: a sweep lends its shape to a trace."""
-    all_x, all_y, errors = _binned(points)
-    knots = np.union1d(_GRID[np.abs(_GRID[:, None] - all_x).min(axis=1) > 0.05], all_x)
-    stalled = _stalls(all_y)
-    x, y, errors = all_x[~stalled], all_y[~stalled], errors[~stalled]
-    if base:
-        known = np.array([base.at(knot) for knot in knots])
-        misfit = (y - np.interp(x, knots, known[:, 0]))[None]
-        bents = [_bend(process, misfit, x, errors, knots) for process in _PINNED]
-        bent = max(bents, key=lambda each: each.log_weights[0])
-        centre = known[:, 0] + (bent.corrections @ bent.reach)[0]
-        distance = np.abs(knots[:, None] - x).min(axis=1)
-        inherited = np.minimum(distance, 1) * known[:, 2] / _NINETY_PERCENT
-        variance, shape = bent.variance * bent.stretch[0] + inherited**2, base.shape
-    else:
-        sets = _candidates(prior, collective, world_size, nodes in (None, 1))
-        centre, variance, shape = _blend(
-            sets, bus_factor(collective, world_size), x, y, errors, knots
-        )
-    rising = isotonic_regression(centre, weights=1 / (variance + 1e-6)).x
-    # Where the data fall with size, the interval still has to hold them.
-    reach = _NINETY_PERCENT * np.sqrt(np.maximum(variance, 0) + (rising - centre) ** 2)
-    excess = np.where(stalled, all_y - np.interp(all_x, knots, rising), 0)
-    above = reach + np.interp(knots, all_x, np.maximum(excess, 0))
-    sizes = points.sizes[np.isin(_bins(np.log2(points.sizes.astype(float))), _bins(x))]
-    return Curve(
-        collective=collective,
-        world_size=world_size,
-        nodes=nodes,
-        log2_sizes=knots.round(6).tolist(),
-        log_times=rising.round(6).tolist(),
-        below=reach.round(4).tolist(),
-        above=above.round(4).tolist(),
-        measured_sizes=np.unique(sizes).tolist(),
-        shape=np.round(shape, 4).tolist(),
-        note=f"({counted(int(stalled.sum()), 'size')} {STALLED})" if stalled.any() else "",
+def _choose_knots(measured_log2_sizes: Floats) -> Floats:
+    """Join the measured sizes with the sizes of the grid that are not right beside them."""
+    grid = np.array(GRID_LOG2_SIZES)
+    is_apart = _distance_to_nearest(grid, measured_log2_sizes) > _LEAST_KNOT_DISTANCE
+    return np.union1d(grid[is_apart], measured_log2_sizes)
+
+
+def _find_stalls(log_times: Floats) -> NDArray[np.bool_]:
+    """Flag the sizes that took far longer than larger ones. They would lift all that follows."""
+    is_far_slower = log_times[:, None] - log_times[None] > np.log(STALL_FACTOR)
+    faster_larger_sizes = np.triu(is_far_slower).sum(axis=1)
+    return np.asarray(faster_larger_sizes >= _STALL_WITNESSES)
+
+
+def _bend_base_curve(base: Curve, points: LogPoints, knots: Floats) -> _Prediction:
+    """Bend one curve through the points, with the process that explains them best."""
+    base_log_times, _, base_above = np.array([base.at(knot) for knot in knots]).T
+    only_candidate = np.interp(points.log2_sizes, knots, base_log_times)[None]
+    posteriors = [
+        condition_on_data(process, only_candidate, points, knots)
+        for process in _BASE_CURVE_PROCESSES
+    ]
+    best = max(posteriors, key=lambda posterior: posterior.log_evidence[0])
+    # The base's uncertainty is gone at a measured size, and fully back one doubling away.
+    inherited_share = np.minimum(_distance_to_nearest(knots, points.log2_sizes), 1)
+    inherited_sd = inherited_share * base_above / _INTERVAL_SDS
+    return _Prediction(
+        log_times=base_log_times + best.mean_residuals()[0],
+        variance=best.variances()[0] + inherited_sd**2,
+        parameters=base.shape,
     )
 
 
-def _blend(
-    sets: list[_Candidates], factor: float, x: Floats, y: Floats, errors: Floats, knots: Floats
-) -> tuple[Floats, Floats, list[float]]:
-    bents = [_bend(s.process, y - log_times(s.shapes, x, factor), x, errors, knots) for s in sets]
-    scores = [own.log_weights + bent.log_weights for own, bent in zip(sets, bents, strict=True)]
-    best = max(score.max() for score in scores)
-    parts = []
-    for own, bent, score in zip(sets, bents, scores, strict=True):
-        kept = score > best - 9
-        curves = log_times(own.shapes[kept], knots, factor) + bent.corrections[kept] @ bent.reach
-        variances = np.outer(bent.stretch[kept], bent.variance)
-        parts.append((np.exp(score[kept] - best), curves, variances, own.shapes[kept]))
-    weights, curves, variances, shapes = map(np.concatenate, zip(*parts, strict=True))
-    weights /= weights.sum()
-    # A soft median: between two kinds of system, the mean would be a curve that neither has.
-    centre = weights @ curves
-    for _ in range(4):
-        pull = weights[:, None] / np.hypot(curves - centre, 0.05)
-        centre = (pull * curves).sum(axis=0) / pull.sum(axis=0)
-    return centre, weights @ (variances + (curves - centre) ** 2), (weights @ shapes).tolist()
+class _BentCandidates(NamedTuple):
+    """Candidates after bending. Each array has a row for each candidate."""
+
+    weights: Floats
+    log_times: Floats
+    variances: Floats
+    parameters: Floats
+
+
+def _blend_candidates(prior: Prior, place: Place, points: LogPoints, knots: Floats) -> _Prediction:
+    """Combine the bent candidates into one curve. Their disagreement adds to its variance."""
+    candidate_sets = draw_candidates(
+        prior, place.collective, place.world_size, on_one_node=place.nodes in (None, 1)
+    )
+    factor = bus_factor(place.collective, place.world_size)
+    bent = _bend_candidates(candidate_sets, factor, points, knots)
+    median = _soft_median(bent.log_times, bent.weights)
+    return _Prediction(
+        log_times=median,
+        variance=bent.weights @ (bent.variances + (bent.log_times - median) ** 2),
+        parameters=(bent.weights @ bent.parameters).tolist(),
+    )
+
+
+def _bend_candidates(
+    candidate_sets: list[CandidateSet], factor: float, points: LogPoints, knots: Floats
+) -> _BentCandidates:
+    """Weigh all candidates by the points, and bend those whose weight matters."""
+    posteriors = []
+    scores = []
+    for candidates in candidate_sets:
+        at_points = formula_log_times(candidates.parameters, points.log2_sizes, factor)
+        posterior = condition_on_data(candidates.process, at_points, points, knots)
+        posteriors.append(posterior)
+        scores.append(candidates.log_weights + posterior.log_evidence)
+    best_score = max(score.max() for score in scores)
+
+    weights = []
+    log_times = []
+    variances = []
+    parameters = []
+    for candidates, posterior, score in zip(candidate_sets, posteriors, scores, strict=True):
+        is_kept = score > best_score - _NEGLIGIBLE_LOG_WEIGHT
+        at_knots = formula_log_times(candidates.parameters[is_kept], knots, factor)
+        weights.append(np.exp(score[is_kept] - best_score))
+        log_times.append(at_knots + posterior.mean_residuals(is_kept))
+        variances.append(posterior.variances(is_kept))
+        parameters.append(candidates.parameters[is_kept])
+    all_weights = np.concatenate(weights)
+    return _BentCandidates(
+        weights=all_weights / all_weights.sum(),
+        log_times=np.concatenate(log_times),
+        variances=np.concatenate(variances),
+        parameters=np.concatenate(parameters),
+    )
+
+
+def _soft_median(curves: Floats, weights: Floats) -> Floats:
+    """Approach the weighted median of the curves (rows) at each knot, by reweighted means.
+
+    If two kinds of system fit the points, the plain mean would be a curve that neither has.
+    """
+    median = weights @ curves
+    for _ in range(_MEDIAN_ITERATIONS):
+        influence = weights[:, None] / np.hypot(curves - median, _MEDIAN_SOFTNESS)
+        median = (influence * curves).sum(axis=0) / influence.sum(axis=0)
+    return median

@@ -1,26 +1,36 @@
 """An answer of an estimator."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
-MEASURED = "measured"
-INTERPOLATED = "interpolated"
-EXTRAPOLATED = "extrapolated"
-SCALED = "scaled"
-FITTED = "fitted"
-FREE = "free"
+
+class Basis(StrEnum):
+    """How an estimate was reached."""
+
+    MEASURED = "measured"  # At a measured size or shape.
+    INTERPOLATED = "interpolated"  # Between measured sizes.
+    EXTRAPOLATED = "extrapolated"  # Beyond the measured sizes.
+    SCALED = "scaled"  # From groups of another size or placement.
+    FITTED = "fitted"  # From other shapes of the op.
+    FREE = "free"  # The call does no work.
+
+
+MEASURED = Basis.MEASURED
+INTERPOLATED = Basis.INTERPOLATED
+EXTRAPOLATED = Basis.EXTRAPOLATED
+SCALED = Basis.SCALED
+FITTED = Basis.FITTED
+FREE = Basis.FREE
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """A time, a 90% interval around it, and where it came from.
-
-    `source` is for people. `basis` is one word of it for programs: measured, interpolated,
-    extrapolated (beyond the measured sizes), scaled (from other groups), fitted (from other
-    shapes) or free.
-    """
+    """A time, a 90% interval around it, and where it came from."""
 
     time_us: float
     low_us: float
     high_us: float
     source: str
-    basis: str
+    """Where the time came from, in words for people."""
+    basis: Basis
+    """The same in one word for programs, such as "measured" or "scaled"."""

@@ -1,23 +1,35 @@
-"""A stored estimator, ready to price the nodes of a graph."""
+"""A stored estimator, ready to price the nodes of a graph.
+
+A pickled Estimator names this module and calls the constructor, so neither may change.
+"""
 
 import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treering.core.errors import InputError, StrPath
 from treering.core.files import read_json, short_digest
 from treering.core.groups import format_group, parse_group
 from treering.core.phrases import listed
-from treering.estimators.collective_model import CollectiveModel
+from treering.estimators.collective_model import CollectiveModel, ranks_to_price
 from treering.estimators.curve import Curve
+from treering.estimators.description import upgrade_description
 from treering.estimators.estimate import Estimate
 from treering.estimators.op_model import Fit, OpModel
 from treering.estimators.prior import PRIOR_FILE
-from treering.estimators.schemas import ESTIMATOR_FILE, ESTIMATOR_VERSION, OP_POINTS
+from treering.estimators.schemas import ESTIMATOR_VERSION, OP_POINTS, EstimatorFiles
+from treering.hardware.placement import count_nodes
 from treering.ops.calls import CollectiveCall, OpCall
 
 if TYPE_CHECKING:
     from torch import fx
+
+
+class PlacedGroup(NamedTuple):
+    """The number of nodes that a group spans, and the group to look up. Either may be unknown."""
+
+    nodes: int | None
+    group: str | None
 
 
 class Estimator:
@@ -29,6 +41,8 @@ class Estimator:
         ops: list[dict[str, Any]],
         ranks_per_node: int | None = None,
     ) -> None:
+        """Take the contents of estimator.json, in any format version, and of ops.parquet."""
+        description = upgrade_description(description)
         self._description = description
         self._op_rows = ops
         self.ranks_per_node: int | None = ranks_per_node or description["ranks_per_node"]
@@ -36,25 +50,34 @@ class Estimator:
         self.backends: list[str] = description["backends"]
         self.time_kind: str | None = description["time_kind"]
         self.sources: list[dict[str, str]] = description["sources"]
-        self.collectives = CollectiveModel(Curve(**curve) for curve in description["curves"])
-        self.ops = OpModel(ops, (Fit(**fit) for fit in description["op_fits"]))
-        self._places: dict[str | None, tuple[int | None, str | None]] = {None: (None, None)}
+        self.collectives = CollectiveModel(Curve(**stored) for stored in description["curves"])
+        self.ops = OpModel(ops, (Fit(**stored) for stored in description["op_fits"]))
+        self._placed_groups: dict[tuple[str | None, str | None], PlacedGroup] = {}
 
     @classmethod
     def load(cls, directory: StrPath, *, ranks_per_node: int | None = None) -> "Estimator":
         """Open results/estimators/NAME. `ranks_per_node` tells which groups span nodes."""
-        path = Path(directory, ESTIMATOR_FILE)
-        if not path.is_file():
-            raise InputError(directory, f"is not an estimator: it has no {ESTIMATOR_FILE}")
-        description = read_json(path, version=ESTIMATOR_VERSION)
-        ops = OP_POINTS.read_arrow(Path(directory, "ops.parquet")).to_pylist()
+        files = EstimatorFiles.in_folder(directory)
+        description_file = Path(files.description)
+        if not description_file.is_file():
+            raise InputError(directory, f"is not an estimator: it has no {description_file.name}")
+        return cls.load_files(description_file, files.ops, ranks_per_node=ranks_per_node)
+
+    @classmethod
+    def load_files(
+        cls, description_file: StrPath, ops_file: StrPath, *, ranks_per_node: int | None = None
+    ) -> "Estimator":
+        """Open an estimator, given the paths of its estimator.json and ops.parquet."""
+        description = read_json(description_file, version=ESTIMATOR_VERSION)
+        ops = OP_POINTS.read_arrow(ops_file).to_pylist()
         try:
             return cls(description, ops, ranks_per_node)
         except (KeyError, TypeError) as error:
-            raise InputError(path, f"is damaged: {error!r}") from None
+            cause = f"is damaged ({error!r}); build the estimator again"
+            raise InputError(description_file, cause) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Inductor keys its cache on this, so only a changed table recompiles."""
+        """Pickle the tables and no caches, because Inductor's cache key includes this pickle."""
         return type(self), (self._description, self._op_rows, self.ranks_per_node)
 
     def __repr__(self) -> str:
@@ -62,23 +85,25 @@ class Estimator:
 
     @property
     def origin(self) -> str:
-        """Where its numbers came from."""
+        """Where its numbers came from, such as "imported, nccl on NVIDIA B200"."""
         origins = listed(sorted({source["origin"] for source in self.sources}))
         return f"{origins}, {listed(self.backends) or 'ops'} on {listed(self.devices, 3)}"
 
     @property
     def digest(self) -> str:
-        """Equal where every answer is equal."""
-        code = hashlib.sha256(PRIOR_FILE.read_bytes()).hexdigest()
-        return short_digest([self._description, self._op_rows, self.ranks_per_node, code])
+        """Hash of the tables and the prior. Ranks compare it before they schedule."""
+        prior_hash = hashlib.sha256(PRIOR_FILE.read_bytes()).hexdigest()
+        return short_digest([self._description, self._op_rows, self.ranks_per_node, prior_hash])
 
     def __call__(self, node: "fx.Node", override_size: int | None = None) -> float | None:
         estimate = self.estimate(node, override_size)
+        if estimate is None:
+            return None
         # Rounded, since the last bit of exp() can differ between two ranks' processors.
-        return None if estimate is None else float(f"{estimate.time_us / 1e3:.6g}")
+        return float(f"{estimate.time_us / 1e3:.6g}")
 
     def estimate(self, node: "fx.Node", override_size: int | None = None) -> Estimate | None:
-        """The same answer in microseconds, with its interval and source."""
+        """Estimate the time of a graph's node in microseconds, with its interval and source."""
         from treering.pytorch.describe import describe_node
 
         call = describe_node(node)
@@ -87,23 +112,28 @@ class Estimator:
     def price(
         self, call: OpCall | CollectiveCall, override_size: int | None = None
     ) -> Estimate | None:
+        """Estimate the time of a call. `override_size` replaces the bytes of a collective."""
         if isinstance(call, OpCall):
             return self.ops.predict(call)
-        nodes, group = self.place(call.group)
+        nodes, group = self.place(call.group, call.collective)
         size_bytes = call.size_bytes if override_size is None else override_size
         return self.collectives.predict_group(
             call.collective, call.world_size, size_bytes, nodes, group
         )
 
-    def place(self, group: str | None) -> tuple[int | None, str | None]:
-        """The number of nodes that a group spans, and the group to look up.
+    def place(self, group: str | None, collective: str | None = None) -> PlacedGroup:
+        """Find how many nodes a group spans, and which group stands for it in a lookup.
 
-        Every rank asks about its own group of an axis, and all must hear the same answer. So the
-        group that starts at rank 0 stands for the others.
+        Pass the `collective` if it may be a send, which `ranks_to_price` treats differently.
         """
-        if group is not None and group not in self._places:
-            members, per_node = parse_group(group), self.ranks_per_node
-            ranks = [rank - members[0] for rank in members]
-            nodes = len({rank // per_node for rank in ranks}) if per_node else None
-            self._places[group] = (nodes, format_group(ranks))
-        return self._places[group]
+        key = (group, collective)
+        if key not in self._placed_groups:
+            self._placed_groups[key] = self._place_uncached(group, collective)
+        return self._placed_groups[key]
+
+    def _place_uncached(self, group: str | None, collective: str | None) -> PlacedGroup:
+        if group is None:
+            return PlacedGroup(nodes=None, group=None)
+        ranks = ranks_to_price(collective, parse_group(group))
+        nodes = count_nodes(ranks, self.ranks_per_node) if self.ranks_per_node else None
+        return PlacedGroup(nodes, format_group(ranks))

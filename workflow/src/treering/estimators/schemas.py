@@ -1,9 +1,53 @@
-"""The tables of an estimator. docs/estimators.md explains every column."""
+"""The files and tables of an estimator. docs/estimators.md explains every column."""
 
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from treering.core.errors import StrPath
 from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, Table
 
-ESTIMATOR_FILE = "estimator.json"
-ESTIMATOR_VERSION = 1
+# The format of estimator.json. description.py upgrades the earlier ones.
+ESTIMATOR_VERSION = 2
+
+
+class EstimatorFiles(NamedTuple):
+    """The paths of an estimator's files. The fields are named like the outputs of its rule."""
+
+    description: StrPath
+    collectives: StrPath
+    ops: StrPath
+    validation: StrPath
+    accuracy: StrPath
+    next_sizes: StrPath
+    findings: StrPath
+
+    @classmethod
+    def in_folder(cls, folder: StrPath) -> "EstimatorFiles":
+        return cls(
+            description=Path(folder, "estimator.json"),
+            collectives=Path(folder, "collectives.parquet"),
+            ops=Path(folder, "ops.parquet"),
+            validation=Path(folder, "validation.parquet"),
+            accuracy=Path(folder, "accuracy.csv"),
+            next_sizes=Path(folder, "next_sizes.csv"),
+            findings=Path(folder, "findings.csv"),
+        )
+
+
+class SourceKind(StrEnum):
+    """The first word of a point's `source`. The name of the sweep or trace follows it."""
+
+    SWEEP = "sweep"
+    TRACE = "trace"
+
+
+class CallKind(StrEnum):
+    """The `kind` of a row in VALIDATION and ACCURACY."""
+
+    COLLECTIVE = "collective"
+    OP = "op"
+
 
 COLLECTIVE_POINTS = Table(
     "estimator_collectives",

@@ -1,6 +1,7 @@
-"""An estimator's curves over their data, and its predictions against measurements."""
+"""Draw an estimator's curves over their points, and its predictions against measurements."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,107 +13,137 @@ from treering.core.tables import groups_of
 from treering.core.vocabulary import bus_factor
 from treering.estimators.curve import Curve
 from treering.estimators.estimator import Estimator
+from treering.estimators.schemas import SourceKind
 from treering.figures import style
 from treering.figures.style import Drawing, legend_below, new_figure, series_style
+
+# A curve is drawn this far past its measured sizes, to show how its interval opens.
+_DOUBLINGS_BEFORE = 4
+_DOUBLINGS_AFTER = 3
+_POINTS_PER_LINE = 120
+_MARKER_SIZE = 5
+
+
+class _Panels(NamedTuple):
+    time: Axes
+    bandwidth: Axes
 
 
 def draw_estimator(
     estimator: Estimator, points: pd.DataFrame, validation: pd.DataFrame
 ) -> Iterator[Drawing]:
-    origin = estimator.origin
-    if validation.predicted_us.notna().any():
-        yield _predicted_against_measured(validation, origin)
-    for key, own in groups_of(points, ["collective"]):
-        name = key["collective"]
+    """Draw the estimator's accuracy, and then the fit of each collective."""
+    answered = validation[validation.predicted_us.notna()]
+    if len(answered):
+        yield _draw_accuracy(answered, estimator.origin)
+    for key, collective_points in groups_of(points, ["collective"]):
+        collective = key["collective"]
         curves = [
-            c
-            for c in estimator.collectives.curves
-            if c.collective == name and not (c.group or c.stride)
+            curve
+            for curve in estimator.collectives.curves
+            if curve.collective == collective and curve.is_general
         ]
-        figure, ((latency, bandwidth),) = new_figure(
-            f"{name}: the fit over its data", origin, 1, 2, size=(9, 4.1)
-        )
-        handles = []
-        for index, curve in enumerate(curves):
-            at_place = own[
-                (own.world_size == curve.world_size) & (own.nodes.fillna(0) == (curve.nodes or 0))
-            ]
-            handles += _draw_curve(
-                latency, bandwidth, curve, at_place, series_style(index)["color"]
-            )
-        style.size_axis(latency)
-        style.size_axis(bandwidth)
-        style.time_axis(latency)
-        bandwidth.set(ylabel="bus bandwidth (GB/s)", ylim=(0, None))
-        legend_below(figure, handles, 4)
-        caption = f"{name}: lines are the estimator's answers, and the band is its 90% interval."
-        yield Drawing(f"fit_{name}", caption, figure)
+        yield _draw_fit(collective, curves, collective_points, estimator.origin)
 
 
-def _draw_curve(
-    latency: Axes, bandwidth: Axes, curve: Curve, points: pd.DataFrame, colour: str
-) -> list[Line2D]:
-    least, most = np.log2([curve.measured_sizes[0], curve.measured_sizes[-1]])
-    powers = np.linspace(max(0, least - 4), most + 3, 120)
-    log_times, below, above = np.array([curve.at(power) for power in powers]).T
-    sizes, times, factor = (
-        2**powers,
-        np.exp(log_times),
-        bus_factor(curve.collective, curve.world_size) / 1e3,
+def _draw_fit(
+    collective: str, curves: Sequence[Curve], points: pd.DataFrame, origin: str
+) -> Drawing:
+    figure, axes = new_figure(f"{collective}: the fit over its data", origin, 1, 2, size=(9, 4.1))
+    panels = _Panels(*axes.flat)
+    legend_handles = []
+    for index, curve in enumerate(curves):
+        colour = series_style(index)["color"]
+        same_ranks = points.world_size == curve.world_size
+        same_nodes = points.nodes.fillna(0) == (curve.nodes or 0)
+        legend_handles += _draw_curve(panels, curve, colour)
+        legend_handles += _draw_points(panels, curve, points[same_ranks & same_nodes], colour)
+    style.size_axis(panels.time)
+    style.size_axis(panels.bandwidth)
+    style.time_axis(panels.time)
+    panels.bandwidth.set(ylabel="bus bandwidth (GB/s)", ylim=(0, None))
+    legend_below(figure, legend_handles, 4)
+    caption = (
+        f"{collective}: markers are measurements, lines are estimates, and bands are 90% intervals."
     )
-    label = f"{curve.world_size} ranks" + (
-        f", {counted(curve.nodes, 'node')}" if curve.nodes else ""
-    )
-    handles = latency.plot(sizes, times, color=colour, label=label)
-    latency.fill_between(
-        sizes, times / np.exp(below), times * np.exp(above), color=colour, alpha=0.15, linewidth=0
-    )
-    bandwidth.plot(sizes, factor * sizes / times, color=colour)
-    is_trace = points.source.str.startswith("trace")
-    for kind, marker, own in (
-        ("sweep", "o", points[~is_trace]),
-        ("trace", "x", points[is_trace & ~points.includes_waiting]),
+    return Drawing(f"fit_{collective}", caption, figure)
+
+
+def _busbw_factor(curve: Curve) -> float:
+    """Give the factor that turns bytes per µs into bus bandwidth in GB/s."""
+    return bus_factor(curve.collective, curve.world_size) / 1e3
+
+
+def _draw_curve(panels: _Panels, curve: Curve, colour: str) -> list[Line2D]:
+    """Draw a curve with its interval, and return its legend entry."""
+    first_log2_size = max(0, np.log2(curve.measured_sizes[0]) - _DOUBLINGS_BEFORE)
+    last_log2_size = np.log2(curve.measured_sizes[-1]) + _DOUBLINGS_AFTER
+    log2_sizes = np.linspace(first_log2_size, last_log2_size, _POINTS_PER_LINE)
+    log_times, below, above = np.array([curve.at(log2_size) for log2_size in log2_sizes]).T
+    sizes = 2**log2_sizes
+    times_us = np.exp(log_times)
+    label = f"{curve.world_size} ranks"
+    if curve.nodes:
+        label += f", {counted(curve.nodes, 'node')}"
+    legend_handles = panels.time.plot(sizes, times_us, color=colour, label=label)
+    low_us = times_us / np.exp(below)
+    high_us = times_us * np.exp(above)
+    panels.time.fill_between(sizes, low_us, high_us, color=colour, alpha=0.15, linewidth=0)
+    panels.bandwidth.plot(sizes, _busbw_factor(curve) * sizes / times_us, color=colour)
+    return legend_handles
+
+
+def _draw_points(panels: _Panels, curve: Curve, points: pd.DataFrame, colour: str) -> list[Line2D]:
+    """Draw a curve's points with a marker for each kind of source, and return legend entries."""
+    is_traced = points.source.str.startswith(SourceKind.TRACE)
+    legend_handles = []
+    for label, marker, shown in (
+        ("sweep", "o", points[~is_traced]),
+        ("trace", "x", points[is_traced & ~points.includes_waiting]),
         ("trace, with waiting", "1", points[points.includes_waiting]),
     ):
-        if len(own):
-            latency.plot(own.size_bytes, own.time_us, marker, color=colour, markersize=5)
-            bandwidth.plot(
-                own.size_bytes,
-                factor * own.size_bytes / own.time_us,
-                marker,
-                color=colour,
-                markersize=5,
-            )
-            handles.append(
-                Line2D(
-                    [], [], marker=marker, markersize=5, linestyle="", color=style.INK, label=kind
-                )
-            )
-    return handles
+        if shown.empty:
+            continue
+        busbw_GBs = _busbw_factor(curve) * shown.size_bytes / shown.time_us
+        for panel, values in ((panels.time, shown.time_us), (panels.bandwidth, busbw_GBs)):
+            panel.plot(shown.size_bytes, values, marker, color=colour, markersize=_MARKER_SIZE)
+        legend_handles.append(_marker_legend_entry(marker, label))
+    return legend_handles
 
 
-def _predicted_against_measured(validation: pd.DataFrame, origin: str) -> Drawing:
-    kinds = groups_of(validation[validation.predicted_us.notna()], ["kind"])
+def _marker_legend_entry(marker: str, label: str) -> Line2D:
+    return Line2D(
+        [], [], marker=marker, markersize=_MARKER_SIZE, linestyle="", color=style.INK, label=label
+    )
+
+
+def _draw_accuracy(answered: pd.DataFrame, origin: str) -> Drawing:
+    """Draw predicted against measured times, with a panel for collectives and one for ops."""
+    kinds = groups_of(answered, ["kind"])
     title = "Predicted against measured, each point left out of the fit"
     figure, axes = new_figure(title, origin, 1, len(kinds), size=(1.5 + 4.5 * len(kinds), 4.8))
-    for panel, (key, rows) in zip(axes.flat, kinds, strict=True):
-        if rows.pge_us.notna().any():
-            panel.plot(
-                rows.measured_us,
-                rows.pge_us,
-                "+",
-                color=style.GREY,
-                label="PyTorch's method",
-                markersize=5,
-            )
-        for index, (name, own) in enumerate(groups_of(rows, ["name"])):
-            look = series_style(index) | {"linestyle": "", "alpha": 0.8}
-            panel.plot(own.measured_us, own.predicted_us, label=name["name"], **look)
-        ends = [rows.measured_us.min(), rows.measured_us.max()]
-        panel.plot(ends, ends, color=style.INK, linewidth=0.7, zorder=0)
-        panel.set(xscale="log", xlabel="measured", title=f"{key['kind']}s")
-        style.log_ticks(panel.xaxis)
-        style.time_axis(panel, "predicted")
-        panel.grid(True)
-        panel.legend()
-    return Drawing("accuracy", f"{title}. On the diagonal, the prediction is right.", figure)
+    for panel, (key, cases) in zip(axes.flat, kinds, strict=True):
+        _draw_accuracy_panel(panel, cases, title=f"{key['kind']}s")
+    return Drawing("accuracy", f"{title}. A point on the diagonal was predicted exactly.", figure)
+
+
+def _draw_accuracy_panel(panel: Axes, cases: pd.DataFrame, title: str) -> None:
+    if cases.pge_us.notna().any():
+        panel.plot(
+            cases.measured_us,
+            cases.pge_us,
+            "+",
+            color=style.GREY,
+            label="PyTorch's method",
+            markersize=_MARKER_SIZE,
+        )
+    for index, (key, series) in enumerate(groups_of(cases, ["name"])):
+        look: dict[str, Any] = series_style(index) | {"linestyle": "", "alpha": 0.8}
+        panel.plot(series.measured_us, series.predicted_us, label=key["name"], **look)
+    diagonal = [cases.measured_us.min(), cases.measured_us.max()]
+    panel.plot(diagonal, diagonal, color=style.INK, linewidth=0.7, zorder=0)
+    panel.set(xscale="log", xlabel="measured", title=title)
+    style.log_ticks(panel.xaxis)
+    style.time_axis(panel, "predicted")
+    panel.grid(True)
+    panel.legend()

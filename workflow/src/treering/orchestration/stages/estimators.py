@@ -10,20 +10,21 @@ from treering.report.contents import ReportPart, ShownTable
 
 
 def _resolve(project: Project) -> dict[str, Source]:
+    """Check that the sweeps and traces of each estimator exist, and pass on their names."""
     sources = {}
     for name, estimator in project.entries("estimators").items():
         for sweep in estimator.sweeps:
             project.require_entry("sweeps", sweep, ("estimators", name, "sweeps"))
         for trace in estimator.traces:
             project.require_entry("traces", trace, ("estimators", name, "traces"))
-        ranks_per_node = {
-            trace: project.sources["traces"][trace].params["ranks_per_node"]
-            for trace in estimator.traces
-        }
+        traces = list(dict.fromkeys(estimator.traces))  # A trace that is listed twice counts once.
+        ranks_per_node = [
+            project.sources["traces"][trace].params["ranks_per_node"] for trace in traces
+        ]
         params = {
             "sweeps": estimator.sweeps,
-            "traces": estimator.traces,
-            "ranks_per_node": ranks_per_node,
+            "traces": traces,
+            "ranks_per_node": ranks_per_node,  # An item for each of the traces.
         }
         sources[name] = Source(params=params)
     return sources
@@ -53,7 +54,7 @@ STAGE = Stage(
         origin=_origin,
         tables=[
             ShownTable(
-                "Accuracy on its own points, each left out",
+                "Accuracy on measured points, each left out of the fit",
                 "accuracy.csv",
                 schemas.ACCURACY,
                 is_key=True,

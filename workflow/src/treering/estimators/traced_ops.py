@@ -1,0 +1,181 @@
+"""Collect the times of the ops in a job's traces, described as a graph would describe them."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from treering.core.errors import StrPath
+from treering.core.tables import rows_of
+from treering.core.vocabulary import DTYPE_BYTES
+from treering.ops.calls import FREE_OPS, OpCall, Scalar, Shape, Tensor, op_call
+from treering.ops.collectives import is_communication_op
+from treering.traces import inputs
+from treering.traces.columns import Flags
+from treering.traces.link import sum_upwards
+from treering.traces.schemas import CPU_TIME, OPS
+
+_CALL_COLUMNS = ["trace", "name", "shapes", "dtypes", "strides", "scalars"]
+_TIME_COLUMNS = ["time_kind", "inclusive_time_us", "communication_us"]
+_NESTING_COLUMNS = ["event", "parent_event"]
+
+# An op is `namespace::name`. Other events are annotations, autograd nodes or the profiler's own.
+_OP_NAME = re.compile(r"(?!profiler::)\w+::\w+")
+_INTEGER = re.compile(r"-?\d+")
+_FLAG_VALUES = {"False": 0, "True": 1}
+# For one call in one file. It is a judgement that bounds the memory and is plenty for a median.
+_MOST_SAMPLES = 512
+
+
+class TracedOp(NamedTuple):
+    """An op with its inputs, and how and where its times were taken."""
+
+    call: OpCall
+    time_kind: str
+    device: str
+    origin: str
+
+
+def read_op_tables(folder: StrPath) -> Iterator[pa.Table]:
+    """Read the ops/ dataset of the traces stage one file at a time, since it can be very large."""
+    for path in sorted(Path(folder).glob("*.parquet")):
+        yield OPS.read_arrow(path, [*_CALL_COLUMNS, *_TIME_COLUMNS, *_NESTING_COLUMNS])
+
+
+def collect_op_times(
+    traces: pd.DataFrame, op_tables: Iterable[pa.Table]
+) -> dict[TracedOp, list[float]]:
+    """Collect the inclusive times of each op. Each table holds the ops of one trace, in order."""
+    trace_by_name = {trace["trace"]: trace for trace in rows_of(traces)}
+    times_us: dict[TracedOp, list[float]] = defaultdict(list)
+    for table in op_tables:
+        for row in _group_by_call(table):
+            trace = trace_by_name[row["trace"]]
+            if trace["host_only"]:  # Its ops launched kernels whose times were not recorded.
+                continue
+            if call := call_from_trace(row):
+                op = TracedOp(call, trace["time_kind"], trace["device"], trace["origin"])
+                samples_us = row["inclusive_time_us_list"]
+                step = math.ceil(len(samples_us) / _MOST_SAMPLES)
+                times_us[op] += samples_us[::step]
+    return times_us
+
+
+def _group_by_call(ops: pa.Table) -> list[dict[str, Any]]:
+    """Give a row for each distinct call that only computed, with the list of its times."""
+    ops = ops.filter(~_has_misleading_shapes(ops))
+    ops = ops.filter(
+        (pc.field("inclusive_time_us") > 0)
+        & (pc.field("communication_us") == 0)
+        & pc.field("shapes").is_valid()
+    )
+    groups = ops.group_by(_CALL_COLUMNS, use_threads=False)  # Threads would change the order.
+    return list(groups.aggregate([("inclusive_time_us", "list")]).to_pylist())
+
+
+def _has_misleading_shapes(ops: pa.Table) -> Flags:
+    """Flag the ops whose shapes are not those of the work that was timed.
+
+    A DTensor's op shows global shapes, and encloses the op that ran on its shard. Inside a dispatch
+    mode, as while compiling, tensors may be fake: that launches no kernel, but takes CPU time.
+    """
+    is_mode = pc.equal(ops["name"], "PythonDispatchMode").to_numpy()
+    is_subclass = pc.equal(ops["name"], "PythonSubclass").to_numpy()
+    is_cpu_time = pc.equal(ops["time_kind"], CPU_TIME).to_numpy()
+    parent_events = ops["parent_event"].fill_null(-1).to_numpy()
+    has_parent = parent_events >= 0
+    parent_rows = np.where(has_parent, np.searchsorted(ops["event"].to_numpy(), parent_events), -1)
+
+    encloses_dispatch = sum_upwards((is_mode | is_subclass).astype(float), parent_rows) > 0
+    is_inside_mode = is_mode & is_cpu_time
+    while True:  # Each round goes one level deeper.
+        is_next_level = has_parent & is_inside_mode[parent_rows] & ~is_inside_mode
+        if not is_next_level.any():
+            return np.asarray(encloses_dispatch | is_inside_mode)
+        is_inside_mode |= is_next_level
+
+
+def call_from_trace(row: Mapping[str, Any]) -> OpCall | None:
+    """Describe a row of the ops table as a call.
+
+    Returns None if it is not an op that computes, or if the trace does not spell out its inputs.
+    """
+    name = row["name"]
+    if not _OP_NAME.fullmatch(name) or is_communication_op(name) or name in FREE_OPS:
+        return None
+    # Each of these lists has an item for each argument. The "dtype" of an argument that is not a
+    # tensor says what it is instead.
+    shapes = json.loads(row["shapes"] or "null")
+    dtypes = json.loads(row["dtypes"] or "null")
+    strides = json.loads(row["strides"] or "null")
+    values = json.loads(row["scalars"] or "null")
+    try:
+        tensors = _read_tensors(shapes, dtypes, strides)
+        options = _read_integer_lists(values, dtypes) if values else None
+        scalars = _read_integers(values or [], dtypes)
+    except (IndexError, TypeError, ValueError):  # The lists are missing or do not fit together.
+        return None
+    if tensors is None:
+        return None
+    return op_call(name, tensors, options, scalars=scalars)
+
+
+def _read_tensors(
+    shapes: Sequence[Any], dtypes: Sequence[str], strides: Sequence[Any] | None
+) -> list[Tensor] | None:
+    """Read the tensors among an op's arguments. None if the trace does not describe them all."""
+    tensors = []
+    for position, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True)):
+        stride = strides[position] if strides else None
+        if dtype in DTYPE_BYTES:
+            tensor_strides = None if stride is None else _to_integers(stride)
+            tensors.append(Tensor(_to_integers(shape), tensor_strides, dtype))
+        elif dtype == inputs.TENSOR_LIST and shape:
+            tensors += _read_tensor_list(shape, stride)
+        elif dtype in (inputs.TENSOR_LIST, inputs.UNKNOWN_DTYPE):
+            return None
+    return tensors
+
+
+def _read_tensor_list(shapes: Sequence[Any], strides: Sequence[Any] | None) -> list[Tensor]:
+    """Read an argument that is a list of tensors. The profiler records no dtype for those."""
+    if not strides or len(strides) != len(shapes):
+        return [Tensor(_to_integers(shape), None, "") for shape in shapes]
+    return [
+        Tensor(_to_integers(shape), _to_integers(stride), "")
+        for shape, stride in zip(shapes, strides, strict=True)
+    ]
+
+
+def _read_integer_lists(values: Sequence[Any], dtypes: Sequence[str]) -> list[Shape]:
+    return [
+        _to_integers(_INTEGER.findall(str(values[position])))
+        for position, dtype in enumerate(dtypes)
+        if dtype == inputs.SCALAR_LIST
+    ]
+
+
+def _read_integers(values: Sequence[Any], dtypes: Sequence[str]) -> list[Scalar]:
+    """Read the arguments that are integers or flags, each with its position."""
+    scalars = []
+    for position, (value, dtype) in enumerate(zip(values, dtypes, strict=False)):
+        if dtype != inputs.SCALAR:
+            continue
+        text = str(value)
+        if text in _FLAG_VALUES:
+            scalars.append((position, _FLAG_VALUES[text]))
+        elif _INTEGER.fullmatch(text):
+            scalars.append((position, int(text)))
+    return scalars
+
+
+def _to_integers(values: Sequence[Any]) -> Shape:
+    return tuple(map(int, values))
