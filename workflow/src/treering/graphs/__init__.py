@@ -1,1 +1,1 @@
-"""Graphs as JSON, and the check that all ranks have the same one. Nothing here imports torch."""
+"""Graphs as JSON files, and the check that all ranks have the same graph. Needs no torch."""

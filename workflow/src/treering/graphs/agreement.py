@@ -1,126 +1,200 @@
-"""Whether the members of each group mean the same group, and reach its collectives in one order."""
+"""Check that the members of a process group all use that group, and call it in the same order."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-from treering.core.groups import format_group, parse_group
+from treering.core.groups import parse_group
 from treering.core.phrases import numbered
-from treering.graphs.fingerprint import PEER, RankGraph
+from treering.graphs.fingerprint import RankGraph
+from treering.graphs.tolerance import Tolerance
 
+Item = TypeVar("Item")
+# One rank's process groups in order of first use: their names, and their ranks where known.
 Groups = Mapping[str, str | None]
-_WORLD = "0"  # The name of the default group.
+
+_DEFAULT_GROUP_NAME = "0"
+_MOST_STUCK_CALLS_SHOWN = 4  # A judgement, to keep the message short.
 
 
-class Quarrel(NamedTuple):
+class GroupConflict(NamedTuple):
+    """Ranks whose use of a process group does not fit that of the other members."""
+
     ranks: list[int]
     text: str
+    """What is wrong, as a clause without a capital letter or a full stop."""
 
 
-def group_shape(ranks: str | None) -> str:
-    """The same for all groups of one mesh axis."""
-    members = parse_group(ranks) if ranks else []
-    return format_group(rank - members[0] for rank in members)
-
-
-def check_groups(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
-    """For ranks with one fingerprint: their n-th groups must fit together."""
+def check_groups(groups_of_rank: Mapping[int, Groups]) -> GroupConflict | None:
+    """Check that the n-th groups of all ranks fit together. Their graphs must have one digest."""
     return _check_members(groups_of_rank) or _check_names(groups_of_rank)
 
 
-def _check_names(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
-    """For groups whose members are unknown. PyTorch gives a group one name on all its ranks."""
-    users: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    places: dict[str, Counter[int]] = defaultdict(Counter)
+class _GroupUse(NamedTuple):
+    """The group that one rank uses at some position."""
+
+    name: str
+    ranks: str | None
+
+
+class _Misfit(NamedTuple):
+    suspects: list[int]
+    """The ranks that may be at fault. A rank stands here once for each vote against it."""
+    text: str
+
+
+def _check_members(groups_of_rank: Mapping[int, Groups]) -> GroupConflict | None:
+    """Check the groups whose members are known, and blame the ranks with the most votes."""
+    uses_of_rank = {
+        rank: [_GroupUse(name, ranks) for name, ranks in groups.items()]
+        for rank, groups in groups_of_rank.items()
+    }
+    votes: Counter[int] = Counter()
+    first_text = None
+    for position in range(min(map(len, uses_of_rank.values()))):
+        use_of_rank = {rank: uses[position] for rank, uses in uses_of_rank.items()}
+        for misfit in _find_misfits(use_of_rank, groups_of_rank):
+            votes.update(misfit.suspects)
+            first_text = first_text or misfit.text
+    if first_text is None:
+        return None
+    most_votes = max(votes.values())
+    return GroupConflict(sorted(rank for rank in votes if votes[rank] == most_votes), first_text)
+
+
+def _find_misfits(
+    use_of_rank: Mapping[int, _GroupUse], groups_of_rank: Mapping[int, Groups]
+) -> Iterator[_Misfit]:
+    """Find, at one position, members that do not use a group and users that are not members."""
+    users_of_group: dict[str, list[int]] = defaultdict(list)
+    for rank, use in use_of_rank.items():
+        if use.ranks:
+            users_of_group[use.ranks].append(rank)
+    for group, users in users_of_group.items():
+        members = parse_group(group)
+        names = [use_of_rank[user].name for user in users]
+        usual_name = _most_common(Counter(names))
+        usual_user = users[names.index(usual_name)]
+        for member in members:
+            if member not in use_of_rank:
+                continue
+            use = use_of_rank[member]
+            # Two groups can have the same members. Then only their names tell them apart.
+            if use.name != usual_name and groups_of_rank[member].get(usual_name) == group:
+                instead = f'another group of the same ranks (named "{use.name}")'
+            elif use.ranks not in (group, None):
+                instead = f"the group of ranks {use.ranks}"
+            else:
+                continue
+            # Each user votes against the member, and the member votes against each user.
+            yield _Misfit(
+                [member for _ in users] + users,
+                f"rank {usual_user} uses the group of ranks {group}, "
+                f"but rank {member} uses {instead} at that point",
+            )
+        for user in users:
+            if user not in members:
+                # This is certainly the user's fault, so every rank votes against it.
+                yield _Misfit(
+                    [user for _ in use_of_rank],
+                    f"rank {user} uses the group of ranks {group}, but is not a member of it",
+                )
+
+
+def _check_names(groups_of_rank: Mapping[int, Groups]) -> GroupConflict | None:
+    """Check the groups whose members are unknown. A group has one name on all its ranks."""
+    users_by_position: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    positions_of_name: dict[str, Counter[int]] = defaultdict(Counter)
     for rank, groups in groups_of_rank.items():
         for position, (name, ranks) in enumerate(groups.items()):
             if ranks is None:
-                users[position][name].append(rank)
-                places[name][position] += 1
-    for position, by_name in sorted(users.items()):
-        usual, most = max(by_name.items(), key=lambda pair: len(pair[1]))
-        odd = {
-            name: ranks
-            for name, ranks in by_name.items()
-            if places[name].most_common(1)[0][0] != position
-            or (name != usual and (len(ranks) == 1 < len(most) or _WORLD in by_name))
-        }
-        if odd:
-            name = next(iter(odd))
-            return Quarrel(
-                sorted(rank for own in odd.values() for rank in own),
-                f'rank {odd[name][0]} uses the group named "{name}" where other ranks do not',
+                users_by_position[position][name].append(rank)
+                positions_of_name[name][position] += 1
+    for position, users_of_name in sorted(users_by_position.items()):
+        rare_names = _rare_names(users_of_name)
+        odd_names = [
+            name
+            for name in users_of_name
+            if name in rare_names or _most_common(positions_of_name[name]) != position
+        ]
+        if odd_names:
+            first_name = odd_names[0]
+            first_user = users_of_name[first_name][0]
+            return GroupConflict(
+                sorted(rank for name in odd_names for rank in users_of_name[name]),
+                f'rank {first_user} uses the group named "{first_name}" '
+                "at a point where other ranks do not",
             )
     return None
 
 
-def _check_members(groups_of_rank: Mapping[int, Groups]) -> Quarrel | None:
-    used = {rank: list(groups.items()) for rank, groups in groups_of_rank.items()}
-    blame: Counter[int] = Counter()
-    first: str | None = None
-    for position in range(min(map(len, used.values()))):
-        claims: dict[str, list[int]] = defaultdict(list)
-        for rank, groups in used.items():
-            if ranks := groups[position][1]:
-                claims[ranks].append(rank)
-        for ranks, claimants in claims.items():
-            names = [used[rank][position][0] for rank in claimants]
-            name, members = Counter(names).most_common(1)[0][0], parse_group(ranks)
-            leader = claimants[names.index(name)]
-            for member in [rank for rank in members if rank in used]:
-                own_name, own_ranks = used[member][position]
-                # Two groups can have the same members. Then only their names tell them apart.
-                swapped = own_name != name and groups_of_rank[member].get(name) == ranks
-                if own_ranks not in (ranks, None) or swapped:
-                    blame.update([member] * len(claimants) + claimants)
-                    theirs = (
-                        f"another group of the same ranks ({own_name})"
-                        if swapped
-                        else f"ranks {own_ranks}"
-                    )
-                    first = (
-                        first
-                        or f"where rank {leader} uses the group of ranks {ranks}, "
-                        f"rank {member} uses {theirs}"
-                    )
-            for outsider in [rank for rank in claimants if rank not in members]:
-                blame[outsider] += len(used)
-                first = (
-                    first or f"rank {outsider} uses the group of ranks {ranks}, which it is not in"
-                )
-    if first is None:
-        return None
-    return Quarrel(sorted(rank for rank in blame if blame[rank] == max(blame.values())), first)
+def _rare_names(users_of_name: Mapping[str, list[int]]) -> set[str]:
+    """Find the names at one position that cannot be groups of the same mesh axis as the rest."""
+    usual_name = max(users_of_name, key=lambda name: len(users_of_name[name]))
+    other_names = set(users_of_name) - {usual_name}
+    if _DEFAULT_GROUP_NAME in users_of_name:  # It holds every rank, so all use it or none.
+        return other_names
+    if len(users_of_name[usual_name]) == 1:
+        return set()
+    return {name for name in other_names if len(users_of_name[name]) == 1}
 
 
-def check_order(graphs: Sequence[RankGraph]) -> Quarrel | None:
-    """For ranks whose graphs differ by design: play their collectives, and see who is stuck."""
-    queues = {
-        graph.rank: deque(
-            (ranks, facts.node.target, facts.signature)
-            for facts in graph.facts
-            for ranks in map(graph.groups.get, facts.groups)
-            if ranks and not any(kind == PEER for kind, _ in facts.tolerated)
-        )
-        for graph in graphs
-    }
-    ready = deque(queues)
-    while ready:
-        if queue := queues[ready.popleft()]:
-            call = queue[0]
-            members = [rank for rank in parse_group(call[0]) if rank in queues]
-            if members and all(queues[rank] and queues[rank][0] == call for rank in members):
-                for rank in members:
-                    queues[rank].popleft()
-                ready += members
-    stuck: dict[tuple[str, str, str], list[int]] = defaultdict(list)
+def _most_common(counts: Counter[Item]) -> Item:
+    return max(counts, key=counts.__getitem__)
+
+
+class _Call(NamedTuple):
+    """A collective, with all that its members must agree on."""
+
+    group: str
+    target: str
+    signature: str
+
+
+def check_order(graphs: Sequence[RankGraph]) -> GroupConflict | None:
+    """Run through the collectives of all ranks, and report the ranks that would hang.
+
+    It is meant for ranks whose graphs differ by design, such as pipeline stages.
+    """
+    queues = {graph.rank: deque(_collective_calls(graph)) for graph in graphs}
+    _complete_matching_calls(queues)
+    stuck_ranks: dict[_Call, list[int]] = defaultdict(list)
     for rank, queue in queues.items():
         if queue:
-            stuck[queue[0]].append(rank)
-    if not stuck:
+            stuck_ranks[queue[0]].append(rank)
+    if not stuck_ranks:
         return None
     places = [
-        f"{numbered('rank', own)} in {call[1]} of ranks {call[0]}" for call, own in stuck.items()
+        f"{numbered('rank', ranks)} would wait in {call.target} on the group of ranks {call.group}"
+        for call, ranks in stuck_ranks.items()
     ]
-    text = f"the job would hang with {'; '.join(places[:4])}, which the other members do not match"
-    return Quarrel(sorted(rank for own in stuck.values() for rank in own), text)
+    return GroupConflict(
+        sorted(rank for ranks in stuck_ranks.values() for rank in ranks),
+        "the job would hang, because the members of a group do not make the same call: "
+        + "; ".join(places[:_MOST_STUCK_CALLS_SHOWN]),
+    )
+
+
+def _collective_calls(graph: RankGraph) -> Iterator[_Call]:
+    """Yield the collectives on known groups. Sends and receives involve no whole group."""
+    for facts in graph.facts:
+        for name in facts.groups:
+            group = graph.groups.get(name)
+            has_peer = any(value.kind == Tolerance.PEER for value in facts.tolerated)
+            if group and not has_peer:
+                yield _Call(group, facts.node.target, facts.signature)
+
+
+def _complete_matching_calls(queues: Mapping[int, deque[_Call]]) -> None:
+    """Remove each call that is next on all members of its group, until no such call is left."""
+    ranks_to_visit = deque(queues)
+    while ranks_to_visit:
+        queue = queues[ranks_to_visit.popleft()]
+        if not queue:
+            continue
+        call = queue[0]
+        members = [rank for rank in parse_group(call.group) if rank in queues]
+        if all(queues[rank] and queues[rank][0] == call for rank in members):
+            for rank in members:
+                queues[rank].popleft()
+            ranks_to_visit += members

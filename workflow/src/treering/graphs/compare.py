@@ -1,30 +1,29 @@
-"""The SPMD check: do all ranks run the same graph, and if not, who differs and where?"""
+"""The SPMD check: do all ranks run the same graph, and if not, which rank differs and where?
+
+SPMD stands for "single program, multiple data". The ranks are sorted into variants, one for each
+distinct graph. The variant with the most ranks is the reference, and all other ranks are odd.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
+from typing import NamedTuple
 
 from treering.core.errors import InputError, StrPath
-from treering.core.phrases import counted, listed, numbered
-from treering.graphs.agreement import check_groups, check_order, group_shape
-from treering.graphs.diff import Difference, diff_graphs
-from treering.graphs.fingerprint import SHARD_INDEX, Fingerprinter, RankGraph
+from treering.core.groups import format_group, parse_group
+from treering.core.phrases import counted, numbered
+from treering.graphs.agreement import GroupConflict, check_groups, check_order
+from treering.graphs.diff import GroupLabeller, diff_graphs
+from treering.graphs.fingerprint import Fingerprinter, RankGraph
 from treering.graphs.format import read_lazily
+from treering.graphs.variants import GraphVariant, describe_tolerated, describe_variant
 
 SPMD_VERSION = 1
-_MOST_DIFFS = 4
+_MOST_DIFFS = 4  # Variants beyond these are only counted. A judgement, to keep the report short.
 
-
-@dataclass(frozen=True, slots=True)
-class GraphVariant:
-    """The ranks that share one graph."""
-
-    ranks: list[int]
-    nodes: int
-    digest: str
-    is_reference: bool
-    difference: Difference | None = None
+# Graphs that belong together, in order of rank.
+Graphs = list[RankGraph]
 
 
 @dataclass(slots=True)
@@ -32,10 +31,14 @@ class SpmdReport:
     """The outcome of an SPMD check. `str()` gives the readable report."""
 
     ranks: list[int] = field(default_factory=list)
+    """The ranks that were compared."""
     odd_ranks: list[int] = field(default_factory=list)
+    """The ranks that differ from the rest."""
     variants: list[GraphVariant] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    """What was tolerated or could not be checked."""
     lines: list[str] = field(default_factory=list)
+    """The readable report between its headline and its notes."""
 
     @property
     def ok(self) -> bool:
@@ -51,9 +54,11 @@ class SpmdReport:
         return f"SPMD check passed: the graphs of {numbered('rank', self.ranks)} agree."
 
     def __str__(self) -> str:
-        return "\n".join([self.headline, *self.lines, *(f"Note: {note}" for note in self.notes)])
+        notes = [f"Note: {note}" for note in self.notes]
+        return "\n".join([self.headline, *self.lines, *notes])
 
     def blame(self, ranks: Iterable[int]) -> None:
+        """Add ranks to `odd_ranks`."""
         self.odd_ranks = sorted({*self.odd_ranks, *ranks})
 
 
@@ -62,147 +67,143 @@ def compare_graphs(
 ) -> SpmdReport:
     """Compare the files that `dump_graph` wrote on each rank.
 
-    `rank_sets` names sets of ranks whose graphs differ by design, such as pipeline stages. Each is
-    compared within itself, and across them only the collectives must fit together.
+    `rank_sets` names sets of ranks whose graphs differ by design, such as pipeline stages. Each
+    set is compared within itself. Between the sets, only the collectives must fit together.
     """
     if isinstance(paths, str | PathLike):
         raise TypeError("compare_graphs takes a list of paths, one for each rank")
-    fingerprinter, world_size = Fingerprinter(), 0
-    by_index: dict[int, dict[int, RankGraph]] = defaultdict(dict)
-    files: dict[tuple[int, int], StrPath] = {}
+    job = _read_job(paths)
+    if not job.graphs:
+        raise ValueError("compare_graphs needs at least one path")
+    ranks = sorted({rank for graph_of_rank in job.graphs.values() for rank in graph_of_rank})
+    report = SpmdReport(ranks=ranks)
+    for index, graph_of_rank in sorted(job.graphs.items()):
+        if len(job.graphs) > 1:
+            report.lines.append(f"Graph {index}:")
+        graphs = [graph_of_rank.get(rank) or _missing_graph(rank) for rank in ranks]
+        compare_ranks(graphs, rank_sets, report)
+    if absent := set(range(job.world_size)) - set(ranks):
+        report.notes.append(f"no graph was given for {numbered('rank', absent)}.")
+    return report
+
+
+class _Job(NamedTuple):
+    graphs: dict[int, dict[int, RankGraph]]
+    """By their index among the graphs that a rank compiled, and then by rank."""
+    world_size: int
+    """0 if no file states it."""
+
+
+def _read_job(paths: Iterable[StrPath]) -> _Job:
+    fingerprinter = Fingerprinter()
+    graphs: dict[int, dict[int, RankGraph]] = defaultdict(dict)
+    seen_paths: dict[tuple[int, int], StrPath] = {}
+    world_size = 0
     for position, path in enumerate(paths):
         graph = read_lazily(path)
         rank = position if graph.rank is None else graph.rank
-        if (graph.index, rank) in files:
+        if earlier_path := seen_paths.get((graph.index, rank)):
             cause = (
-                f"is a graph of rank {rank}, and so is {files[graph.index, rank]}; give one job's"
+                f"is a graph of rank {rank}, and so is {earlier_path}. "
+                "Give the files of one job only"
             )
             raise InputError(path, cause, 1)
-        files[graph.index, rank] = path
-        by_index[graph.index][rank] = fingerprinter.add(rank, graph, path)
+        seen_paths[graph.index, rank] = path
+        graphs[graph.index][rank] = fingerprinter.add(rank, graph, path)
         world_size = max(world_size, graph.world_size or 0)
-    if not files:
-        raise ValueError("compare_graphs needs at least one path")
-    report = SpmdReport(ranks=sorted({rank for _, rank in files}))
-    for index, graphs in sorted(by_index.items()):
-        report.lines += [f"Graph {index}:"] if len(by_index) > 1 else []
-        for rank in report.ranks:  # A rank that compiled fewer graphs differs.
-            graphs.setdefault(rank, RankGraph(rank, [], {}, "none"))
-        compare_ranks([graphs[rank] for rank in report.ranks], rank_sets, report)
-    if absent := set(range(world_size)) - set(report.ranks):
-        report.notes.append(f"there is no graph of {numbered('rank', absent)}.")
-    return report
+    return _Job(graphs, world_size)
+
+
+def _missing_graph(rank: int) -> RankGraph:
+    """Make an empty graph for a rank that compiled fewer graphs, so that it differs."""
+    return RankGraph(rank, facts=[], groups={}, digest="none")
 
 
 def compare_ranks(
     graphs: Sequence[RankGraph], rank_sets: Sequence[Sequence[int]], report: SpmdReport
 ) -> None:
-    set_of = {rank: number for number, ranks in enumerate(rank_sets) for rank in ranks}
-    for own in _classes(graphs, lambda graph: set_of.get(graph.rank)):
-        _compare_set(own, report)
-    if rank_sets and report.ok and (quarrel := check_order(graphs)):
-        report.blame(quarrel.ranks)
-        report.lines.append(f"Across the sets of ranks, {quarrel.text}.")
+    """Compare one graph of each rank, and add the outcome to `report`."""
+    set_of_rank = {rank: number for number, ranks in enumerate(rank_sets) for rank in ranks}
+    for graphs_of_set in _partition(graphs, lambda graph: set_of_rank.get(graph.rank)):
+        _compare_set(graphs_of_set, report)
+    if rank_sets and report.ok and (conflict := check_order(graphs)):
+        report.blame(conflict.ranks)
+        report.lines.append(f"The sets of ranks do not fit together: {conflict.text}.")
 
 
-def _classes(
-    graphs: Iterable[RankGraph], key: Callable[[RankGraph], object]
-) -> list[list[RankGraph]]:
-    """The largest first, and among equals that of the lowest rank."""
-    classes: dict[object, list[RankGraph]] = defaultdict(list)
+def _partition(graphs: Iterable[RankGraph], key: Callable[[RankGraph], Hashable]) -> list[Graphs]:
+    """Sort graphs into lists of equal key. The longest comes first, and ties keep their order."""
+    by_key: dict[Hashable, Graphs] = defaultdict(list)
     for graph in graphs:
-        classes[key(graph)].append(graph)
-    return sorted(classes.values(), key=len, reverse=True)
+        by_key[key(graph)].append(graph)
+    return sorted(by_key.values(), key=len, reverse=True)
 
 
-def _label_with_shape(graph: RankGraph, name: str) -> str:
-    return f"{graph.group_label(name)}:{group_shape(graph.groups.get(name))}"
-
-
-def _compare_set(graphs: list[RankGraph], report: SpmdReport) -> None:
-    classes, label = _classes(graphs, lambda graph: graph.digest), RankGraph.group_label
-    quarrel = check_groups({graph.rank: graph.groups for graph in classes[0]})
-    if quarrel:
-        # Groups of unlike shape are fine as long as they fit together. These do not.
-        by_shape = _classes(
-            classes[0], lambda graph: tuple(map(group_shape, graph.groups.values()))
-        )
-        if len(by_shape) == 1:
-            by_shape = _classes(classes[0], lambda graph: graph.rank in quarrel.ranks)
-            report.blame(quarrel.ranks if len(by_shape) == 1 else [])
-        classes = sorted([*by_shape, *classes[1:]], key=len, reverse=True)
-        label = _label_with_shape  # type: ignore[assignment]
-    reference, *others = classes
-    report.blame(graph.rank for own in others for graph in own)
+def _compare_set(graphs: Graphs, report: SpmdReport) -> None:
+    """Compare ranks that should all have the same graph."""
+    variants = _partition(graphs, lambda graph: graph.digest)
+    label_group: GroupLabeller = RankGraph.group_label
+    largest, *smaller = variants
+    conflict = check_groups({graph.rank: graph.groups for graph in largest})
+    if conflict:
+        parts = _split_by_groups(largest, conflict)
+        if len(parts) == 1:  # No rank stands out, so all in the conflict share the blame.
+            report.blame(conflict.ranks)
+        variants = sorted([*parts, *smaller], key=len, reverse=True)
+        label_group = _label_with_spacing
+    reference, *others = variants
+    report.blame(graph.rank for variant in others for graph in variant)
     if others and 2 * len(reference) <= len(graphs):
-        report.lines.append("No graph has a majority, so the largest set stands as the reference.")
-    for position, own in enumerate(classes):
-        shown = 0 < position <= _MOST_DIFFS
-        difference = diff_graphs(reference[0], own[0], label) if shown else None
+        report.lines.append("No graph has a majority, so the most common one is the reference.")
+    _report_variants(variants, label_group, report)
+    if conflict:
+        report.lines.append(
+            f"The process groups do not fit together, which affects collectives: {conflict.text}."
+        )
+    for note in describe_tolerated(reference):
+        if note not in report.notes:
+            report.notes.append(note)
+
+
+def _split_by_groups(graphs: Graphs, conflict: GroupConflict) -> list[Graphs]:
+    """Split graphs whose digests are equal but whose process groups do not fit together."""
+    by_spacing = _partition(graphs, lambda graph: tuple(map(_spacing, graph.groups.values())))
+    if len(by_spacing) > 1:
+        return by_spacing
+    return _partition(graphs, lambda graph: graph.rank in conflict.ranks)
+
+
+def _spacing(group: str | None) -> str:
+    """Shift a group to start at rank 0. All groups of one mesh axis are then equal."""
+    members = parse_group(group) if group else []
+    return format_group(rank - members[0] for rank in members)
+
+
+def _label_with_spacing(graph: RankGraph, name: str) -> str:
+    return f"{graph.group_label(name)}:{_spacing(graph.groups.get(name))}"
+
+
+def _report_variants(
+    variants: list[Graphs], label_group: GroupLabeller, report: SpmdReport
+) -> None:
+    """Add each variant to the report, with a diff for the first few after the reference."""
+    reference, *others = variants
+    for position, graphs in enumerate(variants):
+        is_reference = position == 0
+        is_shown = position <= _MOST_DIFFS
+        example = graphs[0]
+        difference = None
+        if is_shown and not is_reference:
+            difference = diff_graphs(reference[0], example, label_group)
         variant = GraphVariant(
-            [g.rank for g in own], len(own[0].facts), own[0].digest, not position, difference
+            ranks=[graph.rank for graph in graphs],
+            nodes=len(example.facts),
+            digest=example.digest,
+            is_reference=is_reference,
+            difference=difference,
         )
         report.variants.append(variant)
-        report.lines += _describe(variant, bool(others)) if position <= _MOST_DIFFS else []
+        if is_shown:
+            report.lines += describe_variant(variant, is_only_variant=not others)
     if len(others) > _MOST_DIFFS:
         report.lines.append(f"  and {counted(len(others) - _MOST_DIFFS, 'more different graph')}")
-    if quarrel:
-        report.lines.append(
-            f"The groups do not fit together, which affects collectives: {quarrel.text}."
-        )
-    report.notes += [note for note in _tolerated(reference) if note not in report.notes]
-
-
-def _describe(variant: GraphVariant, has_rivals: bool) -> Iterator[str]:
-    role = " (the reference)" if variant.is_reference and has_rivals else ""
-    yield f"  {numbered('rank', variant.ranks)}: {counted(variant.nodes, 'node')}{role}"
-    if (difference := variant.difference) is None:
-        return
-    source = f", from {difference.source}" if difference.source else ""
-    yield (
-        f"    The first of {counted(difference.changes, 'difference')} is at node "
-        f"{difference.first_node}{source}:"
-    )
-    yield from (f"      {line}" for line in difference.lines)
-    for side, ops in (
-        ("in the reference", difference.only_in_reference),
-        ("here", difference.only_here),
-    ):
-        if ops:
-            yield f"    Only {side}: {listed(f'{op} ×{count}' for op, count in ops.items())}."
-    if difference.only_sizes_differ:
-        yield (
-            "    The ops are the same and their sizes are not, as with uneven shards. "
-            "Pad the tensors so that they divide evenly."
-        )
-    if difference.affects_collectives:
-        yield "    Collectives are affected, so the job can hang or compute wrong values."
-    else:
-        yield (
-            "    No collective differs, "
-            "but the scheduler may order them differently on these ranks."
-        )
-
-
-def _tolerated(graphs: list[RankGraph]) -> Iterator[str]:
-    first = graphs[0]
-    names: dict[str, dict[str, None]] = defaultdict(dict)
-    pieces = {each.node.name for each in first.facts if each.item is not None}
-    for graph in graphs[1:]:
-        for ours, theirs in zip(first.facts, graph.facts, strict=True):
-            if ours is not theirs:
-                kinds = {kind for kind, _ in set(ours.tolerated) ^ set(theirs.tolerated)}
-                other_piece = ours.inputs != theirs.inputs and not pieces.isdisjoint(ours.inputs)
-                for kind in kinds | (
-                    {SHARD_INDEX} if other_piece or ours.item != theirs.item else set()
-                ):
-                    names[kind][ours.node.name] = None
-    if any(graph.groups != first.groups for graph in graphs):
-        yield "ranks have their own groups, or their own names for them, which is tolerated."
-    if None in first.groups.values():
-        yield (
-            "some groups did not exist where the graphs were dumped, "
-            "so only their names were checked."
-        )
-    for kind, nodes in sorted(names.items()):
-        yield f"ranks differ in {kind} (at {listed(nodes, 3)}), which is tolerated."

@@ -1,203 +1,183 @@
-"""Align two graphs, and say where they part."""
+"""Find the nodes in which a graph differs from the reference, which is the graph of most ranks."""
 
-import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
-from treering.graphs.fingerprint import Entry, RankGraph, entries
+from treering.graphs.alignment import Pair, align
+from treering.graphs.fingerprint import ComparedNode, RankGraph, compared_nodes
 from treering.graphs.format import Node, tensors_in
+from treering.graphs.node_text import format_node
 
-_MOST_LINES = 12
+# Judgements, so that a diff fits on a screen.
+_MOST_CHANGES_SHOWN = 12
 _LONGEST_LINE = 160
-_MOST_EDITS = 200  # In one search, whose cost is their square.
 
-Pair = tuple[int | None, int | None]  # Positions in the reference and in the other graph.
+# Gives what is compared of a process group, from the graph that uses it and its name there.
+GroupLabeller = Callable[[RankGraph, str], str]
 
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """How one graph differs from the reference. The fields are keys of `spmd.json`."""
+
     first_node: int
+    """The position of the first node that differs."""
     source: str | None
+    """The line of the user's code behind the first difference that has one."""
     lines: list[str]
+    """The first differences: `-` marks a node of the reference, and `+` one of this graph."""
     changes: int
     only_in_reference: dict[str, int]
+    """For each op, how many more calls of it the reference has."""
     only_here: dict[str, int]
     affects_collectives: bool
     only_sizes_differ: bool
 
 
+class _Side(NamedTuple):
+    """One of the two graphs, with its nodes in the form in which they are compared."""
+
+    graph: RankGraph
+    compared: list[ComparedNode]
+
+    def node_at(self, position: int | None) -> Node | None:
+        return None if position is None else self.graph.facts[position].node
+
+
+class _Change(NamedTuple):
+    """A node that was replaced, or that only one of the graphs has."""
+
+    in_reference: Node | None
+    in_other: Node | None
+
+
 def diff_graphs(
-    reference: RankGraph, other: RankGraph, label: Callable[[RankGraph, str], str]
+    reference: RankGraph, other: RankGraph, label_group: GroupLabeller
 ) -> Difference | None:
-    ours, theirs = (entries(g.facts, lambda name, g=g: label(g, name)) for g in (reference, other))  # type: ignore[misc]
-    pairs = list(_align(reference, ours, other, theirs))
-    partner = {left: right for left, right in pairs if left is not None and right is not None}
-    matched = set(partner.values())
-    changed: list[Pair] = []
-    for left, right in pairs:
-        if left is None or right is None or _local(ours[left]) != _local(theirs[right]):
-            changed.append((left, right))
-            continue
-        # Reading from a node that only one side has follows from that node, and is no news.
-        inputs = zip(ours[left].wiring, theirs[right].wiring, strict=True)
-        if any(a in partner and b in matched and partner[a] != b for a, b in inputs):
-            changed.append((left, right))
-    if not changed:
+    """Describe how `other` differs from `reference`. None if no node differs."""
+    left = _Side(reference, compared_nodes(reference.facts, partial(label_group, reference)))
+    right = _Side(other, compared_nodes(other.facts, partial(label_group, other)))
+    pairs = _changed_pairs(left, right)
+    if not pairs:
         return None
-    nodes = [
-        (None if a is None else reference.facts[a].node, None if b is None else other.facts[b].node)
-        for a, b in changed
-    ]
-    lines = [
-        f"{sign} {_describe(node, graph)}"[:_LONGEST_LINE]
-        for pair in nodes[:_MOST_LINES]
-        for sign, node, graph in zip("-+", pair, (reference, other), strict=True)
-        if node
-    ]
-    counts = [
-        Counter(f.node.target for f in g.facts if f.node.op.startswith("call"))
-        for g in (reference, other)
-    ]
-    collectives = [
-        [
-            _local(entry)
-            for entry, facts in zip(own, g.facts, strict=True)
-            if facts.groups or facts.node.is_communication
-        ]
-        for own, g in ((ours, reference), (theirs, other))
-    ]
-    touched = [node for pair in nodes for node in pair if node]
+    changes = [_Change(left.node_at(pair.left), right.node_at(pair.right)) for pair in pairs]
+    changed_nodes = [node for change in changes for node in change if node]
+    first_node = pairs[0].left if pairs[0].right is None else pairs[0].right
+    assert first_node is not None
+    reference_calls = _count_calls(reference)
+    other_calls = _count_calls(other)
     return Difference(
-        first_node=next(position for position in reversed(changed[0]) if position is not None),
-        source=next((node.source for node in reversed(nodes[0]) if node and node.source), None)
-        or next((node.source for node in touched if node.source), None),
-        lines=lines,
-        changes=len(changed),
-        only_in_reference=dict(counts[0] - counts[1]),
-        only_here=dict(counts[1] - counts[0]),
-        affects_collectives=collectives[0] != collectives[1]
-        or any(n.is_communication for n in touched),
-        only_sizes_differ=all(a and b and a.target == b.target for a, b in nodes)
-        and any(a and b and _shapes(a) != _shapes(b) for a, b in nodes),
+        first_node=first_node,
+        source=_first_source([changes[0].in_other, *changed_nodes]),
+        lines=[line[:_LONGEST_LINE] for line in _diff_lines(changes, reference, other)],
+        changes=len(changes),
+        only_in_reference=dict(reference_calls - other_calls),
+        only_here=dict(other_calls - reference_calls),
+        affects_collectives=(
+            _collectives(left) != _collectives(right)
+            or any(node.is_communication for node in changed_nodes)
+        ),
+        only_sizes_differ=_only_shapes_differ(changes),
     )
 
 
-def _local(entry: Entry) -> tuple[object, ...]:
-    return entry.signature, entry.groups, entry.item
+def _changed_pairs(left: _Side, right: _Side) -> list[Pair]:
+    pairs = list(_align_graphs(left, right))
+    right_of_left = {
+        pair.left: pair.right for pair in pairs if pair.left is not None and pair.right is not None
+    }
+    paired_on_right = set(right_of_left.values())
+
+    def is_changed(pair: Pair) -> bool:
+        if pair.left is None or pair.right is None:
+            return True
+        left_node = left.compared[pair.left]
+        right_node = right.compared[pair.right]
+        if _without_wiring(left_node) != _without_wiring(right_node):
+            return True
+        for left_input, right_input in zip(left_node.wiring, right_node.wiring, strict=True):
+            # An input that only one graph has is already reported, and its readers need not be.
+            both_paired = left_input in right_of_left and right_input in paired_on_right
+            if both_paired and right_of_left[left_input] != right_input:
+                return True
+        return False
+
+    return list(filter(is_changed, pairs))
+
+
+def _align_graphs(left: _Side, right: _Side) -> Iterator[Pair]:
+    """Pair the equal start and the equal end, which is quick, and align the rest by op name."""
+    head = _count_equal(left.compared, right.compared)
+    # The end is compared without wiring, since one inserted node shifts all later positions.
+    tail = _count_equal(
+        map(_without_wiring, reversed(left.compared[head:])),
+        map(_without_wiring, reversed(right.compared[head:])),
+    )
+    left_end = len(left.compared) - tail
+    right_end = len(right.compared) - tail
+    for position in range(head):
+        yield Pair(position, position)
+    yield from align(_op_names(left, head, left_end), _op_names(right, head, right_end), head)
+    for offset in range(tail):
+        yield Pair(left_end + offset, right_end + offset)
+
+
+def _count_equal(left: Iterable[object], right: Iterable[object]) -> int:
+    """Count the items that are equal before the first that is not."""
+    count = 0
+    for left_item, right_item in zip(left, right, strict=False):
+        if left_item != right_item:
+            break
+        count += 1
+    return count
+
+
+def _without_wiring(node: ComparedNode) -> tuple[object, ...]:
+    return node.signature, node.group_labels, node.item_index
+
+
+def _op_names(side: _Side, start: int, end: int) -> list[str]:
+    nodes = [facts.node for facts in side.graph.facts[start:end]]
+    return [node.target if node.is_call else node.op for node in nodes]
+
+
+def _first_source(nodes: list[Node | None]) -> str | None:
+    return next((node.source for node in nodes if node and node.source), None)
+
+
+def _diff_lines(changes: list[_Change], reference: RankGraph, other: RankGraph) -> Iterator[str]:
+    for change in changes[:_MOST_CHANGES_SHOWN]:
+        if change.in_reference:
+            yield f"- {format_node(change.in_reference, reference.groups)}"
+        if change.in_other:
+            yield f"+ {format_node(change.in_other, other.groups)}"
+
+
+def _count_calls(graph: RankGraph) -> Counter[str]:
+    return Counter(facts.node.target for facts in graph.facts if facts.node.is_call)
+
+
+def _collectives(side: _Side) -> list[tuple[object, ...]]:
+    return [
+        _without_wiring(node)
+        for node, facts in zip(side.compared, side.graph.facts, strict=True)
+        if facts.groups or facts.node.is_communication
+    ]
+
+
+def _only_shapes_differ(changes: list[_Change]) -> bool:
+    """Whether every change keeps its op, and at least one changes a shape."""
+    any_shape_differs = False
+    for in_reference, in_other in changes:
+        if in_reference is None or in_other is None or in_reference.target != in_other.target:
+            return False
+        if _shapes(in_reference) != _shapes(in_other):
+            any_shape_differs = True
+    return any_shape_differs
 
 
 def _shapes(node: Node) -> list[object]:
     return [tensor["shape"] for tensor in tensors_in(node.value)]
-
-
-def _align(
-    left: RankGraph, ours: list[Entry], right: RankGraph, theirs: list[Entry]
-) -> Iterator[Pair]:
-    """The equal ends first, which is quick. What lies between them is aligned by op."""
-    shortest, head, tail = min(len(ours), len(theirs)), 0, 0
-    while head < shortest and ours[head] == theirs[head]:
-        head += 1
-    while tail < shortest - head and _local(ours[-1 - tail]) == _local(theirs[-1 - tail]):
-        tail += 1
-    yield from ((index, index) for index in range(head))
-    ops = [
-        [
-            f.node.target if f.node.op.startswith("call") else f.node.op
-            for f in g.facts[head : len(g.facts) - tail]
-        ]
-        for g in (left, right)
-    ]
-    a0 = b0 = 0
-    for a1, b1 in [*_common(ops[0], ops[1]), (len(ops[0]), len(ops[1]))]:
-        lefts, rights = range(head + a0, head + a1), range(head + b0, head + b1)
-        if len(lefts) == len(rights):
-            yield from zip(lefts, rights, strict=True)
-        else:
-            yield from [*((a, None) for a in lefts), *((None, b) for b in rights)]
-        if a1 < len(ops[0]):
-            yield head + a1, head + b1
-        a0, b0 = a1 + 1, b1 + 1
-    yield from ((len(ours) - back, len(theirs) - back) for back in range(tail, 0, -1))
-
-
-class _Path(NamedTuple):
-    """An edit, the run of equal ops after it, and what came before."""
-
-    left: int
-    right: int
-    run: int
-    before: "_Path | None"
-
-
-def _common(left: list[str], right: list[str]) -> list[tuple[int, int]]:
-    """The positions that match, by Myers' method. difflib takes minutes on repeated layers."""
-
-    def extend(a: int, b: int, before: _Path | None) -> _Path:
-        run = 0
-        while a + run < len(left) and b + run < len(right) and left[a + run] == right[b + run]:
-            run += 1
-        return _Path(a + run, b + run, run, before)
-
-    best = extend(0, 0, None)
-    front, edits = [best], 0
-    while best.left < len(left) and best.right < len(right):
-        edits += 1
-        furthest: dict[int, tuple[int, _Path]] = {}  # On each diagonal.
-        for path in front if edits % _MOST_EDITS else [best]:
-            for a, b in ((path.left + 1, path.right), (path.left, path.right + 1)):
-                if a - b not in furthest or a > furthest[a - b][0]:
-                    furthest[a - b] = a, path
-        front = [extend(a, a - diagonal, path) for diagonal, (a, path) in furthest.items()]
-        best = max(front, key=lambda path: path.left + path.right)
-    pairs: list[tuple[int, int]] = []
-    step: _Path | None = best
-    while step:
-        pairs += [(step.left - back, step.right - back) for back in range(1, step.run + 1)]
-        step = step.before
-    return pairs[::-1]
-
-
-def _describe(node: Node, graph: RankGraph) -> str:
-    def text(value: Any) -> str:
-        if isinstance(value, list):
-            return f"[{', '.join(map(text, value))}]"
-        if not isinstance(value, dict):
-            return json.dumps(value)
-        if "shape" in value:
-            return f"{value['dtype']}{value['shape']}{value.get('placements', '')}"
-        if isinstance(value.get("group"), str):
-            return f"ranks {graph.groups.get(value['group']) or value['group']}"
-        return str(next(iter(value.values()))) if len(value) == 1 else json.dumps(value)
-
-    shown = [
-        text(v) if isinstance(v, dict) or k.isdecimal() else f"{k}={text(v)}"
-        for k, v in node.args.items()
-    ]
-    call = (
-        f"{node.target}({', '.join(shown)})"
-        if node.op.startswith("call")
-        else " ".join([node.op, *shown])
-    )
-    body = (
-        f" with a body of {', '.join(n.target for n in node.body if n.op.startswith('call'))}"
-        if node.body
-        else ""
-    )
-    result = f" -> {text(node.value)}" if node.value is not None else ""
-    strides = (
-        f" strides {node.value['strides']}"
-        if isinstance(node.value, dict) and _is_unusual(node.value)
-        else ""
-    )
-    return f"{node.name} = {call}{body}{result}{strides}"
-
-
-def _is_unusual(tensor: dict[str, Any]) -> bool:
-    strides = [
-        s
-        for s, n in zip(tensor.get("strides", []), tensor.get("shape", []), strict=False)
-        if n != 1 and s is not None
-    ]
-    return strides != sorted(strides, reverse=True) or strides[-1:] not in ([], [1])

@@ -1,174 +1,68 @@
-"""What of a graph must be the same on every rank, and what may differ."""
+"""Reduce a graph to what must be the same on every rank, and hash that into a digest.
+
+Three things of a node must match: its signature (op, arguments and result), its wiring (which
+earlier nodes it reads) and its process groups. `tolerance` says which arguments are left out.
+"""
 
 import hashlib
 import json
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from treering.core.errors import InputError, StrPath
+from treering.core.errors import StrPath
 from treering.core.groups import parse_group
-from treering.graphs.format import GETITEM, LazyGraph, Node, read_node
-
-SLICE_OFFSET = "slice offsets"
-SHARD_INDEX = "the index of their shard"
-PEER = "the peers of sends and receives"
-CONSTANT = "constants"
-
-_AXIS_ARGUMENT = re.compile(
-    r"\w*dim\w*|axis\d?|axes|source|destination|groups"
-    r"|\w*size\w*|length|k|step|chunks|sections|repeats"
+from treering.graphs.format import GETITEM, LazyGraph, Node, damaged_groups, read_node
+from treering.graphs.tolerance import (
+    Tolerance,
+    ToleratedValue,
+    argument_tolerance,
+    slice_length,
+    without_offsets,
 )
-_OFFSET_ARGUMENTS = ("start", "end", "storage_offset", "index")
-_OPEN_END = 2**62
-_SPLITS = re.compile(r"split|chunk|unbind")
-_POINT_TO_POINT = re.compile(r"send|recv|p2p")
+
+_SPLIT_TARGET = re.compile(r"split|chunk|unbind")
+_SUBSCRIPT_ARGUMENT = "1"  # Of `getitem`, whose arguments have only positions.
+_DIGEST_LENGTH = 32  # Hexadecimal digits, so 128 bits.
+
+# Gives each distinct combination of a signature, a name and inputs a small number.
+PatternIds = dict[object, int]
 
 
-class Facts(NamedTuple):
-    """One node, sorted into what must match and what may not."""
+class NodeFacts(NamedTuple):
+    """One node, sorted into what must match and what may differ. It needs no other node."""
 
     node: Node
-    signature: str  # All that must match, except for its wiring and its group.
+    signature: str
+    """All that must match, except for the wiring and the groups."""
     inputs: tuple[str, ...]
     groups: tuple[str, ...]
-    tolerated: tuple[tuple[str, str], ...]  # The kind of each such value, and the value.
-    item: int | None  # A getitem's index, which may differ if it picks a row or a rank's shard.
-    pattern: int  # Shared by nodes that differ only in tolerated values and in group.
+    tolerated: tuple[ToleratedValue, ...]
+    item_index: int | None
+    """The index of a `getitem`. It may differ if it picks a row or the rank's shard."""
+    pattern_id: int
+    """Shared by nodes that differ only in tolerated values, groups and item index."""
 
 
-def node_facts(node: Node, patterns: dict[object, int]) -> Facts:
-    inputs: list[str] = []
-    groups: list[str] = []
-
-    def blank(value: Any) -> Any:
-        if isinstance(value, list):
-            return [blank(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        for tag, found in (("node", inputs), ("group", groups)):
-            if len(value) == 1 and isinstance(value.get(tag), str):
-                found.append(value[tag])
-                return tag
-        return {key: blank(item) for key, item in value.items()}
-
-    args, tolerated, item = {}, [], None
-    is_communication = node.is_communication
-    for name, value in node.args.items():
-        if node.target == GETITEM and name == "1" and isinstance(value, int):
-            item = value
-        elif node.target == GETITEM and name == "1":
-            args[name] = blank(_without_offsets(value, node))
-            tolerated.append((SLICE_OFFSET, json.dumps(value)))
-        elif kind := _tolerance(node, name, value, is_communication):
-            tolerated.append((kind, f"{name}={value}"))
-        else:
-            args[name] = blank(value)
-    if node.target.startswith("aten.slice.") and node.value is None:
-        args["length"] = _length(node.args.get("start"), node.args.get("end"))
-    # The names of inputs and attributes are the tracer's, and mean nothing.
-    target = node.target if node.op.startswith("call") else ""
-    body = _body_digest(node.body, patterns, groups, tolerated) if node.body else None
-    signature = json.dumps([node.op, target, args, node.value, body], sort_keys=True)
-    pattern = patterns.setdefault((signature, node.name, *inputs), len(patterns))
-    return Facts(node, signature, tuple(inputs), tuple(groups), tuple(tolerated), item, pattern)
-
-
-def _tolerance(node: Node, name: str, value: Any, is_communication: bool) -> str | None:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    is_number = is_number or (isinstance(value, dict) and "number" in value)
-    if is_communication:
-        return PEER if name in ("dst", "src") and _POINT_TO_POINT.search(node.target) else None
-    if name in _OFFSET_ARGUMENTS and (is_number or value is None):
-        return SLICE_OFFSET
-    return CONSTANT if is_number and not _AXIS_ARGUMENT.fullmatch(name) else None
-
-
-def _without_offsets(index: Any, node: Node) -> Any:
-    """What must match of a subscript: which axes it cuts, and to what length."""
-    if isinstance(index, list):
-        return [_without_offsets(part, node) for part in index]
-    if isinstance(index, dict) and "slice" in index:
-        *ends, step = index["slice"]
-        computed = [end for end in ends if isinstance(end, dict)]
-        # Where the result's shape is known, that is compared instead.
-        return {"slice": [computed, step, _length(*ends) if node.value is None else None]}
-    return "offset" if type(index) is int else index
-
-
-def _length(start: Any, end: Any) -> int | None:
-    start = start or 0
-    is_plain = isinstance(start, int) and isinstance(end, int) and 0 <= start <= end < _OPEN_END
-    return end - start if is_plain else None
-
-
-def _body_digest(
-    body: list[Node],
-    patterns: dict[object, int],
-    groups: list[str],
-    tolerated: list[tuple[str, str]],
-) -> str:
-    facts = [node_facts(node, patterns) for node in body]
-    groups += [group for each in facts for group in each.groups]
-    tolerated += [value for each in facts for value in each.tolerated]
-    return _digest([(*entry[:2], *entry[3:]) for entry in entries(facts, lambda _: "")])
-
-
-class Entry(NamedTuple):
-    """A node as it is compared."""
+class ComparedNode(NamedTuple):
+    """A node within its graph, in the form in which it is compared between ranks."""
 
     signature: str
     wiring: tuple[int, ...]
-    groups: tuple[str, ...]
-    item: int | None
-
-
-def entries(facts: list[Facts], label_group: Callable[[str], str]) -> list[Entry]:
-    positions = {each.node.name: index for index, each in enumerate(facts)}
-    free = _free_to_choose(facts)
-    found = []
-    for each in facts:
-        wiring = tuple(positions.get(name, -1) for name in each.inputs)
-        item = each.item
-        if item is not None and each.inputs and each.inputs[0] in free:
-            item = None
-            if _SPLITS.search(facts[wiring[0]].node.target):
-                # Whichever piece of a split a rank takes, it reads from that split.
-                positions[each.node.name] = wiring[0]
-        found.append(Entry(each.signature, wiring, tuple(map(label_group, each.groups)), item))
-    return found
-
-
-def _free_to_choose(facts: list[Facts]) -> set[str]:
-    """The tensors and splits of which each rank may take its own part.
-
-    Not a split whose pieces are all used, as for query, key and value: there the index is wiring.
-    """
-    read = {name for each in facts for name in each.inputs}
-    taken: dict[str, set[int]] = defaultdict(set)
-    for each in facts:
-        if each.item is not None and each.inputs and each.node.name in read:
-            taken[each.inputs[0]].add(each.item)
-
-    def is_free(node: Node) -> bool:
-        if isinstance(node.value, dict) or (node.op == "placeholder" and node.value is None):
-            return True
-        pieces = max(len(node.value or ()), 2)
-        return bool(_SPLITS.search(node.target)) and len(taken[node.name]) < pieces
-
-    return {each.node.name for each in facts if is_free(each.node)}
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+    """The positions of the nodes that it reads."""
+    group_labels: tuple[str, ...]
+    item_index: int | None
+    """None where each rank may take another item."""
 
 
 @dataclass(frozen=True, slots=True)
 class RankGraph:
+    """One rank's graph, ready to be compared. Graphs that match have the same digest."""
+
     rank: int
-    facts: list[Facts]
+    facts: list[NodeFacts]
     groups: dict[str, str | None]
     digest: str
 
@@ -177,34 +71,179 @@ class RankGraph:
 
 
 def _group_label(groups: dict[str, str | None], name: str) -> str:
-    """Ranks have their own groups under their own names. What they share is the order and size."""
+    """Label a group by its order of first use and its size.
+
+    These match between ranks, while each rank has its own groups under its own names.
+    """
+    position = list(groups).index(name) if name in groups else -1
     ranks = groups.get(name)
-    order = list(groups).index(name) if name in groups else -1
-    return f"{order}:{len(parse_group(ranks)) if ranks else '?'}"
+    size = len(parse_group(ranks)) if ranks else "?"
+    return f"{position}:{size}"
 
 
 class Fingerprinter:
-    """Remembers the nodes that it has seen, so that a thousand like ranks cost little."""
+    """Fingerprints graphs. It remembers its work, so that a thousand similar ranks cost little."""
 
     def __init__(self) -> None:
-        self._facts: dict[bytes, Facts] = {}
-        self._patterns: dict[object, int] = {}
+        self._facts_by_line: dict[bytes, NodeFacts] = {}
+        self._pattern_ids: PatternIds = {}
         self._digests: dict[object, str] = {}
 
     def add(self, rank: int, graph: LazyGraph, path: StrPath) -> RankGraph:
-        known, lines = self._facts, list(map(bytes, graph.nodes))
-        for index, line in enumerate(lines):
-            if line not in known:
-                known[line] = node_facts(read_node(line, path, index), self._patterns)
-        facts = [known[line] for line in lines]
+        """Fingerprint one rank's graph. `path` serves error messages."""
+        graph_facts = self._read_facts(graph, path)
         try:
             labels = {name: _group_label(graph.groups, name) for name in graph.groups}
         except ValueError:
-            raise InputError(path, "its groups are not lists of ranks", 1) from None
-        varying = [
-            (f.item, *map(labels.get, f.groups)) for f in facts if f.groups or f.item is not None
+            raise damaged_groups(path) from None
+        return RankGraph(rank, graph_facts, graph.groups, self._digest(graph_facts, labels))
+
+    def _read_facts(self, graph: LazyGraph, path: StrPath) -> list[NodeFacts]:
+        known = self._facts_by_line
+        lines = list(map(bytes, graph.nodes))
+        for index, line in enumerate(lines):
+            if line not in known:
+                known[line] = _node_facts(read_node(line, path, index), self._pattern_ids)
+        return [known[line] for line in lines]
+
+    def _digest(self, graph_facts: list[NodeFacts], labels: dict[str, str]) -> str:
+        # This key decides the digest, and is far cheaper to compute.
+        patterns = hash(tuple([facts.pattern_id for facts in graph_facts]))
+        beyond_patterns = [
+            (facts.item_index, *map(labels.get, facts.groups))
+            for facts in graph_facts
+            if facts.groups or facts.item_index is not None
         ]
-        key = (hash(tuple([each.pattern for each in facts])), len(facts), *varying)
+        key = (patterns, len(graph_facts), *beyond_patterns)
         if key not in self._digests:
-            self._digests[key] = _digest(entries(facts, lambda name: labels.get(name, "?")))
-        return RankGraph(rank, facts, graph.groups, self._digests[key])
+            nodes = compared_nodes(graph_facts, lambda name: labels.get(name, "?"))
+            self._digests[key] = _hash(nodes)
+        return self._digests[key]
+
+
+@dataclass(slots=True)
+class _SortedArguments:
+    """The arguments of one node, sorted by how they are compared."""
+
+    must_match: dict[str, Any] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    tolerated: list[ToleratedValue] = field(default_factory=list)
+    item_index: int | None = None
+
+    def extract_names(self, value: Any) -> Any:
+        """Move the names of nodes and groups out of a value, and leave only their tags in it."""
+        if isinstance(value, list):
+            return [self.extract_names(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if len(value) == 1 and isinstance(value.get("node"), str):
+            self.inputs.append(value["node"])
+            return "node"
+        if len(value) == 1 and isinstance(value.get("group"), str):
+            self.groups.append(value["group"])
+            return "group"
+        return {key: self.extract_names(item) for key, item in value.items()}
+
+
+def _sort_arguments(node: Node) -> _SortedArguments:
+    arguments = _SortedArguments()
+    is_communication = node.is_communication
+    for name, value in node.args.items():
+        is_subscript = node.target == GETITEM and name == _SUBSCRIPT_ARGUMENT
+        if is_subscript and isinstance(value, int):
+            arguments.item_index = value
+        elif is_subscript:
+            arguments.must_match[name] = arguments.extract_names(without_offsets(value, node))
+            arguments.tolerated.append(ToleratedValue(Tolerance.SLICE_OFFSET, json.dumps(value)))
+        elif kind := argument_tolerance(node, name, value, is_communication):
+            arguments.tolerated.append(ToleratedValue(kind, f"{name}={value}"))
+        else:
+            arguments.must_match[name] = arguments.extract_names(value)
+    if node.target.startswith("aten.slice.") and node.value is None:
+        # Without a shape to compare, only this tells slices of different lengths apart.
+        arguments.must_match["length"] = slice_length(node.args.get("start"), node.args.get("end"))
+    return arguments
+
+
+def _node_facts(node: Node, pattern_ids: PatternIds) -> NodeFacts:
+    arguments = _sort_arguments(node)
+    body_digest = None
+    if node.body:
+        body_facts = [_node_facts(inner, pattern_ids) for inner in node.body]
+        body_digest = _body_digest(body_facts)
+        for facts in body_facts:
+            arguments.groups += facts.groups
+            arguments.tolerated += facts.tolerated
+    # The tracer chose the names of inputs and attributes, so they mean nothing.
+    target = node.target if node.is_call else ""
+    signature = json.dumps(
+        [node.op, target, arguments.must_match, node.value, body_digest], sort_keys=True
+    )
+    pattern = (signature, node.name, *arguments.inputs)
+    return NodeFacts(
+        node=node,
+        signature=signature,
+        inputs=tuple(arguments.inputs),
+        groups=tuple(arguments.groups),
+        tolerated=tuple(arguments.tolerated),
+        item_index=arguments.item_index,
+        pattern_id=pattern_ids.setdefault(pattern, len(pattern_ids)),
+    )
+
+
+def _body_digest(body_facts: list[NodeFacts]) -> str:
+    """Hash a sub-graph without its groups, which count as those of the node that holds it."""
+    nodes = compared_nodes(body_facts, lambda _: "")
+    return _hash([(node.signature, node.wiring, node.item_index) for node in nodes])
+
+
+def compared_nodes(
+    graph_facts: list[NodeFacts], label_group: Callable[[str], str]
+) -> list[ComparedNode]:
+    """Replace the names of nodes by positions, and the names of groups by labels."""
+    positions = {facts.node.name: position for position, facts in enumerate(graph_facts)}
+    shardable = _shardable_nodes(graph_facts)
+    nodes = []
+    for facts in graph_facts:
+        wiring = tuple(positions.get(name, -1) for name in facts.inputs)
+        item_index = facts.item_index
+        if item_index is not None and facts.inputs and facts.inputs[0] in shardable:
+            item_index = None
+            source_position = wiring[0]
+            if _SPLIT_TARGET.search(graph_facts[source_position].node.target):
+                # Whichever piece a rank takes, reading it counts as reading the split.
+                positions[facts.node.name] = source_position
+        group_labels = tuple(map(label_group, facts.groups))
+        nodes.append(ComparedNode(facts.signature, wiring, group_labels, item_index))
+    return nodes
+
+
+def _shardable_nodes(graph_facts: list[NodeFacts]) -> set[str]:
+    """Name the tensors and splits from which each rank may take a different item."""
+    read_names = {name for facts in graph_facts for name in facts.inputs}
+    used_items: dict[str, set[int]] = defaultdict(set)
+    for facts in graph_facts:
+        if facts.item_index is not None and facts.inputs and facts.node.name in read_names:
+            used_items[facts.inputs[0]].add(facts.item_index)
+    return {
+        facts.node.name
+        for facts in graph_facts
+        if _is_shardable(facts.node, len(used_items.get(facts.node.name, ())))
+    }
+
+
+def _is_shardable(node: Node, used_item_count: int) -> bool:
+    is_tensor = isinstance(node.value, dict)
+    is_input_without_shape = node.op == "placeholder" and node.value is None
+    if is_tensor or is_input_without_shape:
+        return True
+    if not _SPLIT_TARGET.search(node.target):
+        return False
+    # Where all pieces are used, as for query, key and value, their order must match.
+    piece_count = max(len(node.value or ()), 2)  # Without shapes, assume the fewest.
+    return used_item_count < piece_count
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:_DIGEST_LENGTH]

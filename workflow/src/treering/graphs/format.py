@@ -1,7 +1,18 @@
-"""The graph file: JSON with one node on each line."""
+"""The graph file: one rank's FX graph as JSON, with one node on each line.
+
+What JSON cannot hold is written as a tagged value, which is an object with one key:
+
+    {"node": "mm_1"}       the result of another node
+    {"group": "3"}         a process group, by its name
+    {"torch": "float32"}   a dtype, a layout or a memory format
+    {"number": "inf"}      a float that is not finite
+
+The other tags are `device`, `slice`, `items` (a dict) and `object` (anything else). A tensor is
+written as {"shape": ..., "strides": ..., "dtype": ...}, without its data.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -9,73 +20,109 @@ from msgspec import Raw, Struct
 
 from treering.core.errors import InputError, StrPath
 from treering.core.files import atomic_path, check_version
+from treering.core.groups import parse_group
 from treering.core.streams import detect_encoding, open_unpacked
+from treering.core.vocabulary import Collective
+from treering.graphs.peers import PEER_ARGUMENTS, format_pair
+from treering.ops import collectives
 from treering.ops.calls import CollectiveCall, OpCall
 
 GRAPH_VERSION = 1
 WAIT = "_c10d_functional.wait_tensor.default"
 GETITEM = "operator.getitem"
-_COMMUNICATES = re.compile(
-    r"(_?c10d\w*|torch\.distributed\.(distributed_c10d|_functional_collectives|nn\.functional))"
+
+# A graph that was traced above the level of ops calls `dist.all_reduce` and its kin directly.
+# Waits, getters and tensor wrappers live in the same modules, and send nothing.
+_COMMUNICATING_FUNCTION = re.compile(
+    r"torch\.distributed\.(distributed_c10d|_functional_collectives|nn\.functional)"
     r"\.(?!\w*wait|get_|_?wrap)"
 )
+_VERSION_FIELD = re.compile(rb'"format_version"\s*:\s*(\d+)')
+_FIRST_NODE_LINE = 2  # Line 1 holds the graph's other fields.
 
 Item = TypeVar("Item")
 
 
 class Node(Struct, omit_defaults=True):
-    """Values are JSON, with {"node": name}, {"group": name}, {"dtype": ...} and the like as tags.
-
-    A tensor in `value` is {"shape", "strides", "dtype"}. Arguments are keyed by their names in the
-    op's schema, or by position where it has none, and those left at their default are left out.
-    """
+    """One FX node."""
 
     name: str
     op: str
+    """FX's kind of node, such as `placeholder` or `call_function`."""
     target: str
     args: dict[str, Any] = {}
+    """By name in the op's schema, or by position if it has none. Defaults are left out."""
     value: Any = None
+    """The tensor or the list of tensors that the node yields, if known."""
     call: OpCall | None = None
     collective: CollectiveCall | None = None
     body: "list[Node] | None" = None
+    """The sub-graph that the node holds, such as one branch of `torch.cond`."""
     source: str | None = None
-    number: bool | int | float | None = None  # The example value of a symbolic size.
+    """The line of the user's code that made the node."""
+    number: bool | int | float | None = None
+    """The example value of a symbolic size."""
+
+    @property
+    def is_call(self) -> bool:
+        """Whether it calls something, unlike an input, an attribute or the output."""
+        return self.op.startswith("call")
+
+    @property
+    def is_eager_collective(self) -> bool:
+        """Whether it is an in-place op behind `dist.all_reduce` and its kin, which has no wait."""
+        return self.target.startswith(f"{collectives.EAGER_NAMESPACE}.")
 
     @property
     def is_communication(self) -> bool:
-        return bool(_COMMUNICATES.match(self.target) or list(tagged(self.args, "group")))
+        """Whether it starts a collective, a send or a receive. Waiting for one does not count."""
+        if self.is_eager_collective or _COMMUNICATING_FUNCTION.match(self.target):
+            return True
+        if collectives.is_communication_op(self.target):
+            kind = collectives.collective_kind(self.target)
+            if kind is not None and kind != collectives.WAIT:
+                return True
+        # Any other op that takes a process group, such as a user's own, communicates too.
+        return bool(list(tagged(self.args, "group")))
 
     @property
     def priced(self) -> OpCall | CollectiveCall | None:
+        """The call that an estimator is asked about."""
         return self.collective or self.call
 
     @property
     def example(self) -> Any:
-        """What to hand to an op that reads this node."""
+        """The example value to hand to an op that reads this node."""
         return self.value if self.number is None else self.number
 
     @property
     def inputs(self) -> list[str]:
+        """The names of the nodes that it reads, in the order of its arguments."""
         return list(tagged(self.args, "node"))
 
 
 class GraphOf(Struct, Generic[Item], kw_only=True):
+    """A graph whose nodes are decoded (`Graph`) or still JSON text (`LazyGraph`)."""
+
     format_version: int = GRAPH_VERSION
     rank: int | None = None
     world_size: int | None = None
-    index: int = 0  # Among the graphs that one rank compiled.
-    frame: tuple[int, int] | None = None  # Dynamo's number for the code, and for its compilation.
-    groups: dict[str, str | None] = {}  # The ranks of each, in order of first use.
+    index: int = 0
+    """Its position among the graphs that this rank compiled."""
+    frame: tuple[int, int] | None = None
+    """Dynamo's number for the code, and how often that code was compiled before."""
+    groups: dict[str, str | None] = {}
+    """The global ranks of each process group, or None if unknown. In order of first use."""
     nodes: list[Item]
 
 
 Graph = GraphOf[Node]
 LazyGraph = GraphOf[Raw]
-decode_node = msgspec.json.Decoder(Node).decode
+_decode_node = msgspec.json.Decoder(Node).decode
 
 
-def tagged(value: Any, tag: str) -> Iterator[Any]:
-    """Every value under this tag, in order."""
+def tagged(value: Any, tag: str) -> Iterator[str]:
+    """Yield every name that stands under this tag in a stored value, in order."""
     if isinstance(value, dict):
         if len(value) == 1 and isinstance(value.get(tag), str):
             yield value[tag]
@@ -87,6 +134,7 @@ def tagged(value: Any, tag: str) -> Iterator[Any]:
 
 
 def tensors_in(value: Any) -> Iterator[dict[str, Any]]:
+    """Yield the tensors of a stored value, which may be nested in lists."""
     if isinstance(value, dict) and "shape" in value:
         yield value
     elif isinstance(value, list):
@@ -94,9 +142,24 @@ def tensors_in(value: Any) -> Iterator[dict[str, Any]]:
             yield from tensors_in(item)
 
 
+def group_of(
+    node: Node, nodes_by_name: Mapping[str, Node], groups: Mapping[str, str | None]
+) -> str | None:
+    """Find the ranks of the process group that a node uses. None if they are unknown."""
+    names = list(tagged(node.args, "group"))
+    # An eager op reads its group from an attribute of the module.
+    for input_name in node.inputs:
+        source = nodes_by_name.get(input_name)
+        if source is not None and source.op == "get_attr":
+            names += tagged(source.args, "group")
+    return groups.get(names[0]) if names else None
+
+
 def encode_graph(graph: Graph) -> bytes:
-    head = msgspec.json.encode(msgspec.structs.replace(graph, nodes=[])).removesuffix(b"]}")
-    return head + b"\n" + b",\n".join(map(msgspec.json.encode, graph.nodes)) + b"\n]}\n"
+    without_nodes = msgspec.json.encode(msgspec.structs.replace(graph, nodes=[]))
+    first_line = without_nodes.removesuffix(b"]}")
+    node_lines = b",\n".join(map(msgspec.json.encode, graph.nodes))
+    return first_line + b"\n" + node_lines + b"\n]}\n"
 
 
 def write_graph(graph: Graph, path: StrPath) -> None:
@@ -105,30 +168,66 @@ def write_graph(graph: Graph, path: StrPath) -> None:
 
 
 def read_lazily(path: StrPath) -> LazyGraph:
-    """With the nodes left undecoded, since most ranks repeat the same ones."""
+    """Read a graph file without decoding its nodes, since most ranks repeat the same ones."""
     with open_unpacked(path) as stream:
         data = stream.read()
-    if not data.startswith(b'{"'):
+    if not data.startswith(b'{"'):  # An editor or a shell may have changed the encoding.
         data = data.decode(detect_encoding(data), errors="replace").encode()
+    version = _VERSION_FIELD.search(data)
+    if version is None:
+        raise InputError(path, "is not a graph from dump_graph: it has no format_version")
+    check_version(path, int(version[1]), GRAPH_VERSION)
     try:
-        if version := re.search(rb'"format_version"\s*:\s*(\d+)', data):
-            check_version(path, int(version[1]), GRAPH_VERSION)
-            return msgspec.json.decode(data, type=LazyGraph)
-        cause = "it has no format_version"
+        return msgspec.json.decode(data, type=LazyGraph)
     except msgspec.DecodeError as error:
         cause = stream.damage or str(error)
-    raise InputError(path, f"is not a graph from dump_graph: {cause}")
+        raise InputError(path, f"is not a graph from dump_graph: {cause}") from None
 
 
 def read_node(raw: Raw | bytes, path: StrPath, index: int) -> Node:
+    """Decode one node of a lazy graph. `path` and `index` serve the error message."""
     try:
-        return decode_node(raw)
+        return _decode_node(raw)
     except msgspec.DecodeError as error:
-        raise InputError(path, f"node {index} is damaged: {error}", index + 2) from None
+        line = _FIRST_NODE_LINE + index
+        raise InputError(path, f"node {index} is damaged: {error}", line) from None
 
 
 def read_graph(path: StrPath) -> Graph:
     lazy = read_lazily(path)
-    nodes = [read_node(raw, path, index) for index, raw in enumerate(lazy.nodes)]
-    head: dict[str, Any] = msgspec.structs.asdict(lazy) | {"nodes": nodes}
-    return GraphOf(**head)
+    fields: dict[str, Any] = msgspec.structs.asdict(lazy)
+    fields["nodes"] = [read_node(raw, path, index) for index, raw in enumerate(lazy.nodes)]
+    graph: Graph = GraphOf(**fields)
+    try:
+        _recover_peers(graph.nodes, graph)
+    except ValueError:
+        raise damaged_groups(path) from None
+    return graph
+
+
+def damaged_groups(path: StrPath) -> InputError:
+    """Make the error for a file whose `groups` cannot be parsed."""
+    return InputError(path, "is damaged: its process groups are not lists of ranks", 1)
+
+
+def _recover_peers(nodes: list[Node], graph: Graph) -> None:
+    """Give each send and receive its pair of ranks, which older files do not store."""
+    nodes_by_name = {node.name: node for node in nodes}
+    for node in nodes:
+        if node.body:
+            _recover_peers(node.body, graph)
+        call = node.collective
+        if call is None or call.collective != Collective.SEND_RECV or call.group is not None:
+            continue
+        group = group_of(node, nodes_by_name, graph.groups)
+        members = parse_group(group) if group else None
+        pair = format_pair(graph.rank, _stored_peer(node, nodes_by_name), members)
+        node.collective = call._replace(group=pair)
+
+
+def _stored_peer(node: Node, nodes_by_name: Mapping[str, Node]) -> int | None:
+    peer = next((node.args[name] for name in PEER_ARGUMENTS if name in node.args), None)
+    for name in tagged(peer, "node"):  # With dynamic shapes, the peer is a symbolic number.
+        if name in nodes_by_name:
+            peer = nodes_by_name[name].number
+    return peer if isinstance(peer, int) else None

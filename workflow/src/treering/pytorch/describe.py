@@ -1,14 +1,21 @@
-"""What an FX node asks of an estimator."""
+"""Describe an FX node as the call that an estimator can price: an op or a collective.
+
+An op is described as the profiler would record it, so that it can be looked up among measured
+ops. Shapes come from the example values that the tracer left on the nodes.
+"""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import fx
 
 from treering.core.groups import format_group
+from treering.core.vocabulary import Collective
+from treering.graphs.peers import PEER_ARGUMENTS, format_pair
 from treering.ops.calls import (
     FREE_OPS,
     NOTHING,
@@ -19,18 +26,13 @@ from treering.ops.calls import (
     Tensor,
     op_call,
 )
-from treering.ops.collectives import WAIT, collective_kind
+from treering.ops.collectives import WAIT
 from treering.pytorch import private
+from treering.pytorch.schemas import Operator, bound_arguments, read_operator
 
-COLLECTIVE_NAMESPACES = (
-    "_c10d_functional",
-    "_c10d_functional_autograd",
-    "c10d_functional",
-    "_dtensor",
-)
-_SIZE_TYPES = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
-# Inductor's name for an op that the profiler shows under another.
-_EAGER_NAMES = {"prims::convert_element_type": "aten::_to_copy"}
+_NUMBER_TYPES = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
+# Ops that the profiler shows under another name than Inductor does.
+_PROFILER_NAMES = {"prims::convert_element_type": "aten::_to_copy"}
 # The profiler prints a dtype as its number in c10::ScalarType.
 _DTYPE_NUMBERS = {
     torch.uint8: 0,
@@ -50,83 +52,67 @@ _DTYPE_NUMBERS = {
     torch.float8_e5m2fnuz: 25,
     torch.float8_e4m3fnuz: 26,
 }
+_NO_SIZE = -1  # Stands for None in a list of sizes.
 
 
 class _UnknownSize(Exception):
     """A size depends on data, and has no example value."""
 
 
-class Argument(NamedTuple):
-    name: str
-    kind: str  # Its type in the schema, without Optional.
-    default: Any
-    keyword_only: bool
+def describe_node(node: fx.Node, rank: int | None = None) -> OpCall | CollectiveCall | None:
+    """Describe what a node computes or sends. A node that launches no kernel gives `NOTHING`.
 
-
-class Operator(NamedTuple):
-    name: str
-    arguments: tuple[Argument, ...]
-    collective: str | None
-    may_be_view: bool
-
-
-@cache
-def read_operator(target: Any) -> Operator | None:
-    schema = private.schema_of(target)
-    if schema is None:
-        return None
-    arguments = []
-    for each in schema.arguments:
-        kind = str(each.type)
-        kind = kind[len("Optional[") : -1] if kind.startswith("Optional[") else kind
-        arguments.append(Argument(each.name, kind, each.default_value, each.kwarg_only))
-    is_collective = schema.name.partition("::")[0] in COLLECTIVE_NAMESPACES
-    collective = collective_kind(schema.name) if is_collective else None
-    may_be_view = any(out.alias_info and not out.alias_info.is_write for out in schema.returns)
-    return Operator(schema.name, tuple(arguments), collective, may_be_view)
-
-
-def bound_arguments(node: fx.Node, op: Operator) -> Iterator[tuple[Argument, Any]]:
-    args, kwargs = node.args, node.kwargs
-    for index, argument in enumerate(op.arguments):
-        yield (
-            argument,
-            args[index] if index < len(args) else kwargs.get(argument.name, argument.default),
-        )
-
-
-def value_of(argument: Any) -> Any:
-    if not isinstance(argument, fx.Node):
-        return argument
-    return argument.meta["val"] if "val" in argument.meta else argument.meta.get("example_value")
-
-
-def group_name(argument: Any) -> str:
-    value = value_of(argument)
-    value = getattr(value, "real_obj", value)
-    return str(getattr(value, "group_name", value))
-
-
-def describe_node(node: fx.Node) -> OpCall | CollectiveCall | None:
-    """None for what cannot be priced: inputs, outputs, Python functions, data-dependent sizes."""
+    The result is None for what cannot be priced: inputs, outputs, Python functions, and ops whose
+    sizes are unknown. `rank` is the rank that runs the graph, by default this process's.
+    """
     if node.op != "call_function":
         return None
     op = read_operator(node.target)
     if op is None:
-        is_free = node.target is operator.getitem or isinstance(value_of(node), _SIZE_TYPES)
+        is_free = node.target is operator.getitem or isinstance(example_value(node), _NUMBER_TYPES)
         return NOTHING if is_free else None
     if op.collective == WAIT or op.name in FREE_OPS or (op.may_be_view and _is_view(node)):
         return NOTHING
     try:
-        return _collective(node, op) if op.collective else _op(node, op)
+        if op.collective:
+            return _describe_communication(node, op, op.collective, rank)
+        return _describe_op(node, op)
     except _UnknownSize:
         return None
 
 
+def example_value(argument: Any) -> Any:
+    """Return the example value of a node, or None if it has none. A constant is its own value."""
+    if not isinstance(argument, fx.Node):
+        return argument
+    if "val" in argument.meta:
+        return argument.meta["val"]
+    return argument.meta.get("example_value")  # Dynamo's name for it.
+
+
+def group_name(argument: Any) -> str:
+    """Return the name of a process group that is given by name, as an object or as a node."""
+    value = example_value(argument)
+    value = getattr(value, "real_obj", value)  # A tracer wraps the group in a fake object.
+    if isinstance(value, torch.ScriptObject):
+        value = private.script_object_value(value)
+    return str(getattr(value, "group_name", value))
+
+
+@cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def _is_view(node: fx.Node) -> bool:
-    """`reshape` and its like copy only if they must. Inductor spells every view `reshape`."""
-    source, result = value_of(node.args[0]) if node.args else None, value_of(node)
-    result = result[0] if isinstance(result, list | tuple) and result else result
+    """Whether the result shares the memory of the first argument.
+
+    The op's name cannot tell: `reshape` copies only if it must, and Inductor calls every view so.
+    """
+    source = example_value(node.args[0]) if node.args else None
+    result = example_value(node)
+    if isinstance(result, list | tuple) and result:
+        result = result[0]
     return (
         isinstance(source, torch.Tensor)
         and isinstance(result, torch.Tensor)
@@ -135,78 +121,113 @@ def _is_view(node: fx.Node) -> bool:
     )
 
 
-def _hints(sizes: Any) -> Shape:
+def _concrete_sizes(sizes: Any) -> Shape:
+    """Replace symbolic sizes by their example values."""
     if all(type(size) is int for size in sizes):
         return tuple(sizes)
-    hints = tuple(private.size_hint(-1 if (v := value_of(size)) is None else v) for size in sizes)
-    if None in hints:
-        raise _UnknownSize
-    return hints  # type: ignore[return-value]
+    concrete = []
+    for size in map(example_value, sizes):
+        hint = _NO_SIZE if size is None else private.size_hint(size)
+        if hint is None:
+            raise _UnknownSize
+        concrete.append(hint)
+    return tuple(concrete)
 
 
-@cache
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+def _describe_tensor(value: torch.Tensor, *, in_list: bool = False) -> Tensor:
+    strides = _concrete_sizes(value.stride()) if value.layout == torch.strided else None
+    dtype = "" if in_list else dtype_name(value.dtype)  # The profiler records none in a list.
+    return Tensor(_concrete_sizes(value.shape), strides, dtype)
 
 
-def _tensor(value: torch.Tensor, *, in_list: bool = False) -> Tensor:
-    strides = _hints(value.stride()) if value.layout == torch.strided else None
-    return Tensor(_hints(value.shape), strides, "" if in_list else dtype_name(value.dtype))
-
-
-def _bytes_in(value: Any) -> int:
+def _size_bytes(value: Any) -> int:
+    """Add up the sizes of the tensors in a value."""
     if isinstance(value, list | tuple):
-        return sum(_bytes_in(value_of(item)) for item in value)
+        return sum(_size_bytes(example_value(item)) for item in value)
     if not isinstance(value, torch.Tensor):
         return 0
-    return Tensor(_hints(value.shape), None, dtype_name(value.dtype)).size_bytes
+    return Tensor(_concrete_sizes(value.shape), None, dtype_name(value.dtype)).size_bytes
 
 
-def _op(node: fx.Node, op: Operator) -> OpCall | None:
+def _whole_number(value: Any) -> int | None:
+    """Return an integer, a flag or a dtype as the profiler prints it. None for anything else."""
+    if isinstance(value, torch.dtype):
+        return _DTYPE_NUMBERS.get(value)
+    if isinstance(value, int | torch.SymInt):
+        return private.size_hint(value)
+    return None
+
+
+def _describe_op(node: fx.Node, op: Operator) -> OpCall | None:
     tensors: list[Tensor] = []
     options: list[Shape] = []
     scalars: list[Scalar] = []
     for position, (argument, given) in enumerate(bound_arguments(node, op)):
-        value = value_of(given)
+        value = example_value(given)
         if isinstance(value, torch.Tensor):
-            tensors.append(_tensor(value))
-        elif value is None and isinstance(given, fx.Node) and argument.kind == "Tensor":
-            return None  # The graph was traced without example values.
+            tensors.append(_describe_tensor(value))
         elif isinstance(value, list | tuple):
-            found = [item for item in map(value_of, value) if isinstance(item, torch.Tensor)]
-            if argument.kind == "List[Tensor]":
-                tensors += [_tensor(item, in_list=True) for item in found]
-            elif argument.kind == "List[Optional[Tensor]]":  # Indices, which the profiler omits.
-                options += [_hints(item.shape) for item in found]
-            elif argument.kind == "List[int]":
-                options.append(_hints(value))
-        elif argument.kind != "Tensor" and (number := _whole_number(value)) is not None:
+            listed = [item for item in map(example_value, value) if isinstance(item, torch.Tensor)]
+            if argument.type_name == "List[Tensor]":
+                tensors += [_describe_tensor(tensor, in_list=True) for tensor in listed]
+            elif argument.type_name == "List[Optional[Tensor]]":
+                # These are indices, which the profiler does not list among the tensors.
+                options += [_concrete_sizes(tensor.shape) for tensor in listed]
+            elif argument.type_name == "List[int]":
+                options.append(_concrete_sizes(value))
+        elif argument.type_name == "Tensor":
+            if value is None and isinstance(given, fx.Node):
+                return None  # The graph was traced without example values.
+        elif (number := _whole_number(value)) is not None:
             scalars.append((position, number))
-    name = _EAGER_NAMES.get(op.name, op.name)
-    return op_call(name, tensors, options, _bytes_in(value_of(node)) or None, scalars)
+    name = _PROFILER_NAMES.get(op.name, op.name)
+    output_bytes = _size_bytes(example_value(node)) or None
+    return op_call(name, tensors, options, output_bytes, scalars)
 
 
-def _whole_number(value: Any) -> int | None:
-    if isinstance(value, torch.dtype):
-        return _DTYPE_NUMBERS.get(value)
-    return private.size_hint(value) if isinstance(value, int | torch.SymInt) else None
-
-
-def _collective(node: fx.Node, op: Operator) -> CollectiveCall | None:
+def _describe_communication(
+    node: fx.Node, op: Operator, kind: str, rank: int | None
+) -> CollectiveCall | None:
     given = {argument.name: value for argument, value in bound_arguments(node, op)}
-    ranks = private.group_ranks(group_name(given.get("group_name")))
-    world_size = len(ranks) if ranks else value_of(given.get("group_size"))
-    source = next(iter(given.values()), None)
-    sources = source if isinstance(source, list | tuple) else [source]
-    has_values = all(isinstance(value_of(each), torch.Tensor) for each in sources)
-    if not (has_values and isinstance(world_size, int) and op.collective):
+    # The first argument holds the data to send, or the buffer that a receive fills.
+    first = next(iter(given.values()), None)
+    buffers = first if isinstance(first, list | tuple) else [first]
+    if not all(isinstance(example_value(buffer), torch.Tensor) for buffer in buffers):
         return None
-    in_bytes = _bytes_in(sources)
-    out_bytes = (
-        in_bytes * world_size if op.collective == "all_gather" else _bytes_in(value_of(node))
-    )
-    if op.collective == "send_recv":
-        return CollectiveCall(op.collective, in_bytes, 2, None)
-    return CollectiveCall(
-        op.collective, max(in_bytes, out_bytes), world_size, format_group(ranks) if ranks else None
-    )
+    input_bytes = _size_bytes(buffers)
+    members = _group_members(given)
+    if kind == Collective.SEND_RECV:
+        return CollectiveCall(kind, input_bytes, 2, _describe_pair(given, members, rank))
+    world_size = len(members) if members else example_value(given.get("group_size"))
+    if not isinstance(world_size, int):
+        return None
+    if kind == Collective.ALL_GATHER:
+        output_bytes = input_bytes * world_size
+    else:
+        output_bytes = _size_bytes(example_value(node))
+    group = format_group(members) if members else None
+    return CollectiveCall(kind, max(input_bytes, output_bytes), world_size, group)
+
+
+def _group_members(given: Mapping[str, Any]) -> list[int] | None:
+    """Return the global ranks of an op's process group, or None if this process lacks it."""
+    group = given.get("group_name", given.get("process_group"))
+    # An eager op reads its group from an attribute of the module.
+    if isinstance(group, fx.Node) and group.op == "get_attr":
+        module = group.graph.owning_module
+        if module is not None:
+            group = operator.attrgetter(str(group.target))(module)
+    return private.group_ranks(group_name(group))
+
+
+def _describe_pair(
+    given: Mapping[str, Any], members: list[int] | None, rank: int | None
+) -> str | None:
+    """Name the two global ranks of a send or a receive. None if the peer is unknown."""
+    if not members:
+        return None
+    # A receive from any source has no such argument.
+    peer = next((given[name] for name in PEER_ARGUMENTS if name in given), None)
+    if rank is None:
+        rank = dist.get_rank()
+    return format_pair(rank, _whole_number(example_value(peer)), members)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -12,13 +12,14 @@ from treering.core.groups import parse_group
 from treering.graphs.format import GETITEM, WAIT, Graph, Node
 from treering.ops.calls import FREE_OPS
 from treering.pytorch import private
-from treering.pytorch.describe import read_operator
+from treering.pytorch.schemas import read_operator
 
+# For each tag of `graphs.format`, and for "tensor": what to make of a stored value of that kind.
 Decoders = Mapping[str, Callable[[Any], Any]]
 
 
 def resolve_target(target: str) -> Any:
-    """The operator of this name if this process knows it. A stored name imports no user's code."""
+    """Find the operator of this name, or None. A name in a file never imports a user's code."""
     if target == GETITEM:
         return operator.getitem
     if target.startswith(("prims.", "inductor")):
@@ -30,109 +31,148 @@ def resolve_target(target: str) -> Any:
 
 
 def decode(value: Any, decoders: Decoders) -> Any:
+    """Turn a stored value into a Python value. One whose tag has no decoder becomes None."""
     if isinstance(value, list):
         return [decode(item, decoders) for item in value]
     if not isinstance(value, dict):
         return value
     if "shape" in value:
         return decoders["tensor"](value)
-    ((tag, content),) = value.items()
+    (tag,) = value
+    content = value[tag]
     if tag == "torch":
-        found = getattr(torch, content, None)
-        return (
-            found if isinstance(found, torch.dtype | torch.layout | torch.memory_format) else None
-        )
-    return float(content) if tag == "number" else decoders.get(tag, lambda _: None)(content)
+        constant = getattr(torch, content, None)
+        is_expected = isinstance(constant, torch.dtype | torch.layout | torch.memory_format)
+        return constant if is_expected else None
+    if tag == "number":
+        return float(content)
+    return decoders[tag](content) if tag in decoders else None
 
 
 def call_arguments(
     target: Any, args: Mapping[str, Any], decoders: Decoders
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Decode a node's stored arguments into the positional and keyword arguments of `target`."""
     values = {name: decode(value, decoders) for name, value in args.items()}
     op = read_operator(target)
     if op is None:
         return tuple(values.values()), {}
-    positional = tuple(values.get(a.name, a.default) for a in op.arguments if not a.keyword_only)
-    return positional, {
-        a.name: values[a.name] for a in op.arguments if a.keyword_only and a.name in values
-    }
+    positional = []
+    keywords = {}
+    for argument in op.arguments:
+        if not argument.keyword_only:
+            positional.append(values.get(argument.name, argument.default))
+        elif argument.name in values:
+            keywords[argument.name] = values[argument.name]
+    return tuple(positional), keywords
 
 
-def geometry(spec: Mapping[str, Any]) -> tuple[list[int], list[int]]:
-    """A size that depends on data counts as 1."""
+class Geometry(NamedTuple):
+    shape: list[int]
+    strides: list[int]
+
+
+def geometry(spec: Mapping[str, Any]) -> Geometry:
+    """Return the shape and strides of a stored tensor. A size that depends on data counts as 1."""
     shape = [1 if length is None else length for length in spec["shape"]]
-    return shape, [1 if stride is None else stride for stride in spec["strides"]] or [1] * len(
-        shape
-    )
+    strides = [1 if stride is None else stride for stride in spec["strides"]]
+    if not strides:  # A sparse tensor has none.
+        strides = [1] * len(shape)
+    return Geometry(shape, strides)
 
 
 def opaque(*inputs: Any) -> None:
-    """Stands for an op that this process does not know. It is ordered, and never run."""
+    """Stands for an op that the scheduler cannot handle. It is ordered, and never run."""
 
 
 def rebuild_module(graph: Graph) -> fx.GraphModule:
-    """With meta tensors, which the scheduler counts as memory. Needs a fake process group."""
-    rebuilt, nodes = fx.Graph(), dict[str, fx.Node]()
-    names = {name: _new_group(ranks) for name, ranks in graph.groups.items()}
+    """Build a module that PyTorch's scheduler can reorder. It needs a fake process group.
+
+    Each node has its name from the file in `meta["stored_name"]`. The example values are meta
+    tensors, since the scheduler counts their memory and ignores that of CPU tensors.
+    """
+    rebuilt = fx.Graph()
+    fx_nodes: dict[str, fx.Node] = {}
+    group_names = {name: _new_group(ranks) for name, ranks in graph.groups.items()}
     decoders = {
-        "node": nodes.__getitem__,
-        "group": names.__getitem__,
+        "node": fx_nodes.__getitem__,
+        "group": group_names.__getitem__,
         "device": lambda _: torch.device("meta"),
         "tensor": _meta_tensor,
     }
     for node in graph.nodes:
-        inputs = tuple(nodes[name] for name in node.inputs)
-        target = resolve_target(node.target) if node.op == "call_function" else None
+        inputs = tuple(fx_nodes[name] for name in node.inputs)
         if node.op == "output":
             rebuilt.output(inputs)
             continue
-        if not node.op.startswith("call"):
-            new = rebuilt.placeholder(f"input{len(nodes)}")
-        elif target is None or not _can_schedule(node, inputs):
-            new = rebuilt.call_function(opaque, inputs)
+        if node.is_call:
+            fx_node = _add_call(rebuilt, node, inputs, decoders)
         else:
-            new = rebuilt.call_function(target, *call_arguments(target, node.args, decoders))
-        new.meta["val"], new.meta["stored_name"] = decode(node.example, decoders), node.name
-        if node.call and node.call.name in FREE_OPS and inputs and "empty" not in node.target:
-            new.meta["val"] = _share_storage(new, inputs[0].meta["val"])
-        nodes[node.name] = new
+            fx_node = rebuilt.placeholder(f"input{len(fx_nodes)}")
+        fx_node.meta["stored_name"] = node.name
+        fx_node.meta["val"] = decode(node.example, decoders)
+        if inputs and _is_view(node):
+            fx_node.meta["val"] = _view_value(fx_node, base=inputs[0].meta["val"])
+        fx_nodes[node.name] = fx_node
     return fx.GraphModule(torch.nn.Module(), rebuilt)
 
 
+def _add_call(
+    rebuilt: fx.Graph, node: Node, inputs: tuple[fx.Node, ...], decoders: Decoders
+) -> fx.Node:
+    target = resolve_target(node.target) if node.op == "call_function" else None
+    if target is None or not _can_schedule(node, inputs):
+        return rebuilt.call_function(opaque, inputs)
+    args, kwargs = call_arguments(target, node.args, decoders)
+    return rebuilt.call_function(target, args, kwargs)
+
+
 def _can_schedule(node: Node, inputs: tuple[fx.Node, ...]) -> bool:
-    """The scheduler raises on an op without example values, and on a wait for an unknown op."""
+    """Whether the scheduler accepts the node's real op.
+
+    It raises on an op without example values, and on a wait for an op that it does not know.
+    """
     if node.target == WAIT:
-        source: Any = inputs[0].args[0] if inputs[0].target is operator.getitem else inputs[0]
-        return read_operator(source.target) is not None
-    has_values = node.priced is not None or all(each.meta["val"] is not None for each in inputs)
-    return has_values and not node.target.startswith("c10d.")
+        awaited: Any = inputs[0]
+        if awaited.target is operator.getitem:  # One result of a coalesced collective.
+            awaited = awaited.args[0]
+        return read_operator(awaited.target) is not None
+    if node.is_eager_collective:
+        return False
+    return node.priced is not None or all(source.meta["val"] is not None for source in inputs)
 
 
 def _new_group(ranks: str | None) -> str:
-    members = parse_group(ranks) if ranks else range(dist.get_world_size())
-    # Only the size matters to the scheduler, and this process is rank 0.
-    group: Any = dist.new_group(list(range(len(members))))
+    """Create a process group as large as a stored one, and return its name."""
+    size = len(parse_group(ranks)) if ranks else dist.get_world_size()
+    # Only the size matters to the scheduler. The group must hold this process, which is rank 0.
+    group: Any = dist.new_group(list(range(size)))
     return str(group.group_name)
 
 
 def _meta_tensor(spec: Mapping[str, Any]) -> torch.Tensor:
-    return torch.empty_strided(*geometry(spec), dtype=getattr(torch, spec["dtype"]), device="meta")
+    shape, strides = geometry(spec)
+    return torch.empty_strided(shape, strides, dtype=getattr(torch, spec["dtype"]), device="meta")
 
 
-def _share_storage(view: fx.Node, base: Any) -> Any:
-    """Or the scheduler would count every view as new memory."""
-    if view.target is operator.getitem and isinstance(base, list) and isinstance(view.args[1], int):
-        return base[view.args[1]]
+def _is_view(node: Node) -> bool:
+    # `empty_like` and its kin are free too, but they take new memory.
+    return node.call is not None and node.call.name in FREE_OPS and "empty" not in node.target
 
-    def alias(value: Any) -> Any:
-        if isinstance(value, list):
-            return [alias(item) for item in value]
-        if (
-            isinstance(value, torch.Tensor)
-            and isinstance(base, torch.Tensor)
-            and value.dtype == base.dtype
-        ):
-            return value.set_(base.untyped_storage(), 0, value.shape, value.stride())
-        return value
 
-    return alias(view.meta["val"])
+def _view_value(view: fx.Node, base: Any) -> Any:
+    """Make a view's example value share memory with `base`, so that it is not counted twice."""
+    if view.target is operator.getitem and isinstance(base, list):
+        index = view.args[1]
+        if isinstance(index, int):
+            return base[index]
+    return _share_storage(view.meta["val"], base)
+
+
+def _share_storage(value: Any, base: Any) -> Any:
+    if isinstance(value, list):
+        return [_share_storage(item, base) for item in value]
+    are_tensors = isinstance(value, torch.Tensor) and isinstance(base, torch.Tensor)
+    if are_tensors and value.dtype == base.dtype:
+        return value.set_(base.untyped_storage(), 0, value.shape, value.stride())
+    return value

@@ -1,0 +1,108 @@
+"""Line up two sequences of op names, as a text diff lines up the lines of two files."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# The cost of a search grows with the square of its edits, so after this many it starts again from
+# its best path. The result may then be longer than the shortest. The number is a judgement.
+_MOST_EDITS_IN_ONE_SEARCH = 200
+
+
+class Pair(NamedTuple):
+    """A position in each sequence. None stands for an item that only the other sequence has."""
+
+    left: int | None
+    right: int | None
+
+
+def align(left: list[str], right: list[str], start: int = 0) -> Iterator[Pair]:
+    """Yield every position of both sequences, in order. The positions count from `start`."""
+    left_next = start
+    right_next = start
+    for left_index, right_index in _common_subsequence(left, right):
+        left_match = start + left_index
+        right_match = start + right_index
+        yield from _pair_gaps(range(left_next, left_match), range(right_next, right_match))
+        yield Pair(left_match, right_match)
+        left_next = left_match + 1
+        right_next = right_match + 1
+    left_end = start + len(left)
+    right_end = start + len(right)
+    yield from _pair_gaps(range(left_next, left_end), range(right_next, right_end))
+
+
+def _pair_gaps(left_gap: range, right_gap: range) -> Iterator[Pair]:
+    """Pair what lies between two matches. Gaps of one length count as replacing each other."""
+    if len(left_gap) == len(right_gap):
+        yield from map(Pair, left_gap, right_gap)
+        return
+    for position in left_gap:
+        yield Pair(position, None)
+    for position in right_gap:
+        yield Pair(None, position)
+
+
+class _Path(NamedTuple):
+    """A way through both sequences. It ends with one edit and the equal items that follow it."""
+
+    left_end: int
+    right_end: int
+    equal_count: int
+    previous: "_Path | None"
+
+
+def _common_subsequence(left: list[str], right: list[str]) -> list[tuple[int, int]]:
+    """Find the positions that match, by Myers' greedy diff algorithm.
+
+    An edit skips one item of either sequence. Each round allows one more edit, until a path
+    reaches the end of a sequence. `difflib` takes minutes on a model's repeated layers.
+    """
+
+    def follow_equal(left_start: int, right_start: int, previous: _Path | None) -> _Path:
+        count = 0
+        most = min(len(left) - left_start, len(right) - right_start)
+        while count < most and left[left_start + count] == right[right_start + count]:
+            count += 1
+        return _Path(left_start + count, right_start + count, count, previous)
+
+    best = follow_equal(0, 0, None)
+    paths = [best]
+    edit_count = 0
+    while best.left_end < len(left) and best.right_end < len(right):
+        edit_count += 1
+        if edit_count % _MOST_EDITS_IN_ONE_SEARCH == 0:
+            paths = [best]
+        paths = [
+            follow_equal(left_start, left_start - diagonal, path)
+            for diagonal, (left_start, path) in _furthest_edits(paths).items()
+        ]
+        best = max(paths, key=lambda path: path.left_end + path.right_end)
+    return _matches_along(best)
+
+
+def _furthest_edits(paths: list[_Path]) -> dict[int, tuple[int, _Path]]:
+    """Add one edit to each path, and keep the furthest left position on each diagonal.
+
+    A diagonal is the left position minus the right position.
+    """
+    furthest: dict[int, tuple[int, _Path]] = {}
+    for path in paths:
+        skip_left = (path.left_end + 1, path.right_end)
+        skip_right = (path.left_end, path.right_end + 1)
+        for left_start, right_start in (skip_left, skip_right):
+            diagonal = left_start - right_start
+            rival_start, _ = furthest.get(diagonal, (-1, None))
+            if left_start > rival_start:
+                furthest[diagonal] = (left_start, path)
+    return furthest
+
+
+def _matches_along(last: _Path) -> list[tuple[int, int]]:
+    matches = []
+    path: _Path | None = last
+    while path is not None:
+        for back in range(1, path.equal_count + 1):
+            matches.append((path.left_end - back, path.right_end - back))
+        path = path.previous
+    matches.reverse()
+    return matches
