@@ -13,27 +13,33 @@ from support import spmd_cases
 from support.ranks import spawn
 
 
-def verdicts(rank):
-    from torch._inductor.fx_passes.spmd_check import spmd_check
+def table_rows(rank):
+    """Run both checks on every case, and return a row of the table for each."""
+    from torch._inductor.fx_passes.spmd_check import spmd_check as pytorch_check
 
-    from treering import check_spmd
+    from treering import check_spmd as treering_check
 
     logging.disable(logging.WARNING)
-    cases = spmd_cases.graphs(rank, spmd_cases.mesh(rank))
-    with contextlib.redirect_stdout(io.StringIO()):
-        return [
-            (name, is_mismatch, check_spmd(graph), spmd_check(graph))
-            for name, (is_mismatch, graph) in cases.items()
-        ]
+    rows = []
+    for name, case in spmd_cases.graphs(rank, spmd_cases.mesh(rank)).items():
+        cells = [name, "a mismatch" if case.is_mismatch else "harmless"]
+        for check in (treering_check, pytorch_check):
+            with contextlib.redirect_stdout(io.StringIO()):
+                passes = check(case.graph)
+            cells.append(format_verdict(passes, case.is_mismatch))
+        rows.append(f"| {' | '.join(cells)} |")
+    return rows
+
+
+def format_verdict(passes, is_mismatch):
+    verdict = "passes" if passes else "fails"
+    is_wrong = passes == is_mismatch
+    return f"{verdict} **wrongly**" if is_wrong else verdict
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        rows = spawn(verdicts, spmd_cases.WORLD_SIZE, Path(scratch))[0]
-    print("| Rank 1 differs in | It is | treering | PyTorch |\n| --- | --- | --- | --- |")
-    for name, is_mismatch, *passes in rows:
-        cells = [
-            ("passes" if ok else "fails") + (" **wrongly**" if ok == is_mismatch else "")
-            for ok in passes
-        ]
-        print(f"| {name} | {'a mismatch' if is_mismatch else 'harmless'} | {' | '.join(cells)} |")
+        rows_of_rank = spawn(table_rows, spmd_cases.WORLD_SIZE, Path(scratch))
+    print("| Rank 1 differs in | It is | treering | PyTorch |")
+    print("| --- | --- | --- | --- |")
+    print("\n".join(rows_of_rank[0]))
