@@ -1,25 +1,31 @@
 """Join a job's traces into datasets, and summarize its steps and ops."""
 
-from pathlib import Path
-
 from treering.core.problems import record_problems
 from treering.orchestration.job import Job, logged
-from treering.traces.dataset import gather_batches, top_ops
+from treering.traces.dataset import gather_datasets
 from treering.traces.schemas import STEPS, TOP_OPS, TRACES
+from treering.traces.top_ops import read_op_times, top_ops
 
 snakemake: Job
 
 with logged(snakemake):
-    params, output = snakemake.params, snakemake.output
-    batches = [Path(batch) for batch in snakemake.input]
-    traces, steps, problems = gather_batches(batches, Path(output.ops).parent, origin=params.origin)
+    output = snakemake.output
+    dataset_dirs = {
+        "events": output.events,
+        "ops": output.ops,
+        "kernels": output.kernels,
+        "collectives": output.collectives,
+    }
+    gathered = gather_datasets(
+        snakemake.input.batches, dataset_dirs, origin=snakemake.params.origin
+    )
     record_problems(
-        problems,
+        gathered.problems,
         output.problems,
         source=f"trace {snakemake.wildcards.name}",
-        strict=params.strict,
-        usable=not traces.empty,
+        strict=snakemake.params.strict,
+        usable=not gathered.traces.empty,
     )
-    TRACES.write(traces, output.traces)
-    STEPS.write(steps, output.steps)
-    TOP_OPS.write(top_ops(Path(output.ops)), output.top_ops)
+    TRACES.write(gathered.traces, output.traces)
+    STEPS.write(gathered.steps, output.steps)
+    TOP_OPS.write(top_ops(read_op_times(output.ops)), output.top_ops)

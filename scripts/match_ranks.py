@@ -1,30 +1,32 @@
-"""Pair each collective across ranks, and tell transfer from waiting."""
+"""Match each collective across ranks, and split its time into transfer and waiting."""
 
-from treering.core.notes import write_findings
+from treering.core.findings import write_findings
 from treering.core.problems import record_problems
 from treering.orchestration.job import Job, logged
-from treering.traces import schemas
-from treering.traces.findings import trace_findings, wait_findings
+from treering.traces.findings import trace_findings
 from treering.traces.match import match_ranks
+from treering.traces.schemas import ARRIVALS, COLLECTIVES, INSTANCES, STEPS, TRACES, WAITS
 
 snakemake: Job
 
 with logged(snakemake):
-    given, output = snakemake.input, snakemake.output
-    collectives, traces = (
-        schemas.COLLECTIVES.read(given.collectives),
-        schemas.TRACES.read(given.traces),
-    )
-    instances, arrivals, waits, problems = match_ranks(collectives)
+    output = snakemake.output
+    collectives = COLLECTIVES.read(snakemake.input.collectives)
+    matched = match_ranks(collectives)
     record_problems(
-        problems,
+        matched.problems,
         output.problems,
         source=f"trace {snakemake.wildcards.name}",
         strict=snakemake.params.strict,
     )
-    schemas.INSTANCES.write(instances, output.instances)
-    schemas.ARRIVALS.write(arrivals, output.arrivals)
-    schemas.WAITS.write(waits, output.waits)
-    steps = schemas.STEPS.read(given.steps)
-    said = [*wait_findings(traces, instances, waits), *trace_findings(traces, steps, collectives)]
-    write_findings(said, output.findings)
+    INSTANCES.write(matched.instances, output.instances)
+    ARRIVALS.write(matched.arrivals, output.arrivals)
+    WAITS.write(matched.waits, output.waits)
+    findings = trace_findings(
+        traces=TRACES.read(snakemake.input.traces),
+        steps=STEPS.read(snakemake.input.steps),
+        collectives=collectives,
+        instances=matched.instances,
+        waits=matched.waits,
+    )
+    write_findings(findings, output.findings)

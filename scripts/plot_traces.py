@@ -8,12 +8,11 @@ from treering.traces.schemas import INSTANCES, STEPS, TOP_OPS, TRACES, WAITS
 snakemake: Job
 
 with logged(snakemake):
-    given = snakemake.input
     drawings = draw_traces(
-        TRACES.read(given.traces),
-        STEPS.read(given.steps),
-        TOP_OPS.read(given.top_ops),
-        WAITS.read(given.waits),
-        INSTANCES.read(given.instances),
+        traces=TRACES.read(snakemake.input.traces),
+        steps=STEPS.read(snakemake.input.steps),
+        top_ops=TOP_OPS.read(snakemake.input.top_ops),
+        waits=WAITS.read(snakemake.input.waits),
+        instances=INSTANCES.read(snakemake.input.instances),
     )
     save_drawings(drawings, snakemake.output[0])

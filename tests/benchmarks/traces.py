@@ -21,38 +21,46 @@ from treering.traces import schemas
 from treering.traces.dataset import gather_batches, ingest_batch
 from treering.traces.match import match_ranks
 
-SHIFTED = re.compile(
+SHIFTED_FIELD = re.compile(
     rb'("(?:ts|External id|correlation|id|Ev Idx|Python id|Python parent id)": )(\d+)'
 )
-PGE = "from torch._inductor.fx_passes.profile_guided_estimation import ProfileData"
+TIME_KEY = b'"ts": '
+ID_SHIFT = 10**6  # Between repeats.
+PAUSE_US = 1000  # Between repeats.
+LOOKUPS = 2000
+IMPORT_PYTORCH = "from torch._inductor.fx_passes.profile_guided_estimation import ProfileData"
+IMPORT_TREERING = "from treering import ingest_trace"
 
 
 def grow(source, out, repeats):
     """Repeat a real trace with shifted ids and times."""
     text = gzip.decompress(source.read_bytes())
-    start, end = text.index(b"[", text.index(b'"traceEvents"')) + 1, text.rindex(b"\n  {")
-    parts = SHIFTED.split(text[start:end])
-    values = [
-        (int(value), key == b'"ts": ') for key, value in zip(parts[1::3], parts[2::3], strict=True)
-    ]
-    times = [value for value, is_time in values if is_time]
-    span = max(times) - min(times) + 1000
+    events_start = text.index(b"[", text.index(b'"traceEvents"')) + 1
+    events_end = text.rindex(b"\n  {")
+    # The pieces repeat in threes: other text, a key and its value.
+    pieces = SHIFTED_FIELD.split(text[events_start:events_end])
+    keys = pieces[1::3]
+    values = [int(value) for value in pieces[2::3]]
+    times_us = [value for key, value in zip(keys, values, strict=True) if key == TIME_KEY]
+    time_shift_us = max(times_us) - min(times_us) + PAUSE_US
+    shifts = [time_shift_us if key == TIME_KEY else ID_SHIFT for key in keys]
     with out.open("wb") as file:
-        file.write(text[:start])
+        file.write(text[:events_start])
         for repeat in range(repeats):
-            parts[2::3] = [
-                b"%d" % (value + repeat * (span if is_time else 10**6)) for value, is_time in values
+            pieces[2::3] = [
+                b"%d" % (value + repeat * shift)
+                for value, shift in zip(values, shifts, strict=True)
             ]
-            file.write(b"".join(parts).replace(b"ProfilerStep#", b"ProfilerStep#%d" % (repeat + 1)))
-        file.write(text[end:])
+            step_prefix = b"ProfilerStep#%d" % (repeat + 1)
+            file.write(b"".join(pieces).replace(b"ProfilerStep#", step_prefix))
+        file.write(text[events_end:])
     return str(out)
 
 
 def build_tables(trace, folder):
     ingest_batch([trace], folder / "batch")
-    schemas.TRACES.write(
-        gather_batches([folder / "batch"], folder, origin="imported").traces, folder / "traces.csv"
-    )
+    gathered = gather_batches([folder / "batch"], folder, origin="imported")
+    schemas.TRACES.write(gathered.traces, folder / "traces.csv")
     matched = match_ranks(schemas.COLLECTIVES.read(folder / "collectives"))
     schemas.INSTANCES.write(matched.instances, folder / "instances.parquet")
     schemas.ARRIVALS.write(matched.arrivals, folder / "arrivals.parquet")
@@ -67,8 +75,8 @@ def time_lookups(tables):
     from treering.pytorch import private
 
     def step(a, b, c):
-        ops, name = private.functional_collectives, torch.distributed.group.WORLD.group_name
-        return a @ b, c @ b, ops.all_reduce(a, "sum", name)
+        group_name = torch.distributed.group.WORLD.group_name
+        return a @ b, c @ b, private.functional_collectives.all_reduce(a, "sum", group_name)
 
     estimator = Estimator.load(tables)
     with private.fake_world(0, 8):
@@ -76,10 +84,10 @@ def time_lookups(tables):
             torch.ones(shape, dtype=torch.bfloat16)
             for shape in ((10, 1000), (1000, 512), (77, 1000))
         ]
-        for node in list(make_fx(step, tracing_mode="fake")(*inputs).graph.nodes)[3:6]:
-            seconds = (
-                min(timeit.repeat(lambda node=node: estimator(node), number=2000, repeat=3)) / 2000
-            )
+        nodes = list(make_fx(step, tracing_mode="fake")(*inputs).graph.nodes)
+        for node in nodes[3:6]:  # The step's three ops, after its three inputs.
+            timings = timeit.repeat(lambda node=node: estimator(node), number=LOOKUPS, repeat=3)
+            seconds = min(timings) / LOOKUPS
             print(
                 f"lookup of {node.target} ({estimator.estimate(node).basis}): "
                 f"{seconds * 1e6:.1f} µs"
@@ -90,9 +98,13 @@ if __name__ == "__main__":
     source = Path(sys.argv[1], "traces/mi300_ddp_2026/rank0.json.gz")
     with tempfile.TemporaryDirectory() as scratch:
         trace = grow(source, Path(scratch, "trace.json"), 18)
-        setup = "from treering import ingest_trace"
-        theirs = show("ProfileData.load, 310 MB", cost(PGE, f"ProfileData().load({trace!r})", 3))
-        ours = show("ingest_trace, 310 MB", cost(setup, f"ingest_trace({trace!r}, {scratch!r})", 3))
+        theirs = show(
+            "ProfileData.load, 310 MB", cost(IMPORT_PYTORCH, f"ProfileData().load({trace!r})", 3)
+        )
+        ours = show(
+            "ingest_trace, 310 MB",
+            cost(IMPORT_TREERING, f"ingest_trace({trace!r}, {scratch!r})", 3),
+        )
         print(
             f"{theirs['cpu_s'] / ours['cpu_s']:.1f}× faster in "
             f"1/{theirs['peak_MB'] / ours['peak_MB']:.1f} of the memory"
@@ -105,5 +117,7 @@ if __name__ == "__main__":
         print(f"{theirs['cpu_s'] / load['cpu_s']:.0f}× faster than ProfileData.load")
         time_lookups(tables)
         trace = grow(source, Path(scratch, "trace.json"), 180)
-        large = show("ingest_trace, 3.1 GB", cost(setup, f"ingest_trace({trace!r}, {scratch!r})"))
+        large = show(
+            "ingest_trace, 3.1 GB", cost(IMPORT_TREERING, f"ingest_trace({trace!r}, {scratch!r})")
+        )
         print(f"{large['cpu_s'] / ours['cpu_s']:.1f}× the time for 10× the size")

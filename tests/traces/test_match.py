@@ -1,65 +1,87 @@
+"""Matching collectives across ranks, and the findings that follow."""
+
 import pytest
 
-from support.traces import collective, comm_args, event, launched, matmul, trace
+from support.traces import collective, comm_args, event, launched, trace
+from treering.core.findings import Level
 from treering.core.tables import rows_of
-from treering.traces.dataset import gather_batches, ingest_batch, top_ops
-from treering.traces.findings import wait_findings
+from treering.traces.findings import TraceCode, trace_findings
 from treering.traces.match import match_ranks
 from treering.traces.schemas import COLLECTIVES
 
+# The start and the end of three collectives, on a rank that waits and on one that is late.
+EARLY = [(10, 5000), (10_000, 15_000), (20_000, 25_000)]
+LATE = [(4900, 5000), (14_900, 15_000), (24_900, 25_000)]
+
+
+def calls(spans, shift=0, **options):
+    events = []
+    for start, end in spans:
+        events += collective(start + shift, end - start, **options)
+    return events
+
 
 @pytest.fixture
-def gather(tmp_path):
-    def gather(files):
-        ingest_batch(map(str, files), tmp_path / "batch")
-        return gather_batches([tmp_path / "batch"], tmp_path / "job", origin="imported")
+def write_ranks(write):
+    """Write a trace for each list of events."""
 
-    return gather
+    def write_ranks(*events_by_rank):
+        return [
+            write(trace(events, rank), f"{rank}.json") for rank, events in enumerate(events_by_rank)
+        ]
+
+    return write_ranks
 
 
 @pytest.fixture
-def match(gather, write, tmp_path):
-    def match(*ranks, files=None):
-        gather(
-            files
-            or [write(trace(events, rank), f"{rank}.json") for rank, events in enumerate(ranks)]
-        )
+def match(gather, write_ranks, tmp_path):
+    def match(*events_by_rank, files=None):
+        gather(files or write_ranks(*events_by_rank))
         return match_ranks(COLLECTIVES.read(tmp_path / "job/collectives"))
 
     return match
 
 
-def calls(spans, shift=0, **options):
-    return [e for start, end in spans for e in collective(start + shift, end - start, **options)]
+@pytest.fixture
+def findings_by_code(gather, tmp_path):
+    def findings_by_code(files):
+        gathered = gather(files)
+        collectives = COLLECTIVES.read(tmp_path / "job/collectives")
+        matched = match_ranks(collectives)
+        findings = trace_findings(
+            traces=gathered.traces,
+            steps=gathered.steps,
+            collectives=collectives,
+            instances=matched.instances,
+            waits=matched.waits,
+        )
+        return {finding.code: finding for finding in findings}
 
-
-EARLY = [(10, 5000), (10_000, 15_000), (20_000, 25_000)]
-LATE = [(4900, 5000), (14_900, 15_000), (24_900, 25_000)]
+    return findings_by_code
 
 
 def test_the_shortest_kernel_is_the_transfer_and_its_rank_is_the_late_one(match):
-    instances, _, waits, problems = match(calls(EARLY), calls(LATE))
-    assert instances[
-        ["transfer_us", "last_rank", "complete"]
-    ].drop_duplicates().to_numpy().tolist() == [[100, 1, True]]
-    assert (list(waits.wait_us), list(waits.caused_wait_us), problems) == (
-        [14_690, 0],
-        [0, 14_690],
-        [],
-    )
+    matched = match(calls(EARLY), calls(LATE))
+    assert set(matched.instances.transfer_us) == {100}
+    assert set(matched.instances.last_rank) == {1}
+    assert matched.instances.complete.all()
+    assert list(matched.waits.wait_us) == [14_690, 0]
+    assert list(matched.waits.caused_wait_us) == [0, 14_690]
+    assert matched.problems == []
 
 
 def test_clocks_that_differ_are_bridged_and_reported(match):
-    instances, _, _, (problem,) = match(calls(EARLY), calls(LATE, shift=200_000))
-    assert (len(instances), "200 ms apart" in problem.problem) == (3, True)
+    matched = match(calls(EARLY), calls(LATE, shift=200_000))
+    (problem,) = matched.problems
+    assert "200 ms apart" in problem.problem
+    assert len(matched.instances) == 3
 
 
 def test_a_recording_that_began_later_is_aligned_at_its_end(match):
-    instances, _, _, (problem,) = match(calls(EARLY), calls(LATE[1:]))
-    assert (list(instances.max_wait_us), "1 of 5 collective calls" in problem.problem) == (
-        [4900, 4900],
-        True,
-    )
+    matched = match(calls(EARLY), calls(LATE[1:]))
+    (problem,) = matched.problems
+    assert "1 of 5 collective calls" in problem.problem
+    assert list(matched.instances.max_wait_us) == [4900, 4900]
 
 
 @pytest.mark.parametrize(
@@ -70,43 +92,41 @@ def test_a_recording_that_began_later_is_aligned_at_its_end(match):
     ],
 )
 def test_pairings_that_do_not_hold_are_refused(match, other, cause):
-    instances, _, _, (problem,) = match(calls(EARLY), other)
-    assert instances.empty
+    matched = match(calls(EARLY), other)
+    (problem,) = matched.problems
+    assert matched.instances.empty
     assert cause in problem.problem
 
 
 def test_sequence_numbers_pair_what_order_would_not(match):
-    def numbered(spans, numbers):
-        return [e for n in numbers for e in calls([spans[n]], Seq=n)]
-
-    instances = match(numbered(EARLY, [0, 1]), numbered(LATE, [1, 2])).instances
-    assert instances[["matched_by", "max_wait_us"]].to_numpy().tolist() == [["sequence", 4900]]
+    first_rank = calls([EARLY[0]], Seq=0) + calls([EARLY[1]], Seq=1)
+    second_rank = calls([LATE[1]], Seq=1) + calls([LATE[2]], Seq=2)
+    (instance,) = rows_of(match(first_rank, second_rank).instances)
+    assert instance["matched_by"] == "sequence"
+    assert instance["max_wait_us"] == 4900
 
 
 def test_a_send_pairs_with_its_receive(match):
-    (instance,) = rows_of(
-        match(
-            calls([(10, 130)], name="send", **{"Dst Rank": 1}),
-            calls([(100, 140)], name="recv", **{"Src Rank": 0}),
-        ).instances
-    )
-    assert (instance["collective"], instance["transfer_us"], instance["max_wait_us"]) == (
-        "send_recv",
-        40,
-        90,
-    )
+    send = calls([(10, 130)], name="send", **{"Dst Rank": 1})
+    receive = calls([(100, 140)], name="recv", **{"Src Rank": 0})
+    (instance,) = rows_of(match(send, receive).instances)
+    assert instance["collective"] == "send_recv"
+    assert instance["transfer_us"] == 140 - 100
+    assert instance["max_wait_us"] == 100 - 10
 
 
 def test_calls_pair_in_the_order_of_issue_whichever_stream_starts_first(match):
-    def two(*starts):
+    def on_two_streams(first_start, second_start):
         return [
-            e
-            for n, start in enumerate(starts)
-            for e in launched("nccl", n, start, 500 - start, stream=n, **comm_args(elements=n + 1))
+            *launched("nccl", 0, first_start, 500 - first_start, stream=0, **comm_args(elements=1)),
+            *launched(
+                "nccl", 1, second_start, 500 - second_start, stream=1, **comm_args(elements=2)
+            ),
         ]
 
-    instances, _, _, problems = match(two(100, 200), two(200, 100))
-    assert (sorted(instances.size_bytes), problems) == ([4, 8], [])
+    matched = match(on_two_streams(100, 200), on_two_streams(200, 100))
+    assert sorted(matched.instances.size_bytes) == [4, 8]
+    assert matched.problems == []
 
 
 def test_a_scatter_takes_its_size_from_the_root(match):
@@ -121,77 +141,56 @@ def test_of_two_alignments_the_closer_in_time_is_taken(match):
 
 
 def test_kernels_of_unknown_kind_pair_only_if_they_ran_together(match):
-    def bare(*starts):
-        return [e for start in starts for e in launched("nccl", start - 2, start, 50)]
+    def bare(first_start, second_start):
+        return [
+            *launched("nccl", first_start - 2, first_start, 50),
+            *launched("nccl", second_start - 2, second_start, 50),
+        ]
 
     assert match(bare(10, 9000), bare(3000, 50_000)).instances.empty
     assert len(match(bare(10, 9000), bare(20, 9010)).instances) == 2
 
 
-def test_a_trace_without_a_rank_says_why_it_is_not_paired(match, gather, write):
-    files = [write(trace(calls(EARLY), rank=None))]
-    instances, _, waits, _ = match(files=files)
-    finding = next(wait_findings(gather(files).traces, instances, waits)).finding
-    assert "rank is missing from 1 trace" in finding
+def test_a_trace_without_a_rank_says_why_it_is_not_paired(findings_by_code, write):
+    file = write(trace(calls(EARLY), rank=None))
+    finding = findings_by_code([file])[TraceCode.TRACE_WITHOUT_RANK]
+    assert "rank is missing from 1 trace" in finding.message
+    assert finding.files == [str(file)]
 
 
-def test_the_public_dlrm_ranks_mostly_wait_for_rank_7(match, gather, corpus):
+def test_a_late_rank_is_a_warning_that_names_the_rank_and_the_cost(findings_by_code, write_ranks):
+    finding = findings_by_code(write_ranks(calls(EARLY), calls(LATE)))[TraceCode.LATE_RANK]
+    assert finding.level == Level.WARNING
+    assert finding.ranks == [1]
+    assert finding.cost_percent == pytest.approx(100 * 14_690 / (14_690 + 6 * 100))
+
+
+def test_a_little_waiting_is_only_a_note(findings_by_code, write_ranks):
+    findings = findings_by_code(write_ranks(calls([(10, 500)]), calls([(20, 500)])))
+    assert findings[TraceCode.SLIGHTLY_LATE_RANK].level == Level.NOTE
+
+
+def test_kernels_of_an_op_without_shapes_say_how_to_record_them(findings_by_code, write_ranks):
+    events = [event("cpu_op", "aten::add", 0, 5), *launched("add", 1, 10, 5)]
+    finding = findings_by_code(write_ranks(events))[TraceCode.OPS_WITHOUT_SHAPES]
+    assert "record_shapes=True" in finding.action
+
+
+@pytest.mark.slow
+def test_the_public_dlrm_ranks_mostly_wait_for_rank_7(match, findings_by_code, corpus):
     files = sorted((corpus / "traces/v100_dlrm_8ranks_2023").iterdir())
-    instances, arrivals, waits, problems = match(files=files)
-    assert (len(instances), set(instances.ranks), problems) == (8, {8}, [])
-    assert (
-        arrivals.duration_us / arrivals.instance.map(instances.transfer_us)
-    ).median() == pytest.approx(24, abs=1.5)
-    assert "wait for rank 7" in next(wait_findings(gather(files).traces, instances, waits)).finding
+    instances, arrivals, _, problems = match(files=files)
+    assert list(instances.ranks) == [8] * 8
+    assert problems == []
+    duration_over_transfer = arrivals.duration_us / arrivals.instance.map(instances.transfer_us)
+    assert duration_over_transfer.median() == pytest.approx(24, abs=1.5)
+    assert findings_by_code(files)[TraceCode.LATE_RANK].ranks == [7]
 
 
+@pytest.mark.slow
 def test_the_public_sampled_ranks_are_refused(match, corpus):
     instances, _, _, problems = match(
         files=sorted((corpus / "traces/ws128_sampled_2023").iterdir())
     )
     assert instances.empty
     assert "20 of 20" in problems[0].problem
-
-
-def test_a_step_splits_into_states_that_add_up(gather, write):
-    events = [
-        event("user_annotation", "ProfilerStep#1", 0, 1000),
-        *matmul(1, 100, 30),
-        *collective(120, 50),
-        *launched("Memcpy", 150, 180, 20, cat="gpu_memcpy"),
-    ]
-    (step,) = rows_of(gather([write(trace(events))]).steps)
-    states = (
-        "span",
-        "compute",
-        "overlapped_communication",
-        "exposed_communication",
-        "copy",
-        "idle",
-    )
-    assert [step[f"{state}_us"] for state in states] == [100, 20, 10, 40, 20, 10]
-
-
-def test_compiled_cpu_code_is_compute_and_a_wait_is_not(gather, write, tmp_path):
-    events = [
-        event("cpu_op", "CompiledFunction", 0, 100),
-        event("cpu_op", "aten::mm", 10, 20),
-        event("cpu_op", "_c10d_functional::wait_tensor", 50, 30),
-        event("user_annotation", "gloo:all_reduce", 45, 35, tid=2),
-    ]
-    (step,) = rows_of(gather([write(trace(events))]).steps)
-    states = ("compute", "overlapped_communication", "exposed_communication", "idle")
-    assert [step[f"{state}_us"] for state in states] == [65, 5, 30, 0]
-    assert list(top_ops(tmp_path / "job/ops").name) == ["CompiledFunction", "aten::mm"]
-
-
-def test_a_bad_file_and_a_copy_are_left_out_of_the_job(gather, write, tmp_path):
-    text = trace(calls(EARLY))
-    found = gather(
-        [write(text, "a/rank0.json"), write(text, "b/rank0.json"), write("no", "c.json")]
-    )
-    assert (
-        len(found.traces),
-        len(found.problems),
-        len(list((tmp_path / "job/events").iterdir())),
-    ) == (1, 2, 1)

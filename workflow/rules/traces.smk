@@ -18,7 +18,7 @@ rule ingest_traces:
 rule gather_traces:
     """Join a job's traces into datasets, and summarize its steps and ops."""
     input:
-        get_batches,
+        batches=get_batches,
     output:
         **files(
             "traces/{name}",
@@ -44,7 +44,7 @@ rule gather_traces:
 
 
 rule match_ranks:
-    """Pair each collective across ranks, and tell transfer from waiting."""
+    """Match each collective across ranks, and split its time into transfer and waiting."""
     input:
         collectives=rules.gather_traces.output.collectives,
         traces=rules.gather_traces.output.traces,
@@ -70,7 +70,7 @@ rule match_ranks:
 
 
 rule plot_traces:
-    """Steps, top ops, waiting and achieved bandwidth."""
+    """Draw the steps, the top ops, the waiting and the achieved bandwidth."""
     input:
         traces=rules.gather_traces.output.traces,
         steps=rules.gather_traces.output.steps,

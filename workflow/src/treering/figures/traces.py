@@ -1,6 +1,7 @@
-"""Where a job's time went: by rank and step, by op, and by who waited for whom."""
+"""Draw where a job's time went: by rank and step, by op, and by who waited for whom."""
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
@@ -11,14 +12,27 @@ from treering.figures import style
 from treering.figures.style import Drawing, legend_below, new_figure, series_style, shortened
 from treering.traces.timeline import whole_steps
 
-_STATES = {
-    "compute_us": ("compute", style.BLUE),
-    "overlapped_communication_us": ("overlapped communication", style.GREEN),
-    "exposed_communication_us": ("exposed communication", style.RED),
-    "copy_us": ("copies", style.YELLOW),
-    "idle_us": ("idle", style.LIGHT_GREY),
-}
-_MOST_BARS = 40
+# Judgements of what stays readable.
+_MAX_STEP_BARS = 40
+_MAX_OP_BARS = 15
+_MAX_OP_NAME_CHARS = 55
+_MAX_DEVICE_NAMES = 3
+_MAX_VECTOR_POINTS = 2000  # More are drawn as pixels, which keeps the SVG small.
+
+
+class _State(NamedTuple):
+    column: str  # Of the steps table.
+    label: str
+    colour: str
+
+
+_STATES = (
+    _State("compute_us", "compute", style.BLUE),
+    _State("overlapped_communication_us", "overlapped communication", style.GREEN),
+    _State("exposed_communication_us", "exposed communication", style.RED),
+    _State("copy_us", "copies", style.YELLOW),
+    _State("idle_us", "idle", style.LIGHT_GREY),
+)
 
 
 def draw_traces(
@@ -28,103 +42,122 @@ def draw_traces(
     waits: pd.DataFrame,
     instances: pd.DataFrame,
 ) -> Iterator[Drawing]:
-    backend = listed(sorted(set(traces.backend.dropna()))) or "one process"
-    origin = f"{traces.origin[0]}, {backend} on {listed(sorted(set(traces.device)), 3)}"
-    for kind, own in groups_of(steps, ["time_kind"]):
-        yield _steps(own, f"{origin}; {kind['time_kind']} time")
-    for kind, own in groups_of(top_ops, ["time_kind"]):
-        yield _top_ops(own.head(15), f"{origin}; {kind['time_kind']} time")
+    """Yield each figure for which the job's tables have data."""
+    origin = _describe_origin(traces)
+    for key, same_time_kind in groups_of(steps, ["time_kind"]):
+        yield _draw_steps(whole_steps(same_time_kind), f"{origin}; {key['time_kind']} time")
+    for key, same_time_kind in groups_of(top_ops, ["time_kind"]):
+        yield _draw_top_ops(same_time_kind.head(_MAX_OP_BARS), f"{origin}; {key['time_kind']} time")
     if len(waits):
-        yield _waits(waits, origin)
-    if instances.busbw_GBs.notna().any():
-        yield _bandwidth(instances[instances.busbw_GBs.notna()], origin)
+        yield _draw_waits(waits, origin)
+    with_bandwidth = instances[instances.busbw_GBs.notna()]
+    if len(with_bandwidth):
+        yield _draw_bandwidth(with_bandwidth, origin)
 
 
-def _steps(steps: pd.DataFrame, origin: str) -> Drawing:
-    steps = whole_steps(steps)
-    shown, note = steps, ""
-    if len(steps) > _MOST_BARS:
-        # The steps with the most exposed communication, and those with the least: the stragglers.
-        ordered = steps.sort_values("exposed_communication_us", kind="stable")
-        shown = pd.concat(
-            [ordered.head(_MOST_BARS // 2), ordered.tail(_MOST_BARS // 2)]
-        ).sort_index()
-        note = f" Of {len(steps)} steps, those with the least and the most exposed communication."
-    figure, ((axes,),) = new_figure(
-        "Time per rank and step", origin, size=(8.5, 1.7 + 0.22 * len(shown))
+def _describe_origin(traces: pd.DataFrame) -> str:
+    backends = listed(sorted(set(traces.backend.dropna()))) or "one process"
+    devices = listed(sorted(set(traces.device)), _MAX_DEVICE_NAMES)
+    return f"{traces.origin[0]}, {backends} on {devices}"
+
+
+def _draw_steps(steps: pd.DataFrame, origin: str) -> Drawing:
+    caption = (
+        "What each rank did in each step. Communication is exposed when no compute runs at the "
+        "same time."
     )
-    left, bars = shown.span_us * 0, []
-    for column, (label, colour) in _STATES.items():
-        bars.append(
-            axes.barh(range(len(shown)), shown[column], left=left, color=colour, label=label)
+    if len(steps) > _MAX_STEP_BARS:
+        caption += (
+            f" Of {len(steps)} steps, only those with the least and the most exposed "
+            "communication are shown."
         )
-        left = left + shown[column]
-    labels = [
-        ", ".join(f"{key} {row[key]}" for key in ("rank", "step") if row[key] is not None)
-        or "whole trace"
-        for row in rows_of(shown)
-    ]
-    axes.set_yticks(range(len(shown)), labels, fontsize=8)
-    axes.set_ylim(len(shown) - 0.4, -0.6)
+        steps = _extreme_steps(steps)
+    figure, grid = new_figure("Time per rank and step", origin, size=(8.5, 1.7 + 0.22 * len(steps)))
+    axes = grid[0, 0]
+    positions = range(len(steps))
+    left_us = pd.Series(0.0, steps.index)
+    bars = []
+    for state in _STATES:
+        time_us = steps[state.column]
+        bars.append(
+            axes.barh(positions, time_us, left=left_us, color=state.colour, label=state.label)
+        )
+        left_us = left_us + time_us
+    _label_bars(axes, [_step_label(step) for step in rows_of(steps)])
     axes.xaxis.set_major_formatter(style.TIME_TICKS)
     legend_below(figure, bars)
-    return Drawing("steps", f"What each rank did in each step.{note}", figure)
+    return Drawing("steps", caption, figure)
 
 
-def _top_ops(ops: pd.DataFrame, origin: str) -> Drawing:
-    figure, ((axes,),) = new_figure(
-        "Ops by their own time", origin, size=(8.5, 1.4 + 0.24 * len(ops))
-    )
+def _extreme_steps(steps: pd.DataFrame) -> pd.DataFrame:
+    """Keep the steps with the most exposed communication, and those with the least.
+
+    The first are of ranks that wait, and the second of the ranks that they wait for.
+    """
+    ordered = steps.sort_values("exposed_communication_us", kind="stable")
+    half = _MAX_STEP_BARS // 2
+    return pd.concat([ordered.head(half), ordered.tail(half)]).sort_index()
+
+
+def _step_label(step: dict[str, Any]) -> str:
+    parts = [f"{column} {step[column]}" for column in ("rank", "step") if step[column] is not None]
+    return ", ".join(parts) or "whole trace"
+
+
+def _label_bars(axes: Any, labels: list[str]) -> None:
+    """Name horizontal bars, and put the first at the top."""
+    axes.set_yticks(range(len(labels)), labels, fontsize=8)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+
+
+def _draw_top_ops(ops: pd.DataFrame, origin: str) -> Drawing:
+    figure, grid = new_figure("Ops by their own time", origin, size=(8.5, 1.4 + 0.24 * len(ops)))
+    axes = grid[0, 0]
     axes.barh(range(len(ops)), ops.share_percent, color=style.BLUE)
-    axes.set_yticks(range(len(ops)), [shortened(name, 55) for name in ops.name], fontsize=8)
-    axes.set(ylim=(len(ops) - 0.4, -0.6), xlabel="share of all ops' time (%)")
-    return Drawing(
-        "top_ops", "The ops that take the most time over all ranks, without collectives.", figure
+    _label_bars(axes, [shortened(name, _MAX_OP_NAME_CHARS) for name in ops.name])
+    axes.set_xlabel("share of all ops' time (%)")
+    caption = (
+        "The ops that take the most time, summed over all ranks. An op's own time leaves out the "
+        "ops that it calls. Collectives are not shown."
     )
+    return Drawing("top_ops", caption, figure)
 
 
-def _waits(waits: pd.DataFrame, origin: str) -> Drawing:
-    figure, ((spent, caused),) = new_figure(
-        "Transfer and waiting in collectives", origin, 1, 2, size=(8.5, 3.6)
+def _draw_waits(waits: pd.DataFrame, origin: str) -> Drawing:
+    figure, grid = new_figure("Transfer and waiting in collectives", origin, 1, 2, size=(8.5, 3.6))
+    spent_axes, caused_axes = grid[0]
+    ranks = waits["rank"]
+    transfer_bars = spent_axes.bar(ranks, waits.transfer_us, color=style.BLUE, label="transfer")
+    wait_bars = spent_axes.bar(
+        ranks, waits.wait_us, bottom=waits.transfer_us, color=style.ORANGE, label="waiting"
     )
-    bars = [
-        spent.bar(waits["rank"], waits.transfer_us, color=style.BLUE, label="transfer"),
-        spent.bar(
-            waits["rank"],
-            waits.wait_us,
-            bottom=waits.transfer_us,
-            color=style.ORANGE,
-            label="waiting",
-        ),
-    ]
-    caused.bar(waits["rank"], waits.caused_wait_us, color=style.RED)
-    for axes, title in (
-        (spent, "time that each rank spends"),
-        (caused, "time that others wait for it"),
-    ):
-        axes.set(title=title, xlabel="rank")
+    spent_axes.set_title("time that each rank spends")
+    caused_axes.bar(ranks, waits.caused_wait_us, color=style.RED)
+    caused_axes.set_title("time that other ranks wait for it")
+    for axes in (spent_axes, caused_axes):
+        axes.set_xlabel("rank")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.yaxis.set_major_formatter(style.TIME_TICKS)
-    legend_below(figure, bars)
-    return Drawing(
-        "waits", "The rank that waits least is the one that the others wait for.", figure
-    )
+    legend_below(figure, [transfer_bars, wait_bars])
+    caption = "The rank that waits least is the one that the others wait for."
+    return Drawing("waits", caption, figure)
 
 
-def _bandwidth(instances: pd.DataFrame, origin: str) -> Drawing:
-    figure, ((axes,),) = new_figure(
-        "Achieved bus bandwidth, without waiting", origin, size=(7, 3.8)
-    )
+def _draw_bandwidth(instances: pd.DataFrame, origin: str) -> Drawing:
+    figure, grid = new_figure("Achieved bus bandwidth, without waiting", origin, size=(7, 3.8))
+    axes = grid[0, 0]
     lines = []
-    for index, (key, own) in enumerate(groups_of(instances, ["collective", "group_size"])):
-        look = series_style(index) | {"linestyle": "", "markersize": 5, "alpha": 0.7}
-        label = f"{key['collective']}, {key['group_size']} ranks"
+    for index, (key, series) in enumerate(groups_of(instances, ["collective", "group_size"])):
+        point_style = series_style(index) | {"linestyle": "", "markersize": 5, "alpha": 0.7}
         lines += axes.plot(
-            own.size_bytes, own.busbw_GBs, label=label, rasterized=len(own) > 2000, **look
+            series.size_bytes,
+            series.busbw_GBs,
+            label=f"{key['collective']}, {key['group_size']} ranks",
+            rasterized=len(series) > _MAX_VECTOR_POINTS,
+            **point_style,
         )
     style.size_axis(axes)
     axes.set(ylabel="bus bandwidth (GB/s)", ylim=(0, None))
     legend_below(figure, lines, 3)
-    return Drawing(
-        "bandwidth", "A point for each collective that was matched across ranks.", figure
-    )
+    caption = "Each point is one collective that was matched across ranks."
+    return Drawing("bandwidth", caption, figure)

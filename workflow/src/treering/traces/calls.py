@@ -1,149 +1,234 @@
-"""What a collective call was, from whichever event describes it."""
+"""Describe one rank's call of a collective, from whichever event holds the facts.
+
+On the host, a call nests as a `c10d::` op, then a `record_param_comms` op, then an `nccl:` or
+`gloo:` annotation. Which of them holds the sizes depends on the version of PyTorch.
+"""
 
 import re
 from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import NamedTuple
 
 from treering.core.groups import parse_group
-from treering.core.vocabulary import DTYPE_BYTES, dtypes
-from treering.ops.collectives import collective_kind
+from treering.core.vocabulary import Collective, dtypes
+from treering.ops.collectives import EAGER_NAMESPACE, collective_kind
 from treering.traces.events import Args
-from treering.traces.inputs import Inputs
+from treering.traces.inputs import Inputs, Tensor, sum_if_known
 from treering.traces.process_groups import Group, ProcessGroups
 
-_PEER = re.compile(r"\d+(?:->|<-)(\d+)")
-_ONE_WAY = {"all_gather": "in", "gather": "in", "reduce_scatter": "out", "scatter": "out"}
+EAGER_OP_PREFIX = f"{EAGER_NAMESPACE}::"
+
+# One buffer of these is the whole, and the other is one rank's part of it.
+_GATHERING = (Collective.ALL_GATHER, Collective.GATHER)
+_SCATTERING = (Collective.REDUCE_SCATTER, Collective.SCATTER)
+_PART_AND_WHOLE = (*_GATHERING, *_SCATTERING)
+
+_PEER_IN_NAME = re.compile(r"\d+(?:->|<-)(?P<peer>\d+)")  # As in `nccl:send 0->1`.
+_POINT_TO_POINT_OPS = (f"{EAGER_OP_PREFIX}send", f"{EAGER_OP_PREFIX}recv_")
+_PEER_ARGUMENT = 2  # These ops take the tensors, the group and then the peer.
 
 
-@dataclass(frozen=True, slots=True)
+class Direction(StrEnum):
+    SEND = "send"
+    RECV = "recv"
+
+
+class DescribedBy(StrEnum):
+    """The event from which a call's kind and size were read."""
+
+    KERNEL = "kernel"
+    RECORD = "record_param_comms"
+    ANNOTATION = "annotation"
+    OP = "op"
+    KERNEL_NAME = "kernel name"
+
+
+class HostEvent(NamedTuple):
+    """An op or an annotation."""
+
+    name: str
+    inputs: Inputs
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Call:
+    """What is known of one call. The rest is None."""
+
     collective: str | None = None
     dtype: str | None = None
     in_bytes: int | None = None
     out_bytes: int | None = None
     group: Group | None = None
-    direction: str | None = None
-    peer: int | None = None  # Within the world.
-    peer_index: int | None = None  # Within the group.
-    sequence: int | None = None
-    coalesced: int = 1
-    described_by: str | None = None
+    direction: Direction | None = None
+    peer: int | None = None  # A rank of the world.
+    peer_index: int | None = None  # A position in the group.
+    sequence: int | None = None  # The call's number within its group.
+    coalesced: int = 1  # How many calls ran as this one kernel.
+    described_by: DescribedBy | None = None
 
     @property
     def implied_group_size(self) -> int | None:
-        if self.collective not in _ONE_WAY or not self.in_bytes or not self.out_bytes:
+        """The ratio of the buffers of a gather or a scatter."""
+        if self.collective not in _PART_AND_WHOLE or not self.in_bytes or not self.out_bytes:
             return None
-        ratio, rest = divmod(max(self.in_bytes, self.out_bytes), min(self.in_bytes, self.out_bytes))
+        part_bytes, whole_bytes = sorted([self.in_bytes, self.out_bytes])
+        ratio, remainder = divmod(whole_bytes, part_bytes)
+        if remainder:
+            return None
         # The fields of `record_param_comms` may repeat one buffer's size. An op's shapes do not.
-        return ratio if not rest and (ratio > 1 or self.described_by == "annotation") else None
+        if ratio == 1 and self.described_by != DescribedBy.ANNOTATION:
+            return None
+        return ratio
 
-    def peer_in(self, group: str | None) -> int | None:
-        if self.peer is not None or self.peer_index is None or not group:
+    def peer_in_world(self, group: Group) -> int | None:
+        """Give the peer of a send or a receive as a rank of the world."""
+        if self.peer is not None:
             return self.peer
-        members = parse_group(group)
+        if self.peer_index is None or not group.ranks:
+            return None
+        members = parse_group(group.ranks)
         return members[self.peer_index] if self.peer_index < len(members) else None
 
     def size_bytes(self, group_size: int | None) -> int | None:
-        """The larger buffer, which for a gather or a scatter may have to be worked out."""
-        if self.collective not in _ONE_WAY or self.implied_group_size:
-            return max((b for b in (self.in_bytes, self.out_bytes) if b is not None), default=None)
-        small, large = self.in_bytes, self.out_bytes
-        if _ONE_WAY[self.collective] == "out":
-            small, large = large, small
-        if large and large != small:
-            return large
-        return small * group_size if small is not None and group_size else None
+        """Give the size of the larger buffer. For a gather or a scatter, that may be computed."""
+        if self.collective not in _PART_AND_WHOLE or self.implied_group_size:
+            known_sizes = [size for size in (self.in_bytes, self.out_bytes) if size is not None]
+            return max(known_sizes, default=None)
+        gathers = self.collective in _GATHERING
+        part_bytes = self.in_bytes if gathers else self.out_bytes
+        whole_bytes = self.out_bytes if gathers else self.in_bytes
+        if whole_bytes and whole_bytes != part_bytes:
+            return whole_bytes
+        if part_bytes is not None and group_size:
+            return part_bytes * group_size
+        return None
 
 
-def _direction(name: str) -> str | None:
-    return None if collective_kind(name) != "send_recv" else "send" if "send" in name else "recv"
-
-
-def _unless_negative(value: int | None) -> int | None:
-    return value if value is not None and value >= 0 else None
-
-
-def from_args(args: Args, groups: ProcessGroups, described_by: str) -> Call:
-    """The fields that `record_param_comms` carries, and newer kernels too."""
-    name, dtype = args.collective or "", dtypes.get(str(args.dtype))
-    in_bytes, out_bytes = (
-        elements * DTYPE_BYTES[dtype] if dtype and elements is not None and elements >= 0 else None
-        for elements in (args.in_elements, args.out_elements)
-    )
+def call_from_args(args: Args, groups: ProcessGroups, described_by: DescribedBy) -> Call:
+    """Read the arguments that `record_param_comms` carries, and newer kernels too."""
+    name = args.collective or ""
+    dtype = dtypes.get(str(args.dtype))
     direction = _direction(name)
+    peer = args.target_rank if direction == Direction.SEND else args.source_rank
     return Call(
         collective=collective_kind(name),
         dtype=dtype,
-        in_bytes=in_bytes,
-        out_bytes=out_bytes,
+        in_bytes=Tensor(args.in_elements, dtype).size_bytes,
+        out_bytes=Tensor(args.out_elements, dtype).size_bytes,
         group=groups.from_args(args),
         direction=direction,
-        peer=_unless_negative(args.target_rank if direction == "send" else args.source_rank),
-        peer_index=_unless_negative(args.rank) if direction else None,
+        peer=_unless_negative(peer),
+        peer_index=_unless_negative(args.peer_index) if direction else None,
         sequence=_unless_negative(args.sequence),
         described_by=described_by,
     )
 
 
-def from_annotation(name: str, inputs: Inputs, operator: tuple[str, Inputs] | None) -> Call:
-    """An `nccl:` or `gloo:` range holds the input. Its `c10d::` op has the output and true kind."""
-    kind = (operator and collective_kind(operator[0])) or collective_kind(name)
-    tensors = inputs.tensors()
-    dtype = tensors[0][1] if tensors else None
-    sizes = [count * DTYPE_BYTES[own] for count, own in tensors if count is not None and own]
-    in_bytes = sum(sizes) if sizes and len(sizes) == len(tensors) else None
-    out_bytes = None if kind in (*_ONE_WAY, "all_to_all") else in_bytes
-    if operator and dtype and out_bytes is None and len(buffers := operator[1].tensors()) >= 2:
-        outputs, own_inputs = (count for count, _ in buffers[:2])
-        out_bytes = outputs * DTYPE_BYTES[dtype] if outputs else None
-        in_bytes = own_inputs * DTYPE_BYTES[dtype] if own_inputs else in_bytes
-    if name == "nccl:scatter":  # The one range that holds the output.
-        in_bytes, out_bytes = None, in_bytes
+def call_from_annotation(annotation: HostEvent, op: HostEvent | None) -> Call:
+    """Read an `nccl:` or `gloo:` annotation, and the `c10d::` op that issued it.
+
+    The annotation holds the input. The op adds the output, and has the last word on the kind.
+    """
+    kind = collective_kind(op.name) if op else None
+    kind = kind or collective_kind(annotation.name)
+    tensors = annotation.inputs.tensors()
+    dtype = tensors[0].dtype if tensors else None
+    in_bytes = sum_if_known(tensor.size_bytes for tensor in tensors) if tensors else None
+    buffers_may_differ = kind in _PART_AND_WHOLE or kind == Collective.ALL_TO_ALL
+    out_bytes = None if buffers_may_differ else in_bytes
+
+    op_tensors = op.inputs.tensors() if op else []
+    if out_bytes is None and len(op_tensors) >= 2:
+        # Either may be a list of tensors, which has no dtype in the trace.
+        op_output, op_input = op_tensors[:2]
+        out_bytes = Tensor(op_output.elements, dtype).size_bytes or None
+        in_bytes = Tensor(op_input.elements, dtype).size_bytes or in_bytes
+    if annotation.name == "nccl:scatter":  # The only annotation that holds the output.
+        out_bytes = in_bytes
+        in_bytes = None
+
     return Call(
         collective=kind,
         dtype=dtype,
         in_bytes=in_bytes,
         out_bytes=out_bytes,
-        direction=_direction(name),
-        peer_index=_peer_index(name, operator),
-        described_by="annotation",
+        direction=_direction(annotation.name),
+        peer_index=_peer_index(annotation, op),
+        described_by=DescribedBy.ANNOTATION,
     )
 
 
-def _peer_index(name: str, operator: tuple[str, Inputs] | None) -> int | None:
-    """NCCL puts it in the range's name. With gloo, it is only the op's third argument."""
-    if peer := _PEER.search(name):
-        return int(peer[1])
-    if operator and operator[0] in ("c10d::send", "c10d::recv_"):
-        return next((int(v) for v in (operator[1].scalars or [])[2:3] if str(v).isdecimal()), None)
-    return None
+def call_from_symmetric_op(op: HostEvent) -> Call:
+    """Read a symmetric-memory op, whose first tensor is the input."""
+    kind = collective_kind(op.name)
+    tensors = op.inputs.tensors()
+    op_input = tensors[0] if tensors else Tensor(None, None)
+    return Call(
+        collective=kind,
+        dtype=op_input.dtype,
+        in_bytes=op_input.size_bytes,
+        out_bytes=None if kind in _PART_AND_WHOLE else op_input.size_bytes,
+        described_by=DescribedBy.OP,
+    )
 
 
-def from_operator(name: str, inputs: Inputs) -> Call:
-    """A symmetric-memory op, whose first argument is the input."""
-    kind, (count, dtype) = collective_kind(name), (inputs.tensors() or [(None, None)])[0]
-    in_bytes = count * DTYPE_BYTES[dtype] if count is not None and dtype else None
-    out_bytes = None if kind in _ONE_WAY else in_bytes
-    return Call(kind, dtype, in_bytes, out_bytes, described_by="op")
-
-
-def merge(calls: list[Call]) -> Call:
-    """Calls that were coalesced into one kernel."""
+def merge_calls(calls: list[Call]) -> Call:
+    """Describe calls that were coalesced, which means that they ran as one kernel."""
     first = calls[0]
     if len(calls) == 1:
         return first
-    if len({(call.collective, call.group) for call in calls}) > 1:
+    if any(call.collective != first.collective or call.group != first.group for call in calls):
         return Call(coalesced=len(calls), described_by=first.described_by)
-
-    def total(sizes: list[int | None]) -> int | None:
-        return None if None in sizes else sum(size or 0 for size in sizes)
-
     return replace(
         first,
-        dtype=first.dtype if len({call.dtype for call in calls}) == 1 else None,
-        in_bytes=total([call.in_bytes for call in calls if call.direction != "recv"]),
-        out_bytes=total([call.out_bytes for call in calls if call.direction != "send"]),
+        dtype=first.dtype if all(call.dtype == first.dtype for call in calls) else None,
+        in_bytes=sum_if_known(call.in_bytes for call in calls if call.direction != Direction.RECV),
+        out_bytes=sum_if_known(
+            call.out_bytes for call in calls if call.direction != Direction.SEND
+        ),
         direction=None,
         peer=None,
         peer_index=None,
         coalesced=len(calls),
     )
+
+
+def _direction(name: str) -> Direction | None:
+    if collective_kind(name) != Collective.SEND_RECV:
+        return None
+    return Direction.SEND if "send" in name else Direction.RECV
+
+
+def _peer_index(annotation: HostEvent, op: HostEvent | None) -> int | None:
+    """Find the peer. NCCL puts it in the annotation's name. With gloo, only the op has it."""
+    if match := _PEER_IN_NAME.search(annotation.name):
+        return int(match["peer"])
+    if op is None or op.name not in _POINT_TO_POINT_OPS:
+        return None
+    scalars = op.inputs.scalars or []
+    if len(scalars) > _PEER_ARGUMENT and str(scalars[_PEER_ARGUMENT]).isdecimal():
+        return int(scalars[_PEER_ARGUMENT])
+    return None
+
+
+def _unless_negative(value: int | None) -> int | None:
+    """The profiler writes a negative number for "unknown"."""
+    return value if value is not None and value >= 0 else None
+
+
+class Backend(StrEnum):
+    """What ran a collective."""
+
+    NCCL = "nccl"  # Or RCCL.
+    GLOO = "gloo"
+    SYMMETRIC_MEMORY = "symm_mem"
+    CUSTOM = "custom"  # An all-reduce kernel of PyTorch or vLLM whose op is unknown.
+
+
+class FoundCall(NamedTuple):
+    """A call, and where it is among the rows of a scan."""
+
+    row: int  # The kernel or the gloo annotation, whose duration is the call's.
+    issuer: int  # The host event that started it. `row` itself if the trace has none.
+    backend: Backend
+    call: Call

@@ -1,4 +1,4 @@
-"""Top-level keys that treering's own capture adds to a trace, for what gloo does not record."""
+"""Top-level keys that treering's capture adds to a trace, for what gloo does not record."""
 
-GROUPS_KEY = "treering_process_groups"  # Pairs of a time in ns and a group's name.
-DEVICE_KEY = "treering_device"
+GROUPS_KEY = "treering_process_groups"  # For each collective: [time in ns, name of its group].
+DEVICE_KEY = "treering_device"  # The name of the processor.

@@ -1,4 +1,8 @@
-"""Write tables straight from arrays, without pandas and without a string per row."""
+"""Write Parquet straight from NumPy arrays, without pandas and without a string for each row.
+
+Arrow arrays are built from raw buffers here. `pa.array` would import pandas, and that takes longer
+than ingesting most traces.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,97 +17,135 @@ from numpy.typing import ArrayLike, NDArray
 
 from treering.core.tables import TEXT, Table
 
-ROW_GROUP = 1 << 18
+ROW_GROUP_SIZE = 1 << 18  # A judgement: larger groups compress better and take more memory.
+
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-_NUMPY_TYPES = {pa.int32(): "i4", pa.int64(): "i8", pa.float64(): "f8", pa.bool_(): "?"}
+
+_NUMPY_TYPES = {
+    pa.int32(): np.int32,
+    pa.int64(): np.int64,
+    pa.float64(): np.float64,
+    pa.bool_(): np.bool_,
+}
+_CODED_TEXT_TYPE = pa.dictionary(pa.int32(), pa.string())
 
 
-class Coded(NamedTuple):
-    """A text column as indices into its distinct values."""
+class CodedText(NamedTuple):
+    """A text column whose row `i` holds `values[codes[i]]`."""
 
     codes: NDArray[Any]
     values: Sequence[str | None]
 
 
-class Optional(NamedTuple):
-    """An integer column in which negative means null."""
+class NullableInts(NamedTuple):
+    """An integer column in which a negative value means null."""
 
     values: Ints
 
 
-Column = NDArray[Any] | list[Any] | Coded | Optional | str | int | None
+# A single value stands for a column that has it in every row.
+Column = NDArray[Any] | list[Any] | CodedText | NullableInts | str | int | None
 
 
 class ColumnWriter:
+    """Appends rows, given as columns, to an open Parquet file."""
+
     def __init__(self, writer: pq.ParquetWriter) -> None:
         self._writer = writer
 
     def write(self, columns: Mapping[str, Column]) -> None:
-        """A plain value stands for a column that has it in every row."""
-        rows = len(next(c for c in columns.values() if isinstance(c, np.ndarray | list)))
+        """Append rows. At least one column must be an array or a list, to give their number."""
+        row_count = next(
+            len(column) for column in columns.values() if isinstance(column, np.ndarray | list)
+        )
         schema = self._writer.schema
-        arrays = [_array(columns[field.name], field.type, rows) for field in schema]
+        arrays = [_to_arrow(columns[field.name], field.type, row_count) for field in schema]
         table = pa.Table.from_arrays(arrays, schema=schema)
-        self._writer.write_table(table, row_group_size=ROW_GROUP)
+        self._writer.write_table(table, row_group_size=ROW_GROUP_SIZE)
 
 
 @contextmanager
 def open_columns(table: Table, path: Path) -> Iterator[ColumnWriter]:
-    text = [name for name, kind in table.column_types.items() if kind == TEXT]
-    coded = pa.dictionary(pa.int32(), pa.string())
-    schema = pa.schema(f.with_type(coded) if f.name in text else f for f in table.schema)
-    # Without the Arrow schema in the file, readers see plain strings and not categories.
+    """Create a Parquet file that `table.read` can read."""
+    text_columns = [name for name in table.columns if table.column_types[name] == TEXT]
+    schema = pa.schema(
+        field.with_type(_CODED_TEXT_TYPE) if field.name in text_columns else field
+        for field in table.schema
+    )
     with pq.ParquetWriter(
         path,
         schema,
         compression="zstd",
-        use_dictionary=text,
-        write_statistics=[name for name in table.columns if name not in text],
-        store_schema=False,
+        use_dictionary=text_columns,
+        write_statistics=[name for name in table.columns if name not in text_columns],
+        store_schema=False,  # So that readers see plain strings, and not categories.
     ) as writer:
         writer.add_key_value_metadata(table.schema.metadata)
         yield ColumnWriter(writer)
 
 
-def _array(column: Column, kind: pa.DataType, rows: int) -> pa.Array:
-    if pa.types.is_dictionary(kind):
-        if isinstance(column, list):
-            column = Coded(np.arange(rows), column)
-        elif not isinstance(column, Coded):
-            column = Coded(np.zeros(rows, np.int32), [None if column is None else str(column)])
-        # Parquet takes nulls among the indices, and repeats in the dictionary would waste space.
-        distinct: dict[str, int] = {}
-        recoded = np.array(
-            [-1 if v is None else distinct.setdefault(v, len(distinct)) for v in column.values],
-            np.int32,
-        )[column.codes]
-        indices = _numbers(recoded, pa.int32(), recoded >= 0)
-        return pa.DictionaryArray.from_arrays(indices, _strings(distinct))
-    if isinstance(column, Optional):
-        return _numbers(column.values, kind, column.values >= 0)
+def write_columns(table: Table, columns: Mapping[str, Column], path: Path) -> None:
+    """Write a whole table at once."""
+    with open_columns(table, path) as writer:
+        writer.write(columns)
+
+
+def _to_arrow(column: Column, arrow_type: pa.DataType, row_count: int) -> pa.Array:
+    if pa.types.is_dictionary(arrow_type):
+        return _dictionary_array(_as_coded_text(column, row_count))
+    if isinstance(column, NullableInts):
+        return _number_array(column.values, arrow_type, is_present=column.values >= 0)
     if isinstance(column, np.ndarray):
-        return _numbers(column, kind)
+        return _number_array(column, arrow_type)
     if isinstance(column, list):
-        present = np.array([value is not None for value in column], bool)
-        return _numbers([value or 0 for value in column], kind, present)
-    return pa.nulls(rows, kind) if column is None else _numbers(np.full(rows, column), kind)
+        is_present = np.array([value is not None for value in column], bool)
+        return _number_array([value or 0 for value in column], arrow_type, is_present)
+    if column is None:
+        return pa.nulls(row_count, arrow_type)
+    return _number_array(np.full(row_count, column), arrow_type)
 
 
-def _numbers(values: ArrayLike, kind: pa.DataType, present: Flags | None = None) -> pa.Array:
-    """From buffers, since `pa.array` imports pandas, which takes longer than most traces do."""
-    array = np.ascontiguousarray(values, _NUMPY_TYPES[kind])
-    data = _bits(array) if kind == pa.bool_() else pa.py_buffer(array)
-    validity = None if present is None or present.all() else _bits(present)
-    return pa.Array.from_buffers(kind, len(array), [validity, data])
+def _as_coded_text(column: Column, row_count: int) -> CodedText:
+    if isinstance(column, CodedText):
+        return column
+    if isinstance(column, list):
+        return CodedText(np.arange(row_count), column)
+    value = None if column is None else str(column)
+    return CodedText(np.zeros(row_count, np.int32), [value])
 
 
-def _bits(flags: NDArray[Any]) -> pa.Buffer:
+def _dictionary_array(column: CodedText) -> pa.Array:
+    """Code the column anew. Parquet wants nulls among the indices, and repeats waste space."""
+    index_of: dict[str, int] = {}
+    index_by_code = [
+        -1 if value is None else index_of.setdefault(value, len(index_of))
+        for value in column.values
+    ]
+    indices = np.array(index_by_code, np.int32)[column.codes]
+    return pa.DictionaryArray.from_arrays(
+        _number_array(indices, pa.int32(), is_present=indices >= 0), _string_array(index_of)
+    )
+
+
+def _number_array(
+    values: ArrayLike, arrow_type: pa.DataType, is_present: Flags | None = None
+) -> pa.Array:
+    array: NDArray[Any] = np.ascontiguousarray(values, _NUMPY_TYPES[arrow_type])
+    data = _bitmap(array) if arrow_type == pa.bool_() else pa.py_buffer(array)
+    validity = None
+    if is_present is not None and not is_present.all():
+        validity = _bitmap(is_present)
+    return pa.Array.from_buffers(arrow_type, len(array), [validity, data])
+
+
+def _bitmap(flags: NDArray[Any]) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
-def _strings(texts: Iterable[str]) -> pa.Array:
+def _string_array(texts: Iterable[str]) -> pa.Array:
     encoded = [text.encode(errors="replace") for text in texts]
-    ends = np.array([0, *accumulate(map(len, encoded))], np.int32)
-    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
+    offsets = np.array([0, *accumulate(map(len, encoded))], np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)

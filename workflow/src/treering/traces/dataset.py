@@ -1,24 +1,32 @@
-"""Ingest the files of one job in batches, and join them into its datasets."""
+"""Ingest the trace files of one job in batches, and join them into the job's datasets.
+
+A batch is a folder with a subfolder for each trace, called a part. A dataset is a folder that
+holds one table, such as the ops, as a Parquet file for each trace.
+"""
 
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
-import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from treering.core.errors import InputError, Problem
+from treering.core.errors import InputError, Problem, StrPath
 from treering.core.files import link_or_copy, read_json, short_digest, write_json
 from treering.core.phrases import listed
-from treering.traces.ingest import INFO_FILE, TABLES, ingest
-from treering.traces.schemas import INFO_VERSION, OPS, STEPS, TOP_OPS, TRACES
-from treering.traces.timeline import summarize_steps
+from treering.traces.ingest import INFO_FILE, TABLE_NAMES, ingest, table_file
+from treering.traces.link import STEP_PREFIX
+from treering.traces.schemas import COLLECTIVES, CPU_TIME, INFO_VERSION, KERNELS, OPS, STEPS, TRACES
+from treering.traces.timeline import KERNEL_COLUMNS, OP_COLUMNS, cpu_steps, device_steps
 
 _REFUSAL_FILE = "refused.json"
 _STEPS_FILE = "steps.parquet"
+_TRACE_SUFFIXES = re.compile(r"(\.(pt|trace|json|gz|zst))+$")
+_MAX_STEM_CHARS = 80  # Well within the 255 bytes that file systems allow for a name.
+_DIGEST_CHARS = 8
 
 
 class Gathered(NamedTuple):
@@ -27,75 +35,110 @@ class Gathered(NamedTuple):
     problems: list[Problem]
 
 
-def part_name(trace: str) -> str:
-    """Readable, and unique even if two folders each hold a rank0.json."""
-    stem = re.sub(r"(\.(pt|trace|json|gz|zst))+$", "", Path(trace).name)
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', stem).lstrip('_')[:80]}-{short_digest(trace)[:8]}"
-
-
-def ingest_batch(traces: Iterable[str], batch_dir: Path) -> None:
-    """A file that cannot be read leaves its reason behind, and does not stop the others."""
+def ingest_batch(traces: Iterable[str], batch_dir: StrPath) -> None:
+    """Ingest trace files into a batch. For a file that cannot be read, store the reason."""
     for trace in traces:
-        part = batch_dir / part_name(trace)
+        part = Path(batch_dir, _part_name(trace))
         try:
             ingest(trace, part)
         except InputError as error:
             write_json(asdict(error.as_problem()), part / _REFUSAL_FILE, version=INFO_VERSION)
-            continue
-        info = read_json(part / INFO_FILE, version=INFO_VERSION)
-        STEPS.write(summarize_steps(part, info), part / _STEPS_FILE)
+        else:
+            STEPS.write(_summarize_steps(part), part / _STEPS_FILE)
 
 
-def gather_batches(batch_dirs: Sequence[Path], out_dir: Path, *, origin: str) -> Gathered:
-    """Fill the folders events/, ops/, kernels/ and collectives/ with a file per trace."""
-    infos, steps, problems = [], [], []
-    first_like: dict[tuple[object, ...], str] = {}
-    for table in TABLES:
-        shutil.rmtree(out_dir / table, ignore_errors=True)
-        (out_dir / table).mkdir(parents=True)
-    parts = (part for batch in batch_dirs for part in batch.iterdir() if part.is_dir())
-    for part in sorted(parts, key=lambda part: part.name):
+def _part_name(trace: str) -> str:
+    """Make a readable name that is unique even if two folders each hold a rank0.json."""
+    stem = _TRACE_SUFFIXES.sub("", Path(trace).name)
+    # Parquet readers skip files whose name starts with an underscore.
+    safe_stem = re.sub(r"[^A-Za-z0-9_-]", "_", stem).lstrip("_")
+    return f"{safe_stem[:_MAX_STEM_CHARS]}-{short_digest(trace)[:_DIGEST_CHARS]}"
+
+
+def _summarize_steps(part: Path) -> pd.DataFrame:
+    info = read_json(part / INFO_FILE, version=INFO_VERSION)
+    if info["time_kind"] == CPU_TIME:
+        rows = cpu_steps(
+            ops=OPS.read(table_file(part, "ops"), OP_COLUMNS),
+            collectives=COLLECTIVES.read(
+                table_file(part, "collectives"), ["start_ns", "duration_us"]
+            ),
+            step_events=_read_step_events(table_file(part, "events")),
+            base_time_ns=info["base_time_ns"],
+        )
+    else:
+        rows = device_steps(KERNELS.read(table_file(part, "kernels"), KERNEL_COLUMNS))
+    identity = {column: info[column] for column in ("trace", "rank", "time_kind")}
+    return STEPS.from_rows(identity | row for row in rows)
+
+
+def _read_step_events(events_file: Path) -> pd.DataFrame:
+    """Read only the `ProfilerStep#N` events, since the whole table can be very large."""
+    # ":" is the character after "9".
+    is_step = [("name", ">=", f"{STEP_PREFIX}0"), ("name", "<", f"{STEP_PREFIX}:")]
+    table = pq.read_table(events_file, columns=["name", "start_us", "duration_us"], filters=is_step)
+    step_events: pd.DataFrame = table.to_pandas()
+    return step_events
+
+
+def gather_batches(batch_dirs: Iterable[StrPath], out_dir: Path, *, origin: str) -> Gathered:
+    """Join batches into the datasets events/, ops/, kernels/ and collectives/ in one folder."""
+    dataset_dirs = {name: out_dir / name for name in TABLE_NAMES}
+    return gather_datasets(batch_dirs, dataset_dirs, origin=origin)
+
+
+def gather_datasets(
+    batch_dirs: Iterable[StrPath], dataset_dirs: Mapping[str, StrPath], *, origin: str
+) -> Gathered:
+    """Join batches into datasets, given the folder for each of TABLE_NAMES.
+
+    A file that was refused, or that is a copy of another, is left out and listed as a problem.
+    """
+    for folder in dataset_dirs.values():
+        shutil.rmtree(folder, ignore_errors=True)
+        Path(folder).mkdir(parents=True)
+
+    trace_rows = []
+    step_tables = [STEPS.from_rows([])]
+    problems = []
+    trace_by_fingerprint: dict[tuple[object, ...], str] = {}
+    for part in _list_parts(batch_dirs):
         if (part / _REFUSAL_FILE).exists():
             problems.append(Problem(**read_json(part / _REFUSAL_FILE, version=INFO_VERSION)))
             continue
         info = read_json(part / INFO_FILE, version=INFO_VERSION)
-        own_steps = STEPS.read(part / _STEPS_FILE)
-        content = (info["rank"], info["total_events"], info["kernel_time_us"], *own_steps.span_us)
-        if (twin := first_like.setdefault(content, info["trace"])) != info["trace"]:
-            problems.append(Problem(info["trace"], None, f"is a copy of {twin}, so it is left out"))
+        steps = STEPS.read(part / _STEPS_FILE)
+        original = trace_by_fingerprint.setdefault(_fingerprint(info, steps), info["trace"])
+        if original != info["trace"]:
+            cause = f"is a copy of {original}, so it is left out"
+            problems.append(Problem(info["trace"], None, cause))
             continue
         problems += [Problem(**problem) for problem in info["problems"]]
-        infos.append({**info, "origin": origin})
-        steps.append(own_steps)
-        for table in TABLES:
-            link_or_copy(part / f"{table}.parquet", out_dir / table / f"{part.name}.parquet")
-    traces = TRACES.from_rows(infos).sort_values(["rank", "trace"], ignore_index=True)
-    sizes = sorted(set(traces.world_size.dropna()))
-    if len(sizes) > 1:
+        trace_rows.append({**info, "origin": origin})
+        step_tables.append(steps)
+        for name, folder in dataset_dirs.items():
+            link_or_copy(table_file(part, name), Path(folder, f"{part.name}.parquet"))
+
+    traces = TRACES.from_rows(trace_rows).sort_values(["rank", "trace"], ignore_index=True)
+    all_steps = pd.concat(step_tables, ignore_index=True).sort_values("rank", kind="stable")
+    return Gathered(traces, all_steps, [*problems, *_check_one_job(traces)])
+
+
+def _list_parts(batch_dirs: Iterable[StrPath]) -> list[Path]:
+    parts = [part for batch in batch_dirs for part in Path(batch).iterdir() if part.is_dir()]
+    return sorted(parts, key=lambda part: part.name)
+
+
+def _fingerprint(info: dict[str, Any], steps: pd.DataFrame) -> tuple[object, ...]:
+    """Collect numbers that two files share only if they hold the same recording."""
+    return (info["rank"], info["total_events"], info["kernel_time_us"], *steps.span_us)
+
+
+def _check_one_job(traces: pd.DataFrame) -> Iterator[Problem]:
+    world_sizes = sorted(set(traces.world_size.dropna()))
+    if len(world_sizes) > 1:
         cause = (
-            f"this source mixes jobs of {listed(sizes)} ranks; give each job an entry of its own"
+            f"these traces come from different jobs, with {listed(world_sizes)} ranks; "
+            "give each job a separate entry under `traces`"
         )
-        problems.append(Problem(traces.trace[0], None, cause))
-    all_steps = pd.concat([STEPS.from_rows([]), *steps], ignore_index=True)
-    return Gathered(traces, all_steps.sort_values("rank", kind="stable"), problems)
-
-
-def top_ops(ops_dir: Path) -> pd.DataFrame:
-    """Compute ops by their own time, over all ranks. Read file by file, to save memory."""
-    keys = ["name", "time_kind"]
-    # In CPU time, queueing a collective or waiting for one is an op like any other.
-    talks = pc.match_substring_regex(pc.field("name"), r"^_?c10d\w*::|^record_param_comms$")
-    computes = (pc.field("communication_us") == 0) & ~talks
-    totals = [
-        OPS.read_arrow(path, [*keys, "own_time_us", "communication_us"])
-        .filter(computes)
-        .group_by(keys, use_threads=False)
-        .aggregate([("own_time_us", "count"), ("own_time_us", "sum")])
-        .to_pandas()
-        for path in sorted(ops_dir.glob("*.parquet"))
-    ]
-    names = {"own_time_us_count": "calls", "own_time_us_sum": "own_time_us"}
-    table = pd.concat(totals).rename(columns=names).groupby(keys, as_index=False).sum()
-    table = table[table.own_time_us > 0].sort_values("own_time_us", ascending=False, kind="stable")
-    share = table.own_time_us / table.groupby("time_kind").own_time_us.transform("sum") * 100
-    return TOP_OPS.conform(table.assign(share_percent=share))
+        yield Problem(traces.trace[0], None, cause)

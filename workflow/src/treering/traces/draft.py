@@ -8,6 +8,7 @@ from typing import NamedTuple
 from treering.config.draft import ConfigDraft, group_files
 from treering.core.errors import InputError
 from treering.traces.events import Event
+from treering.traces.scan import KERNEL_CATEGORY
 from treering.traces.stream import EventStream
 
 
@@ -17,7 +18,10 @@ class _Preview(NamedTuple):
 
 
 def add_traces(files: Sequence[str], draft: ConfigDraft) -> None:
-    """The traces in one folder are one job if they have one world size, and it is above 1."""
+    """Add an entry for each job, and an estimator for each job that can feed one.
+
+    The traces in one folder are one job if they have the same world size, and it is above 1.
+    """
     previews = {file: _preview(file) for file in files}
 
     def job_of(file: str) -> int | str:
@@ -49,5 +53,5 @@ def _has_size(event: Event) -> bool:
     if not event.args:
         return False
     is_op_with_shapes = event.args.dims and event.name.startswith("aten::")
-    is_sized_collective = event.args.collective and event.cat == "kernel"
+    is_sized_collective = event.args.collective and event.cat == KERNEL_CATEGORY
     return bool(is_op_with_shapes or is_sized_collective)

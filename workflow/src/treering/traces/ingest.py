@@ -1,4 +1,4 @@
-"""Turn one profiler trace into Parquet tables."""
+"""Turn one profiler trace into Parquet tables. Nothing that this module uses may import pandas."""
 
 import warnings
 from collections.abc import Iterator
@@ -12,203 +12,169 @@ import numpy as np
 from treering.core.errors import InputError, InputWarning, Problem, StrPath
 from treering.core.files import atomic_path, short_digest, write_json
 from treering.core.phrases import counted
-from treering.traces import link, schemas
+from treering.traces import schemas
 from treering.traces.capture_keys import DEVICE_KEY, GROUPS_KEY
-from treering.traces.collectives import CollectiveFinder
-from treering.traces.columns import Coded, Column, Flags, Ints, Optional, open_columns
-from treering.traces.inputs import Inputs, as_text, decode_inputs
-from treering.traces.link import Linked, link_events, sum_upwards
+from treering.traces.collectives import find_collectives
+from treering.traces.columns import Column, Ints, open_columns, write_columns
+from treering.traces.device_calls import NCCL_ANNOTATION_PREFIX
+from treering.traces.gloo_calls import parse_group_marks
+from treering.traces.link import LinkedEvents, link_events
+from treering.traces.op_tables import OpTables
 from treering.traces.process_groups import ProcessGroups
-from treering.traces.scan import KERNEL, LAUNCH, OP, Scan, scan_events
+from treering.traces.scan import Role, Scan, scan_events
 from treering.traces.stream import CHUNK_BYTES, EventStream
 
-TABLES = ("events", "ops", "kernels", "collectives")
+TABLE_NAMES = ("events", "ops", "kernels", "collectives")
 INFO_FILE = "ingested.json"
+_MAX_BASE_TIME_NS = 2**62  # Leaves room in 64 bits to add an event's time.
 
 
 def ingest_trace(path: StrPath, out_dir: StrPath) -> None:
     """Write a PyTorch profiler trace (plain, gzip or zstd) as Parquet tables in `out_dir`.
 
-    They are events.parquet, ops.parquet, kernels.parquet and collectives.parquet. ingested.json
-    describes the trace. Damage is mended or skipped, listed there and reported as an InputWarning.
-    A file that is no trace raises InputError.
+    The tables are events.parquet, ops.parquet, kernels.parquet and collectives.parquet, and
+    ingested.json describes the trace. A damaged event is repaired or skipped. That is listed in
+    ingested.json and reported as an InputWarning. A file that is not a trace raises InputError.
     """
     for problem in ingest(path, out_dir):
         warnings.warn(str(problem), InputWarning, stacklevel=2)
 
 
 def ingest(path: StrPath, out_dir: StrPath, *, chunk_bytes: int = CHUNK_BYTES) -> list[Problem]:
-    trace, stream = str(path), EventStream(path, chunk_bytes)
+    """Do the work of `ingest_trace`, and return the problems instead of warning of them."""
     if Path(path).resolve() == Path(out_dir, INFO_FILE).resolve():
-        raise InputError(path, "would be overwritten by its own description; name another folder")
+        raise InputError(
+            path, f"would be overwritten by the output {INFO_FILE}; choose another output folder"
+        )
+    stream = EventStream(path, chunk_bytes)
     with ExitStack() as stack:
-        # Everything gets its name only when all is written, ingested.json last.
+        # The files get their real names only when all are written, ingested.json last.
         info_path = stack.enter_context(atomic_path(Path(out_dir, INFO_FILE)))
-        paths = {n: stack.enter_context(atomic_path(Path(out_dir, f"{n}.parquet"))) for n in TABLES}
-        with open_columns(schemas.EVENTS, paths["events"]) as writer:
-            scan = scan_events(stream, writer, trace)
-        if not scan.intervals:
-            cause = "it is cut before its first" if stream.truncated else "it has no"
-            raise InputError(path, f"is not a usable profiler trace: {cause} timed event")
-        info = _write_linked_tables(scan, stream, paths)
-        problems = list(_problems(stream, scan, info))
-        document = {**info, "problems": [asdict(problem) for problem in problems]}
-        write_json(document, info_path, version=schemas.INFO_VERSION)
+        table_paths = {
+            name: stack.enter_context(atomic_path(table_file(out_dir, name)))
+            for name in TABLE_NAMES
+        }
+        with open_columns(schemas.EVENTS, table_paths["events"]) as writer:
+            scan = scan_events(stream, writer, str(path))
+        _require_intervals(stream, scan)
+        info = _write_linked_tables(stream, scan, table_paths)
+        problems = list(_list_problems(stream, scan, host_only=info["host_only"]))
+        info["problems"] = [asdict(problem) for problem in problems]
+        write_json(info, info_path, version=schemas.INFO_VERSION)
     return problems
 
 
-def _write_linked_tables(scan: Scan, stream: EventStream, paths: dict[str, Path]) -> dict[str, Any]:
-    linked, inputs = link_events(scan), [decode_inputs(raw) for raw in scan.inputs]
+def table_file(out_dir: StrPath, table_name: str) -> Path:
+    """Where `ingest` writes one of TABLE_NAMES."""
+    return Path(out_dir, f"{table_name}.parquet")
+
+
+def _require_intervals(stream: EventStream, scan: Scan) -> None:
+    if scan.intervals:
+        return
+    if stream.truncated:
+        cause = "it is cut off before its first timed event"
+    else:
+        cause = "it has no timed event"
+    raise InputError(stream.path, f"is not a usable profiler trace: {cause}")
+
+
+def _write_linked_tables(
+    stream: EventStream, scan: Scan, table_paths: dict[str, Path]
+) -> dict[str, Any]:
+    """Write the collectives, the ops and the kernels. Return the trace's row of traces.csv."""
+    linked = link_events(scan)
     groups = ProcessGroups(stream.metadata("distributedInfo"))
-    base = stream.metadata("baseTimeNanoseconds")
-    base_time_ns = int(base) if str(base).isdecimal() and int(base) < 2**62 else 0
-    found = CollectiveFinder(linked, inputs, groups, base_time_ns).find(stream.metadata(GROUPS_KEY))
-    identity: dict[str, Any] = {"trace": str(stream.path), "rank": groups.rank}
-    collectives = [columns for _, columns in found]
-    with open_columns(schemas.COLLECTIVES, paths["collectives"]) as writer:
-        names = schemas.COLLECTIVES.columns
-        writer.write({name: [row.get(name) for row in collectives] for name in names} | identity)
+    base_time_ns = _read_base_time_ns(stream)
+    group_marks = parse_group_marks(stream.metadata(GROUPS_KEY))
+    collectives, is_communication = find_collectives(linked, groups, group_marks, base_time_ns)
+    tables = OpTables(linked, is_communication)
 
-    is_communication = np.zeros(len(scan.kept), bool)
-    is_communication[[row for row, _ in found]] = True
-    ops, work = np.flatnonzero(linked.role == OP), np.flatnonzero(linked.role >= KERNEL)
-    has_shapes = np.zeros(len(scan.kept), bool)
-    has_shapes[ops] = np.array([i.shapes is not None for i in inputs], bool)[scan.kept["key"][ops]]
-    outcome = _link_outcomes(linked, work, has_shapes)
-    with open_columns(schemas.OPS, paths["ops"]) as writer:
-        writer.write(identity | _op_columns(linked, ops, work, inputs, is_communication))
-    with open_columns(schemas.KERNELS, paths["kernels"]) as writer:
-        writer.write(identity | _kernel_columns(linked, work, outcome, is_communication))
+    identity: dict[str, Column] = {"trace": str(stream.path), "rank": groups.rank}
+    collective_columns: dict[str, Column] = {
+        name: [row[name] for row in collectives]
+        for name in schemas.COLLECTIVES.columns
+        if name not in identity
+    }
+    write_columns(schemas.COLLECTIVES, identity | collective_columns, table_paths["collectives"])
+    write_columns(schemas.OPS, identity | tables.op_columns(), table_paths["ops"])
+    write_columns(schemas.KERNELS, identity | tables.kernel_columns(), table_paths["kernels"])
 
-    is_kernel = linked.role[work] == KERNEL
-    times = np.bincount(
-        outcome[is_kernel], scan.kept["duration_us"][work][is_kernel], len(link.LINKS)
-    )
-    used_gpu = (linked.role == LAUNCH) | linked.named(lambda name: name.startswith("nccl:"))
-    host = stream.metadata("host_name")
-    return identity | {
+    host_name = stream.metadata("host_name")
+    return {
+        **identity,
         "world_size": groups.world_size,
         "backend": groups.backend,
-        "device": _device(stream, scan, work),
-        "time_kind": schemas.DEVICE_TIME if len(work) else schemas.CPU_TIME,
-        "host_only": bool(used_gpu.any() and not len(work)),
-        # Enough to count nodes, without a name in tables that people share.
-        "host_digest": short_digest(host) if host else None,
+        "device": _device_name(stream, scan, tables.work),
+        "time_kind": tables.time_kind,
+        "host_only": not len(tables.work) and _called_a_gpu(linked),
+        # Enough to count nodes, without putting a name into tables that people share.
+        "host_digest": short_digest(host_name) if host_name else None,
         "truncated": stream.truncated,
         "total_events": scan.total_events + stream.skipped.count,
-        "mended_events": stream.mended.count,
-        "skipped_events": stream.skipped.count + scan.timeless,
-        "ops": len(ops),
-        "ops_with_shapes": int(has_shapes.sum()),
-        "kernels": int(is_kernel.sum()),
+        "mended_events": stream.repaired.count,
+        "skipped_events": stream.skipped.count + scan.untimed_events,
+        "ops": len(tables.ops),
+        "ops_with_shapes": tables.count_ops_with_shapes(),
+        "kernels": tables.count_kernels(),
         "collectives": len(collectives),
         "sized_collectives": sum(row["size_bytes"] is not None for row in collectives),
-        "kernel_time_us": float(times.sum()),
-        **{f"{name}_us": float(time) for name, time in zip(link.LINKS, times, strict=True)},
+        **tables.kernel_times(),
         "base_time_ns": base_time_ns,
     }
 
 
-def _link_outcomes(linked: Linked, work: Ints, has_shapes: Flags) -> Ints:
-    op = linked.op[work]
-    return np.select(
-        [linked.replayed[work], (op >= 0) & has_shapes[op], op >= 0, linked.launch[work] >= 0],
-        [link.GRAPH_REPLAY, link.LINKED, link.NO_SHAPES, link.NO_OP],
-        link.NO_LAUNCH,
-    )
+def _read_base_time_ns(stream: EventStream) -> int:
+    """Read the time that events count from. Before May 2024 they counted from 1970."""
+    text = str(stream.metadata("baseTimeNanoseconds"))
+    if text.isdecimal() and int(text) < _MAX_BASE_TIME_NS:
+        return int(text)
+    return 0
 
 
-def _event_of(linked: Linked, rows: Ints) -> Optional:
-    return Optional(np.where(rows >= 0, linked.scan.kept["event"][rows], -1))
+def _called_a_gpu(linked: LinkedEvents) -> bool:
+    calls_runtime = linked.role == Role.KERNEL_LAUNCH
+    calls_nccl = linked.has_name(lambda name: name.startswith(NCCL_ANNOTATION_PREFIX))
+    return bool(calls_runtime.any() or calls_nccl.any())
 
 
-def _op_columns(
-    linked: Linked, ops: Ints, work: Ints, inputs: list[Inputs], is_communication: Flags
-) -> dict[str, Column]:
-    kept, op = linked.scan.kept, linked.op
-    duration = kept["duration_us"]
-
-    def total_by_op(rows: Ints, weights: Any) -> Any:
-        owned = op[rows] >= 0
-        return np.bincount(op[rows][owned], weights[owned], len(kept)).astype(np.float64)
-
-    if len(work):
-        own = total_by_op(work, duration[work])
-        inclusive = sum_upwards(own, op)
-    else:
-        own, inclusive = np.maximum(duration - total_by_op(ops, duration[ops]), 0), duration
-    communication = total_by_op(work, duration[work] * is_communication[work])
-    key = kept["key"][ops]
-    return {
-        "event": kept["event"][ops],
-        "parent_event": _event_of(linked, op[ops]),
-        "name": Coded(kept["name"][ops], linked.scan.names),
-        "step": Optional(linked.step[ops]),
-        "time_kind": schemas.DEVICE_TIME if len(work) else schemas.CPU_TIME,
-        "own_time_us": own[ops],
-        "inclusive_time_us": inclusive[ops],
-        "communication_us": sum_upwards(communication, op)[ops],
-        "kernels": sum_upwards(total_by_op(work, np.ones(len(work))), op)[ops].astype(np.int64),
-        "start_us": kept["start_us"][ops],
-        "cpu_us": duration[ops],
-        **{
-            field: Coded(key, [as_text(each[index]) for each in inputs])
-            for index, field in enumerate(Inputs._fields)
-        },
-    }
-
-
-def _kernel_columns(
-    linked: Linked, work: Ints, outcome: Ints, is_communication: Flags
-) -> dict[str, Column]:
-    kept, tracks = linked.scan.kept[work], linked.scan.tracks
-    return {
-        "event": kept["event"],
-        "category": Coded(kept["track"], [track.category for track in tracks]),
-        "name": Coded(kept["name"], linked.scan.names),
-        "device": Coded(kept["track"], [track.pid for track in tracks]),
-        "stream": Coded(kept["track"], [track.tid for track in tracks]),
-        "start_us": kept["start_us"],
-        "duration_us": kept["duration_us"],
-        "step": Optional(linked.step[work]),
-        "is_communication": is_communication[work],
-        "launch_event": _event_of(linked, linked.launch[work]),
-        "op_event": _event_of(linked, linked.op[work]),
-        "link": Coded(outcome, link.LINKS),
-    }
-
-
-def _device(stream: EventStream, scan: Scan, work: Ints) -> str:
+def _device_name(stream: EventStream, scan: Scan, work: Ints) -> str:
+    """Name the model of the GPUs that ran the device work. Several are joined by " + "."""
     if not len(work):
         return str(stream.metadata(DEVICE_KEY) or "CPU")
-    listed = stream.metadata("deviceProperties")
-    devices = [d for d in listed if isinstance(d, dict)] if isinstance(listed, list) else []
-    used = {scan.tracks[track].pid for track in np.unique(scan.kept["track"][work])}
-    devices = [device for device in devices if str(device.get("id")) in used] or devices
-    return " + ".join(sorted({str(d["name"]) for d in devices if d.get("name")})) or "unknown"
+    properties = stream.metadata("deviceProperties")
+    if not isinstance(properties, list):
+        properties = []
+    devices = [device for device in properties if isinstance(device, dict)]
+    used_ids = {scan.tracks[track].pid for track in np.unique(scan.kept["track"][work])}
+    used_devices = [device for device in devices if str(device.get("id")) in used_ids]
+    names = {str(device["name"]) for device in used_devices or devices if device.get("name")}
+    return " + ".join(sorted(names)) or "unknown"
 
 
-def _problems(stream: EventStream, scan: Scan, info: dict[str, Any]) -> Iterator[Problem]:
+def _list_problems(stream: EventStream, scan: Scan, *, host_only: bool) -> Iterator[Problem]:
     file = str(stream.path)
     if stream.truncated:
         cause = f" ({stream.damage})" if stream.damage else ""
-        events = counted(scan.total_events, "whole event")
-        yield Problem(file, None, f"the trace is truncated{cause}; it yields {events}")
+        events = counted(scan.total_events, "complete event")
+        yield Problem(file, None, f"the trace is truncated{cause}; read {events} before the cut")
     elif stream.damage:
-        yield Problem(file, None, f"{stream.damage}, so its events may be wrong")
-    for tally, outcome in ((stream.mended, "mended"), (stream.skipped, "skipped")):
+        yield Problem(file, None, f"{stream.damage}, so the trace's events may be wrong")
+    for verb, tally in {"repaired": stream.repaired, "skipped": stream.skipped}.items():
         if tally.count:
+            line = stream.line_at(tally.first_offset)
             events = counted(tally.count, "invalid event")
-            yield Problem(
-                file, stream.line_at(tally.first_offset), f"{outcome} {events}, the first here"
-            )
-    if scan.timeless:
-        yield Problem(file, None, f"skipped {counted(scan.timeless, 'event')} without ts or dur")
-    if scan.negative:
-        yield Problem(file, None, f"set {counted(scan.negative, 'negative duration')} to 0")
-    if info["host_only"]:
+            yield Problem(file, line, f"{verb} {events}; the first starts on this line")
+    if scan.untimed_events:
+        events = counted(scan.untimed_events, "event")
+        yield Problem(file, None, f"skipped {events} without a start (ts) or a duration (dur)")
+    if scan.negative_durations:
+        durations = counted(scan.negative_durations, "negative duration")
+        yield Problem(file, None, f"changed {durations} to 0")
+    if host_only:
         cause = (
-            "the job used a GPU, but the trace has no kernel, so its times are those of launching "
-            "and feed no estimator; profile with ProfilerActivity.CUDA"
+            "the job used a GPU, but the trace has no kernels. Its times show only how long the "
+            "CPU took to queue the work, so no estimator uses them. "
+            "Profile again with ProfilerActivity.CUDA"
         )
         yield Problem(file, None, cause)

@@ -1,115 +1,187 @@
-"""Which ranks took part in a collective, as far as the trace tells."""
+"""Work out which ranks took part in a collective, as far as one trace tells.
+
+A process group is a set of ranks that run collectives together. The world is all ranks of the job.
+"""
 
 import json
 import re
+from collections.abc import Sequence
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from treering.core.groups import format_group
 from treering.traces.events import Args
 
-NAMED = "named"
-DEDUCED = "deduced"
-ASSUMED = "assumed"
+# Far above any real job. It keeps a damaged number from filling the memory with ranks.
+_MAX_WORLD_SIZE = 1 << 24
+_RANK = re.compile(r"\d{1,8}")
+
+
+class GroupSource(StrEnum):
+    """How a collective's ranks are known."""
+
+    NAMED = "named"  # The event names its group or its ranks.
+    DEDUCED = "deduced"  # Only one group of the job fits.
+    ASSUMED = "assumed"  # Nothing in the trace hints at another group.
 
 
 class Group(NamedTuple):
-    group: str | None
-    group_size: int | None
-    group_name: str | None
-    group_source: str | None
+    """What is known of a process group. The rest is None."""
+
+    ranks: str | None = None  # As `format_group` writes them.
+    size: int | None = None
+    name: str | None = None
+    source: GroupSource | None = None
+
+
+def _group_of(ranks: Sequence[int], source: GroupSource, name: str | None = None) -> Group:
+    return Group(format_group(ranks), len(ranks), name, source)
 
 
 class ProcessGroups:
-    """What `distributedInfo` says."""
+    """The rank, the world and the groups in a trace's `distributedInfo`, which may be damaged."""
 
-    def __init__(self, info: Any) -> None:
-        info = info if isinstance(info, dict) else {}
-        self.rank = _natural(info.get("rank"))
-        self.world_size = _natural(info.get("world_size"))
+    def __init__(self, distributed_info: Any) -> None:
+        info = distributed_info if isinstance(distributed_info, dict) else {}
+        self.rank = _parse_count(info.get("rank"))
+        self.world_size = _parse_count(info.get("world_size"))
         self.backend = str(info["backend"]) if "backend" in info else None
-        self._by_name: dict[str, tuple[str, int]] = {}
-        self._by_id: dict[str, str] = {}
-        self._memo: dict[tuple[object, ...], Group] = {}
-        config = info.get("pg_config") or []
-        if isinstance(config, dict):
-            config = [{"pg_name": k, **v} for k, v in config.items() if isinstance(v, dict)]
-        for entry in config if isinstance(config, list) else []:
-            if isinstance(entry, dict):
-                self._add(entry)
-        self._is_whole = bool(self._by_name) and len(self._by_name) == info.get("pg_count")
+        self._listed: dict[str, Group] = {}  # By name.
+        self._name_by_id: dict[str, str] = {}
+        self._group_by_args: dict[tuple[object, ...], Group] = {}
+        for entry in _config_entries(info.get("pg_config")):
+            self._add_entry(entry)
+        self._all_are_listed = bool(self._listed) and len(self._listed) == info.get("pg_count")
 
-    def _add(self, entry: dict[str, Any]) -> None:
-        name, size = str(entry.get("pg_name")), _natural(entry.get("pg_size"))
-        ranks = expand_ranks(entry.get("ranks"), size) or self._world_if(size)
+    def _add_entry(self, entry: dict[str, Any]) -> None:
+        name = str(entry.get("pg_name"))
+        ranks = self._read_ranks(entry.get("ranks"), _parse_count(entry.get("pg_size")))
         if ranks:
-            self._by_name[name] = (format_group(ranks), len(ranks))
-            self._by_id[str(entry.get("uid"))] = name
+            self._listed[name] = _group_of(ranks, GroupSource.NAMED, name)
+            self._name_by_id[str(entry.get("uid"))] = name
 
-    def _world_if(self, size: int | None) -> list[int] | None:
-        return list(range(size)) if size and size == self.world_size else None
+    def _read_ranks(self, printed_ranks: Any, size: int | None) -> Sequence[int] | None:
+        """Read a list of ranks. A group as large as the world needs none."""
+        if ranks := expand_ranks(printed_ranks, size):
+            return ranks
+        if size and size == self.world_size:
+            return range(size)
+        return None
 
     def by_name(self, name: str) -> Group | None:
-        return Group(*self._by_name[name], name, NAMED) if name in self._by_name else None
+        return self._listed.get(name)
 
     def from_args(self, args: Args) -> Group:
-        facts = (args.group_name, args.group_id, args.group_size, args.rank_start, args.rank_stride)
-        key = (*facts, str(args.group_ranks))
-        if key not in self._memo:
-            self._memo[key] = self._from_args(args)
-        return self._memo[key]
+        """Find the group that the arguments of a kernel or of `record_param_comms` describe."""
+        key = (
+            args.group_name,
+            args.group_id,
+            args.group_size,
+            args.rank_start,
+            args.rank_stride,
+            str(args.group_ranks),
+        )
+        if key not in self._group_by_args:
+            self._group_by_args[key] = self._resolve_args(args)
+        return self._group_by_args[key]
 
-    def _from_args(self, args: Args) -> Group:
-        name = None if args.group_name is None else str(args.group_name)
-        if name is None and args.group_id is not None:
-            name = self._by_id.get(str(args.group_id), str(args.group_id))
-        size, start, stride = _natural(args.group_size) or None, args.rank_start, args.rank_stride
-        if name and (group := self.by_name(name)) and size in (None, group.group_size):
-            return group
-        ranks: list[int] | None
-        if size and start is not None and start >= 0 and stride and stride > 0:
-            ranks = list(range(start, start + size * stride, stride))
-        else:
-            ranks = expand_ranks(args.group_ranks, size) or self._world_if(size)
+    def _resolve_args(self, args: Args) -> Group:
+        name = self._name_in(args)
+        size = _parse_count(args.group_size) or None
+        listed = self.by_name(name) if name else None
+        if listed and size in (None, listed.size):
+            return listed
+        ranks = _strided_ranks(args.rank_start, args.rank_stride, size)
+        ranks = ranks or self._read_ranks(args.group_ranks, size)
         if ranks:
-            return Group(format_group(ranks), len(ranks), name, NAMED)
-        return Group(None, size, name, None)
+            return _group_of(ranks, GroupSource.NAMED, name)
+        return Group(size=size, name=name)
 
-    def guess(self, size: int | None, *, subgroups_seen: bool, runs_alone: bool) -> Group:
-        """For a collective that names no group. `size` comes from the ratio of its buffers.
-
-        `runs_alone`: the backend leaves events even for a group of one, as gloo does.
-        """
-        world = self.world_size
-        alone = runs_alone and any(members == 1 for _, members in self._by_name.values())
-        if world and (size == world or (size is None and world == 2 and not alone)):
-            return Group(format_group(range(world)), world, None, DEDUCED)
-        options = {g for g in self._by_name.values() if g[1] > 1 and size in (None, g[1])}
-        is_sure = self._is_whole and bool(size or not alone)
-        if len(options) == 1 and (is_sure or size or not subgroups_seen):
-            return Group(*options.pop(), None, DEDUCED if is_sure else ASSUMED)
-        if world and size is None and not options and not subgroups_seen:
-            return Group(format_group(range(world)), world, None, ASSUMED)
-        return Group(None, size, None, None)
-
-
-_LARGEST_WORLD = 1 << 24
-
-
-def _natural(value: Any) -> int | None:
-    text = str(value).removesuffix(".0")
-    return int(text) if text.isdecimal() and int(text) < _LARGEST_WORLD else None
-
-
-def expand_ranks(ranks: Any, size: int | None) -> list[int] | None:
-    """Above 30 members the profiler prints the first 29, an ellipsis and the last one."""
-    text = ranks if isinstance(ranks, str) else json.dumps(ranks)
-    head, ellipsis, tail = text.partition("...")
-    shown = [int(number) for number in re.findall(r"\d{1,8}", head)]
-    if not ellipsis:
-        return shown if shown and size in (None, len(shown)) else None
-    if len(shown) < 2 or size is None or shown[1] <= shown[0]:
+    def _name_in(self, args: Args) -> str | None:
+        if args.group_name is not None:
+            return str(args.group_name)
+        if args.group_id is not None:  # Spring 2024 had an id in place of the name.
+            return self._name_by_id.get(str(args.group_id), str(args.group_id))
         return None
-    stride = shown[1] - shown[0]
-    whole = list(range(shown[0], shown[0] + size * stride, stride))
-    last = [int(number) for number in re.findall(r"\d{1,8}", tail)]
-    return whole if whole[: len(shown)] == shown and last == whole[-1:] else None
+
+    def guess(self, size: int | None, *, subgroups_seen: bool, traces_lone_ranks: bool) -> Group:
+        """Guess the group of a collective that names none.
+
+        `size` is the group size that its buffers imply, if any. `subgroups_seen` says that some
+        collective of the trace ran in a group other than the world. `traces_lone_ranks` says that
+        the backend leaves events even for a group of one rank, as gloo does.
+        """
+        world_size = self.world_size
+        listed = self._listed.values()
+        may_be_alone = traces_lone_ranks and any(group.size == 1 for group in listed)
+
+        # In a world of two, every group of more than one rank is the world.
+        must_be_pair = size is None and world_size == 2 and not may_be_alone
+        if world_size and (size == world_size or must_be_pair):
+            return _group_of(range(world_size), GroupSource.DEDUCED)
+
+        # Without their names, groups of the same ranks count as one.
+        candidates = {
+            Group(group.ranks, group.size)
+            for group in listed
+            if group.size != 1 and size in (None, group.size)
+        }
+        if len(candidates) == 1:
+            candidate = next(iter(candidates))
+            if self._all_are_listed and (size or not may_be_alone):
+                return candidate._replace(source=GroupSource.DEDUCED)
+            if size or not subgroups_seen:
+                return candidate._replace(source=GroupSource.ASSUMED)
+
+        if world_size and size is None and not candidates and not subgroups_seen:
+            return _group_of(range(world_size), GroupSource.ASSUMED)
+        return Group(size=size)
+
+
+def _config_entries(pg_config: Any) -> list[dict[str, Any]]:
+    """List the groups in `pg_config`, which is a list or a mapping by name."""
+    if isinstance(pg_config, dict):
+        return [
+            {"pg_name": name, **entry}
+            for name, entry in pg_config.items()
+            if isinstance(entry, dict)
+        ]
+    if isinstance(pg_config, list):
+        return [entry for entry in pg_config if isinstance(entry, dict)]
+    return []
+
+
+def _parse_count(value: Any) -> int | None:
+    """Read a rank or a number of ranks, written as 8, 8.0 or "8"."""
+    text = str(value).removesuffix(".0")
+    if text.isdecimal() and int(text) < _MAX_WORLD_SIZE:
+        return int(text)
+    return None
+
+
+def _strided_ranks(start: int | None, stride: int | None, size: int | None) -> Sequence[int] | None:
+    """The profiler writes a negative start or stride where the ranks are not evenly spaced."""
+    if not size or start is None or start < 0 or stride is None or stride <= 0:
+        return None
+    return range(start, start + size * stride, stride)
+
+
+def expand_ranks(printed_ranks: Any, size: int | None) -> list[int] | None:
+    """Read the profiler's list of ranks. Return None unless it gives a group of `size`.
+
+    Above 30 members, the profiler prints the first 29, an ellipsis and the last one.
+    """
+    text = printed_ranks if isinstance(printed_ranks, str) else json.dumps(printed_ranks)
+    head, ellipsis, tail = text.partition("...")
+    first_ranks = [int(rank) for rank in _RANK.findall(head)]
+    if not ellipsis:
+        is_whole = bool(first_ranks) and size in (None, len(first_ranks))
+        return first_ranks if is_whole else None
+    if len(first_ranks) < 2:
+        return None
+    ranks = _strided_ranks(first_ranks[0], first_ranks[1] - first_ranks[0], size)
+    if ranks is None:
+        return None
+    starts_alike = list(ranks[: len(first_ranks)]) == first_ranks
+    ends_alike = [int(rank) for rank in _RANK.findall(tail)] == [ranks[-1]]
+    return list(ranks) if starts_alike and ends_alike else None

@@ -2,7 +2,9 @@
 
 from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, Table
 
-INFO_VERSION = 1
+INFO_VERSION = 1  # The format of ingested.json.
+
+# The values of `time_kind`: whether a time was spent on the device or on the CPU.
 DEVICE_TIME = "device"
 CPU_TIME = "cpu"
 
@@ -94,7 +96,7 @@ TRACES = Table(
     host_digest=TEXT,
     truncated=BOOL,
     total_events=INT,
-    mended_events=INT,
+    mended_events=INT,  # Events that were repaired.
     skipped_events=INT,
     ops=INT,
     ops_with_shapes=INT,

@@ -1,252 +1,266 @@
 """Stream the events of a trace of any size, in any whitespace layout, damaged or not.
 
-The buffer is cut at what looks like the gap between two events and decoded as one array. A cut
-inside a string or a nested value fails to decode, as damage does. Then the window halves until a
-single event is left, which is read with care.
+A trace is one JSON object, with its events in the array `traceEvents` and metadata on both sides.
+
+The reader looks at a window of the next bytes. It cuts the window at the last `}, {`, which is
+usually the gap between two events, and decodes all that comes before as one array. That fails if
+the cut is inside a string or a nested value, or if an event is damaged. The window is then halved
+until a single event is left, which takes the slow path and is repaired if need be.
 """
 
 import codecs
 import json
-import logging
 import re
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from treering.core.errors import InputError, StrPath
 from treering.core.sizes import format_size
-from treering.core.streams import Unpacked, detect_encoding, open_unpacked
-from treering.traces.events import Event, decode_events, decode_one
+from treering.core.streams import open_unpacked
+from treering.traces.buffer import ReadBuffer, read_blocks
+from treering.traces.events import Event, decode_events
+from treering.traces.repair import decode_or_repair
 
-CHUNK_BYTES = 1 << 18
+# These four sizes change the speed and never the result. They are judgements.
+CHUNK_BYTES = 1 << 18  # The largest window.
+_WINDOW_STEP_BYTES = 64  # Lets a window grow again after it has shrunk to nothing.
+_FIRST_SEARCH_BYTES = 4096
+_SEARCH_GROWTH = 4
+
+# These bound the memory that a bad file can take. In the public traces both stay under 1 MiB.
 MAX_EVENT_BYTES = 16 << 20
 MAX_METADATA_BYTES = 64 << 20  # On each side of the events.
-MAX_UNPACK_RATIO = 500  # Applies from _RATIO_FLOOR_BYTES on.
-_RATIO_FLOOR_BYTES = 128 << 20
-_PROGRESS_SECONDS = 10.0
+
+# Longer than any JSON literal or escape. An error this near to the end may be due to the cut.
+_CUT_TOKEN_BYTES = 16
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_BARE_ARRAY = re.compile(rb"\[\s*\{")  # What the profiler before Kineto wrote.
 _GAP = re.compile(rb"\}\s*,\s*\{")
-_SEPARATOR = re.compile(rb"[\s,]*")
-_END_OF_DAMAGE = re.compile(
-    rb'\}(?=\s*,\s*\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|bp)"|\s*,?\s*\]\s*(?:,\s*"\w+"\s*:|\}))'
+_SEPARATOR = re.compile(rb"[\s,]+")
+_END_OF_DAMAGED_EVENT = re.compile(
+    rb"""\}(?=
+        \s*,\s*\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|bp)"  # The next event follows,
+        | \s*,?\s*\]\s*(?:,\s*"\w+"\s*:|\})                   # or the end of the array.
+    )""",
+    re.VERBOSE,
 )
-_LENIENT = json.JSONDecoder(strict=False)
-
-logger = logging.getLogger(__name__)
+_LENIENT_JSON = json.JSONDecoder(strict=False)  # Accepts control characters in strings.
 
 
 @dataclass(slots=True)
 class Tally:
-    """How often something happened, and at which byte it did first."""
+    """How often something happened, and at which byte it happened first."""
 
     count: int = 0
     first_offset: int = 0
 
     def add(self, offset: int) -> None:
-        self.first_offset = self.first_offset if self.count else offset
+        if not self.count:
+            self.first_offset = offset
         self.count += 1
 
 
 class EventStream:
-    """Iterate for lists of events. The attributes and `metadata` are complete afterwards."""
+    """Iterating yields lists of events. The attributes and `metadata` are complete after that."""
 
     def __init__(self, path: StrPath, chunk_bytes: int = CHUNK_BYTES) -> None:
         self.path = path
-        self.mended, self.skipped = Tally(), Tally()
+        self.repaired = Tally()
+        self.skipped = Tally()
         self.truncated = False
-        self.damage: str | None = None
+        self.damage: str | None = None  # Why the file could not be read to its end.
         self._chunk_bytes = chunk_bytes
-        self._blocks: Iterator[bytes] = iter(())
-        self._buffer = b""
-        self._position = 0
-        self._dropped = 0  # Bytes before the buffer.
-        self._outside = ""  # The text before and after the events.
+        self._buffer = ReadBuffer(iter(()))
+        self._metadata_text = ""
 
     def __iter__(self) -> Iterator[list[Event]]:
-        with open_unpacked(self.path) as stream:
-            self._blocks = self._read_blocks(stream)
+        with open_unpacked(self.path) as unpacked:
+            self._buffer = ReadBuffer(read_blocks(self.path, unpacked, self._chunk_bytes))
             try:
                 self._read_head()
                 yield from self._read_events()
             except RecursionError:
                 raise self._error("an event is nested deeper than about 1,000 levels") from None
             self._read_tail()
-            self.damage = stream.damage
+            self.damage = unpacked.damage
 
     def metadata(self, key: str) -> Any:
-        """A top-level value. Read singly, since its neighbours may be invalid JSON."""
-        match = re.search(rf'"{key}"\s*:\s*', self._outside)
+        """Decode one top-level value, or return None. Its neighbours may be invalid JSON."""
+        match = re.search(rf'"{key}"\s*:\s*', self._metadata_text)
+        if match is None:
+            return None
         try:
-            return _LENIENT.raw_decode(self._outside, match.end())[0] if match else None
+            value, _ = _LENIENT_JSON.raw_decode(self._metadata_text, match.end())
         except (ValueError, RecursionError):
             return None
+        return value
 
     def line_at(self, offset: int) -> int:
-        """Counted in a second pass, so that sound files do not pay for it."""
+        """Find the line of a byte. It reads the file again, so that valid files pay nothing."""
         line = 1
-        with open_unpacked(self.path) as stream:
-            for block in self._read_blocks(stream):
-                line += block.count(b"\n", 0, offset)
-                offset -= len(block)
-                if offset <= 0:
+        remaining = offset
+        with open_unpacked(self.path) as unpacked:
+            for block in read_blocks(self.path, unpacked, self._chunk_bytes):
+                line += block.count(b"\n", 0, remaining)
+                remaining -= len(block)
+                if remaining <= 0:
                     break
         return line
 
     def _error(self, cause: str) -> InputError:
-        return InputError(self.path, cause, self.line_at(self._dropped + self._position))
+        return InputError(self.path, cause, self.line_at(self._buffer.file_offset))
 
-    def _read_blocks(self, stream: Unpacked) -> Iterator[bytes]:
-        packed_bytes, unpacked_bytes = Path(self.path).stat().st_size, 0
-        block = stream.read(max(self._chunk_bytes, 256))
-        encoding = detect_encoding(block)
-        decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-        reported = time.monotonic()
-        while block:
-            unpacked_bytes += len(block)
-            if unpacked_bytes > max(_RATIO_FLOOR_BYTES, MAX_UNPACK_RATIO * stream.packed_position):
-                cause = f"unpacks to over {MAX_UNPACK_RATIO} times its size, which no trace does"
-                raise InputError(self.path, cause)
-            if time.monotonic() - reported > _PROGRESS_SECONDS:
-                reported, share = time.monotonic(), stream.packed_position / packed_bytes
-                logger.info("%s: %.0f%% read", self.path, 100 * share, extra={"progress": True})
-            yield block if encoding.startswith("utf-8") else decoder.decode(block).encode()
-            block = stream.read(self._chunk_bytes)
-
-    def _fill(self, wanted: int) -> bool:
-        """Have `wanted` unread bytes in the buffer. False if the file ends first."""
-        available = len(self._buffer) - self._position
-        if available >= wanted:
-            return True
-        pieces = [self._buffer[self._position :]]
-        for block in self._blocks:
-            pieces.append(block)
-            available += len(block)
-            if available >= wanted:
-                break
-        self._dropped += self._position
-        self._buffer, self._position = b"".join(pieces), 0
-        return available >= wanted
+    def _not_a_trace(self, cause: str) -> InputError:
+        return InputError(self.path, f"is not a profiler trace: {cause}")
 
     def _read_head(self) -> None:
-        wanted = 4096
-        self._fill(wanted)
-        opening = self._buffer.removeprefix(codecs.BOM_UTF8).lstrip()
-        if re.match(rb"\[\s*\{", opening):  # The bare array of the profiler before Kineto.
-            self._position = self._buffer.index(b"[") + 1
+        """Move to the first event, and keep the metadata before it."""
+        buffer = self._buffer
+        buffer.fill(_FIRST_SEARCH_BYTES)
+        opening = buffer.data.removeprefix(codecs.BOM_UTF8).lstrip()
+        if not opening:
+            raise self._not_a_trace("it is empty")
+        if _BARE_ARRAY.match(opening):
+            buffer.position = buffer.data.index(b"[") + 1
             return
         if not opening.startswith(b"{"):
-            cause = "it does not start with a JSON object" if opening else "it is empty"
-            raise InputError(self.path, f"is not a profiler trace: {cause}")
+            raise self._not_a_trace("it does not start with a JSON object")
+        events_key = self._find_events_key()
+        self._metadata_text = buffer.data[: events_key.start()].decode(errors="replace")
+        buffer.position = events_key.end()
+
+    def _find_events_key(self) -> re.Match[bytes]:
+        searched_bytes = _FIRST_SEARCH_BYTES
         has_more = True
-        while not (match := _EVENTS_KEY.search(self._buffer)):
-            if not has_more or wanted >= MAX_METADATA_BYTES:
-                scope = f" in its first {format_size(MAX_METADATA_BYTES)}" if has_more else ""
-                raise InputError(
-                    self.path, f"is not a profiler trace: it has no traceEvents{scope}"
-                )
-            wanted *= 4
-            has_more = self._fill(wanted)
-        self._outside = self._buffer[: match.start()].decode(errors="replace")
-        self._position = match.end()
+        while not (match := _EVENTS_KEY.search(self._buffer.data)):
+            if not has_more:
+                raise self._not_a_trace("it has no traceEvents")
+            if searched_bytes >= MAX_METADATA_BYTES:
+                limit = format_size(MAX_METADATA_BYTES)
+                raise self._not_a_trace(f"it has no traceEvents in its first {limit}")
+            searched_bytes *= _SEARCH_GROWTH
+            has_more = self._buffer.fill(searched_bytes)
+        return match
 
     def _read_tail(self) -> None:
+        """Keep the metadata after the events, and check that the file is complete."""
         if self.truncated:
             return
-        if self._fill(MAX_METADATA_BYTES):
-            raise self._error(f"over {format_size(MAX_METADATA_BYTES)} follow the events")
-        tail = self._buffer[self._position :].decode(errors="replace")
-        self.truncated = bool(self._outside) and not tail.rstrip("\0 \t\r\n").endswith("}")
-        self._outside += tail
+        if self._buffer.fill(MAX_METADATA_BYTES):
+            limit = format_size(MAX_METADATA_BYTES)
+            raise self._error(f"more than {limit} of other data follow the events")
+        tail = self._buffer.peek(MAX_METADATA_BYTES).decode(errors="replace")
+        is_object = bool(self._metadata_text)  # And not a bare array.
+        self.truncated = is_object and not tail.rstrip("\0 \t\r\n").endswith("}")
+        self._metadata_text += tail
 
     def _read_events(self) -> Iterator[list[Event]]:
-        window = self._chunk_bytes
+        buffer = self._buffer
+        window_bytes = self._chunk_bytes
         while True:
-            self._fill(window)
-            if (gap := self._last_gap(window)) is None:
-                event = self._read_one()
-                if event is None:
+            buffer.fill(window_bytes)
+            gap = self._last_gap(window_bytes)
+            if gap is None:
+                events = self._read_single_event()
+                if events is None:
                     return
-                yield event
-                window = min(self._chunk_bytes, 2 * window + 64)
-                continue
-            try:
-                batch = memoryview(self._buffer)[self._position : gap.start() + 1]
-                events = decode_events(b"".join((b"[", batch, b"]")))
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                window = (gap.start() - self._position) // 2
-                continue
-            self._position, window = gap.end() - 1, min(self._chunk_bytes, 2 * window)
+                window_bytes = min(self._chunk_bytes, 2 * window_bytes + _WINDOW_STEP_BYTES)
+            else:
+                events = self._decode_up_to(gap)
+                if events is None:
+                    window_bytes = (gap.start() - buffer.position) // 2
+                    continue
+                buffer.position = gap.end() - 1  # At the brace that opens the next event.
+                window_bytes = min(self._chunk_bytes, 2 * window_bytes)
             yield events
 
-    def _last_gap(self, window: int) -> re.Match[bytes] | None:
-        end = self._position + window
-        while (end := self._buffer.rfind(b"}", self._position, end)) >= 0:
-            if gap := _GAP.match(self._buffer, end):
+    def _last_gap(self, window_bytes: int) -> re.Match[bytes] | None:
+        buffer = self._buffer
+        brace = buffer.position + window_bytes
+        while (brace := buffer.data.rfind(b"}", buffer.position, brace)) >= 0:
+            if gap := _GAP.match(buffer.data, brace):
                 return gap
         return None
 
-    def _read_one(self) -> list[Event] | None:
-        """The next event, an empty list if it had to be skipped, or None after the last."""
+    def _decode_up_to(self, gap: re.Match[bytes]) -> list[Event] | None:
+        """The fast path. Return None unless the bytes before the gap are whole, valid events."""
+        text = memoryview(self._buffer.data)[self._buffer.position : gap.start() + 1]
+        try:
+            return decode_events(b"".join((b"[", text, b"]")))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+
+    def _read_single_event(self) -> list[Event] | None:
+        """The slow path. Return the next event, [] if it was skipped, or None after the last."""
+        buffer = self._buffer
         if not self._skip_separator():
             self.truncated = True
             return None
-        if self._buffer.startswith(b"]", self._position):
-            self._position += 1
+        if buffer.peek(1) == b"]":
+            buffer.position += 1
             return None
-        if (length := self._sound_length()) is None:
-            length = self._damaged_length()
-        if not length:
+        length = self._next_event_length()
+        if length is None:
             self.truncated = True
             return None
-        offset = self._dropped + self._position
-        event, mended = decode_one(self._buffer[self._position : self._position + length])
-        self._position += length
-        if event is None or mended:
-            (self.mended if event else self.skipped).add(offset)
+        offset = buffer.file_offset
+        event, repaired = decode_or_repair(buffer.peek(length))
+        buffer.position += length
         self._skip_separator()
-        return [event] if event else []
+        if event is None:
+            self.skipped.add(offset)
+            return []
+        if repaired:
+            self.repaired.add(offset)
+        return [event]
 
     def _skip_separator(self) -> bool:
-        while self._fill(1):
-            match = _SEPARATOR.match(self._buffer, self._position)
-            self._position = match.end() if match else self._position
-            if self._position < len(self._buffer):
+        """Skip whitespace and commas. Return False if the file ends in them."""
+        buffer = self._buffer
+        while buffer.fill(1):
+            if separator := _SEPARATOR.match(buffer.data, buffer.position):
+                buffer.position = separator.end()
+            if buffer.position < len(buffer.data):
                 return True
         return False
 
-    def _growing_windows(self) -> Iterator[bytes]:
-        size = 4096
-        while size <= MAX_EVENT_BYTES:
-            has_more = self._fill(size)
-            yield self._buffer[self._position : self._position + size]
-            if not has_more:
-                return
-            size *= 4
-        raise self._error(f"an event is larger than {format_size(MAX_EVENT_BYTES)}")
-
-    def _sound_length(self) -> int | None:
-        """0 if the file ends inside an event that is sound so far, and None if it is damaged."""
-        is_cut = False
+    def _next_event_length(self) -> int | None:
+        """Measure the next event in bytes. Return None if the file ends inside it."""
+        is_cut_short = False
         for window in self._growing_windows():
             try:
-                # In Latin-1, characters are bytes.
-                return _LENIENT.raw_decode(window.decode("latin-1"))[1]
+                # In Latin-1 each byte is one character, so the length is in bytes.
+                _, length = _LENIENT_JSON.raw_decode(window.decode("latin-1"))
             except json.JSONDecodeError as error:
-                in_string = error.msg.startswith("Unterminated")
-                if not in_string and error.pos <= len(window) - 16:
-                    return None
-                is_cut = in_string or b"}" not in window[error.pos :]
+                # Only the standard library's message tells that the window ends in a string.
+                ends_in_string = error.msg.startswith("Unterminated")
+                if not ends_in_string and error.pos <= len(window) - _CUT_TOKEN_BYTES:
+                    return self._damaged_event_length()
+                is_cut_short = ends_in_string or b"}" not in window[error.pos :]
             except ValueError:  # A number with thousands of digits.
-                return None
-        return 0 if is_cut else None
+                return self._damaged_event_length()
+            else:
+                return length
+        return None if is_cut_short else self._damaged_event_length()
 
-    def _damaged_length(self) -> int | None:
+    def _damaged_event_length(self) -> int | None:
+        """Measure an event that is not valid JSON, by finding what comes after it."""
         for window in self._growing_windows():
-            if match := _END_OF_DAMAGE.search(window):
+            if match := _END_OF_DAMAGED_EVENT.search(window):
                 return match.end()
         return None
+
+    def _growing_windows(self) -> Iterator[bytes]:
+        """Yield more and more of the next bytes, until the file ends."""
+        size = _FIRST_SEARCH_BYTES
+        while size <= MAX_EVENT_BYTES:
+            has_more = self._buffer.fill(size)
+            yield self._buffer.peek(size)
+            if not has_more:
+                return
+            size *= _SEARCH_GROWTH
+        raise self._error(f"an event is larger than {format_size(MAX_EVENT_BYTES)}")

@@ -1,122 +1,166 @@
-"""Where each step's time went: compute, communication, both at once, copies, or nothing."""
+"""Split the time of each step into compute, communication, both at once, copies and idling.
+
+Communication is overlapped while compute runs too, and exposed otherwise. In this module a table
+of intervals is any frame with the columns `start_us` and `duration_us`.
+"""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from treering.traces.schemas import COLLECTIVES, CPU_TIME, KERNELS, OPS, STEPS
+from treering.ops.collectives import COMMUNICATION_OP_PATTERN
+from treering.traces.columns import Floats, Ints
+from treering.traces.scan import KERNEL_CATEGORY
 
-# Ops that only queue a collective, wait for one, or wrap other ops.
-_NOT_COMPUTE = r"^(?:c10d|_c10d_functional\w*|autograd|_dtensor|fsdp)::|^record_param_comms$"
-# Inductor's own CPU kernels leave no event. They run between the ops inside these.
-_COMPILED = r"^(?:Torch-Compiled Region|CompiledFunction)"
+# The columns that `device_steps` and `cpu_steps` read.
+KERNEL_COLUMNS = ("device", "category", "start_us", "duration_us", "step", "is_communication")
+OP_COLUMNS = ("event", "parent_event", "name", "start_us", "cpu_us")
 
-Floats = NDArray[np.float64]
+_NAMESPACED_OP = r"^\w+::"  # As in `aten::mm`.
+_WRAPPER_OP = r"^(?:autograd|fsdp)::"  # These only run other ops.
+_COMPILED_REGION = r"^(?:Torch-Compiled Region|CompiledFunction)"
 
 
-def summarize_steps(trace_dir: Path, info: dict[str, Any]) -> pd.DataFrame:
-    rows = (
-        _cpu_steps(trace_dir, info) if info["time_kind"] == CPU_TIME else _device_steps(trace_dir)
-    )
-    shared = {key: info[key] for key in ("trace", "rank", "time_kind")}
-    return STEPS.from_rows({**shared, **row} for row in rows)
+class _Steps(NamedTuple):
+    """Step `numbers[i]` lasts from `edges_us[i]` to the next edge. None is outside any step."""
+
+    numbers: list[int | None]
+    edges_us: Floats
 
 
 def whole_steps(steps: pd.DataFrame) -> pd.DataFrame:
-    """The steps that the profiler numbered, or the whole recording where it numbered none."""
-    return steps[steps.step.notna()] if steps.step.notna().any() else steps
+    """Keep the steps that the profiler numbered, or the whole recording if it numbered none."""
+    is_numbered = steps.step.notna()
+    return steps[is_numbered] if is_numbered.any() else steps
 
 
-def _device_steps(trace_dir: Path) -> Iterator[dict[str, Any]]:
-    """A device runs behind its host, so a step lasts from its first kernel to the next step's."""
-    columns = ["device", "category", "start_us", "duration_us", "step", "is_communication"]
-    for device, work in KERNELS.read(trace_dir / "kernels.parquet", columns).groupby("device"):
-        firsts = work.groupby("step").start_us.min().sort_values()
-        steps, starts = [int(step) for step in firsts.index], list(firsts)
-        if not starts or work.start_us.min() < starts[0]:
-            steps, starts = [-1, *steps], [work.start_us.min(), *starts]
-        edges = np.array([*starts, (work.start_us + work.duration_us).max()])
-        is_kernel = work.category == "kernel"
-        kinds = (is_kernel & ~work.is_communication, work.is_communication, ~is_kernel)
-        for step, row in zip(steps, _split(edges, *(work[kind] for kind in kinds)), strict=True):
-            yield {"device": device, "step": step if step >= 0 else None, **row}
+def device_steps(kernels: pd.DataFrame) -> Iterator[dict[str, Any]]:
+    """Yield a row of the steps table for each device and step, from one trace's kernels table."""
+    for device, work in kernels.groupby("device"):
+        is_kernel = work.category == KERNEL_CATEGORY
+        rows = _split_steps(
+            _steps_on_device(work),
+            compute=work[is_kernel & ~work.is_communication],
+            communication=work[work.is_communication],
+            copies=work[~is_kernel],
+        )
+        for row in rows:
+            yield {"device": device, **row}
 
 
-def _cpu_steps(trace_dir: Path, info: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    ops = OPS.read(
-        trace_dir / "ops.parquet", ["event", "parent_event", "name", "start_us", "cpu_us"]
-    )
-    ops = ops.rename(columns={"cpu_us": "duration_us"})
-    eager = ops[ops.name.str.contains(r"^\w+::") & ~ops.name.str.contains(_NOT_COMPUTE)]
-    compiled = _between_children(ops[ops.name.str.contains(_COMPILED)], ops)
-    compute = pd.concat([eager[~eager.parent_event.isin(eager.event)], compiled])
-    calls = COLLECTIVES.read(trace_dir / "collectives.parquet", ["start_ns", "duration_us"])
-    calls = calls.assign(start_us=(calls.start_ns - info["base_time_ns"]) / 1e3)
-    events = trace_dir / "events.parquet"
-    in_range = [("name", ">=", "ProfilerStep#0"), ("name", "<", "ProfilerStep#:")]
-    marks = pq.read_table(events, columns=["name", "start_us", "duration_us"], filters=in_range)
-    steps = marks.to_pandas().sort_values("start_us")
-    if steps.empty:
-        steps = pd.concat([compute, calls])[["start_us", "duration_us"]]
-        if steps.empty:
-            return
-        numbers, starts = [None], [steps.start_us.min()]
+def _steps_on_device(work: pd.DataFrame) -> _Steps:
+    """Let a step last from its first kernel to the next step's, as a device lags its host."""
+    start_by_step = work.groupby("step").start_us.min().sort_values()
+    numbers: list[int | None] = [int(step) for step in start_by_step.index]
+    starts_us = list(start_by_step)
+    first_start_us = work.start_us.min()
+    if not starts_us or first_start_us < starts_us[0]:
+        numbers.insert(0, None)
+        starts_us.insert(0, first_start_us)
+    return _Steps(numbers, np.array([*starts_us, _last_end_us(work)]))
+
+
+def cpu_steps(
+    *, ops: pd.DataFrame, collectives: pd.DataFrame, step_events: pd.DataFrame, base_time_ns: int
+) -> Iterator[dict[str, Any]]:
+    """Yield a row of the steps table for each step of a trace that has no device work.
+
+    `step_events` are the trace's `ProfilerStep#N` events.
+    """
+    compute = _cpu_compute(ops.rename(columns={"cpu_us": "duration_us"}))
+    communication = collectives.assign(start_us=(collectives.start_ns - base_time_ns) / 1e3)
+    if len(step_events):
+        step_events = step_events.sort_values("start_us")
+        numbers = step_events.name.str.extract(r"#(\d+)", expand=False).astype(int)
+        steps = _Steps(list(numbers), np.array([*step_events.start_us, _last_end_us(step_events)]))
     else:
-        numbers, starts = (
-            list(steps.name.str.extract(r"#(\d+)")[0].astype(int)),
-            list(steps.start_us),
-        )
-    edges = np.array([*starts, (steps.start_us + steps.duration_us).max()])
-    for step, row in zip(numbers, _split(edges, compute, calls, calls[:0]), strict=True):
-        yield {"device": "cpu", "step": step, **row}
+        activity = pd.concat([compute, communication])
+        if activity.empty:
+            return
+        steps = _Steps([None], np.array([activity.start_us.min(), _last_end_us(activity)]))
+    no_copies = communication.head(0)
+    for row in _split_steps(steps, compute=compute, communication=communication, copies=no_copies):
+        yield {"device": "cpu", **row}
 
 
-def _between_children(parents: pd.DataFrame, ops: pd.DataFrame) -> pd.DataFrame:
-    children = ops[ops.parent_event.isin(parents.event)]
-    owner = np.concatenate([parents.event, children.parent_event.to_numpy(np.int64)])
-    opens = np.concatenate([parents.start_us, children.start_us + children.duration_us])
-    closes = np.concatenate([parents.start_us + parents.duration_us, children.start_us])
-    start, end = (times[np.lexsort((times, owner))] for times in (opens, closes))
-    return pd.DataFrame({"start_us": start, "duration_us": np.maximum(end - start, 0)})
-
-
-def _split(
-    edges: Floats, compute: pd.DataFrame, communication: pd.DataFrame, copies: pd.DataFrame
-) -> Iterator[dict[str, float]]:
-    """For each window between two edges, the time in each state. The states add up to the span."""
-    origin = edges[0]  # Times since 1970 would leave no room for fractions of a microsecond.
-    spans = [
-        (
-            start := (part.start_us - origin).to_numpy(float),
-            start + part.duration_us.to_numpy(float),
-        )
-        for part in (compute, communication, copies)
+def _cpu_compute(ops: pd.DataFrame) -> pd.DataFrame:
+    """Find the intervals in which the CPU computed: in eager ops, and in compiled code."""
+    eager = ops[
+        ops.name.str.contains(_NAMESPACED_OP)
+        & ~ops.name.str.contains(COMMUNICATION_OP_PATTERN)
+        & ~ops.name.str.contains(_WRAPPER_OP)
     ]
-    times = np.unique(np.concatenate([edges - origin, *(side for span in spans for side in span)]))
-    computing, talking, copying = (
-        np.searchsorted(np.sort(start), times[:-1], "right")
-        - np.searchsorted(np.sort(end), times[:-1], "right")
-        for start, end in spans
-    )
+    outermost_eager = eager[~eager.parent_event.isin(eager.event)]
+    # Inductor's CPU kernels leave no event. They run between the ops of a compiled region.
+    compiled_regions = ops[ops.name.str.contains(_COMPILED_REGION)]
+    return pd.concat([outermost_eager, _gaps_between_children(compiled_regions, ops)])
+
+
+def _gaps_between_children(parents: pd.DataFrame, ops: pd.DataFrame) -> pd.DataFrame:
+    """Find the intervals inside `parents` in which none of their child ops ran."""
+    children = ops[ops.parent_event.isin(parents.event)]
+    parent_event = np.concatenate([parents.event, children.parent_event.to_numpy(np.int64)])
+    # A gap opens when the parent starts or a child ends. It closes when the next child starts or
+    # the parent ends. Sorted by parent and time, each opening stands beside its closing.
+    opens_us = np.concatenate([parents.start_us, children.start_us + children.duration_us])
+    closes_us = np.concatenate([parents.start_us + parents.duration_us, children.start_us])
+    start_us = opens_us[np.lexsort((opens_us, parent_event))]
+    end_us = closes_us[np.lexsort((closes_us, parent_event))]
+    return pd.DataFrame({"start_us": start_us, "duration_us": np.maximum(end_us - start_us, 0)})
+
+
+def _last_end_us(intervals: pd.DataFrame) -> float:
+    return float((intervals.start_us + intervals.duration_us).max())
+
+
+class _Intervals:
+    """The starts and ends of some intervals, counted from `zero_us`."""
+
+    def __init__(self, table: pd.DataFrame, zero_us: float) -> None:
+        self.starts_us: Floats = (table.start_us - zero_us).to_numpy(float)
+        self.ends_us: Floats = self.starts_us + table.duration_us.to_numpy(float)
+
+    def count_running(self, times_us: Floats) -> Ints:
+        started = np.searchsorted(np.sort(self.starts_us), times_us, "right")
+        ended = np.searchsorted(np.sort(self.ends_us), times_us, "right")
+        return started - ended
+
+
+def _split_steps(
+    steps: _Steps, *, compute: pd.DataFrame, communication: pd.DataFrame, copies: pd.DataFrame
+) -> Iterator[dict[str, Any]]:
+    """Yield each step's number and its time in each state. The states add up to its span."""
+    zero_us = steps.edges_us[0]  # Times since 1970 leave no room for fractions of a microsecond.
+    edges_us = steps.edges_us - zero_us
+    activities = [_Intervals(table, zero_us) for table in (compute, communication, copies)]
+
+    # Cut the time into slices, within which nothing starts or ends.
+    starts_us = [activity.starts_us for activity in activities]
+    ends_us = [activity.ends_us for activity in activities]
+    cuts_us = np.unique(np.concatenate([edges_us, *starts_us, *ends_us]))
+    slice_lengths_us = np.diff(cuts_us)
+    computing, communicating, copying = [
+        activity.count_running(cuts_us[:-1]) for activity in activities
+    ]
+
+    # How many times each slice counts towards each column.
     weights = {
-        "span_us": np.ones(len(times) - 1),
-        "compute_us": (computing > 0) & (talking == 0),
-        "overlapped_communication_us": (computing > 0) & (talking > 0),
-        "exposed_communication_us": (computing == 0) & (talking > 0),
-        "copy_us": (computing + talking == 0) & (copying > 0),
-        "idle_us": computing + talking + copying == 0,
+        "span_us": np.ones(len(slice_lengths_us)),
+        "compute_us": (computing > 0) & (communicating == 0),
+        "overlapped_communication_us": (computing > 0) & (communicating > 0),
+        "exposed_communication_us": (computing == 0) & (communicating > 0),
+        "copy_us": (computing + communicating == 0) & (copying > 0),
+        "idle_us": computing + communicating + copying == 0,
         "compute_sum_us": computing,
-        "communication_sum_us": talking,
+        "communication_sum_us": communicating,
     }
-    at_edges = np.searchsorted(times, edges - origin)
-    totals = {
-        name: np.diff(np.concatenate([[0], np.cumsum(weight * np.diff(times))])[at_edges])
-        for name, weight in weights.items()
-    }
-    for window in range(len(edges) - 1):
-        yield {name: float(total[window]) for name, total in totals.items()}
+    edge_cuts = np.searchsorted(cuts_us, edges_us)
+    totals_us = {}
+    for column, weight in weights.items():
+        total_at_cut_us = np.concatenate([[0], np.cumsum(weight * slice_lengths_us)])
+        totals_us[column] = np.diff(total_at_cut_us[edge_cuts])
+    for index, number in enumerate(steps.numbers):
+        times_us = {column: float(by_step[index]) for column, by_step in totals_us.items()}
+        yield {"step": number, **times_us}

@@ -15,9 +15,10 @@ from treering.report.contents import ReportPart, ShownTable, origin_from
 from treering.traces import schemas
 
 # Small traces share an ingestion job, since starting one takes longer than reading them.
+# Both limits are judgements.
 _MAX_BATCH_BYTES = 8 << 20
 _MAX_BATCH_FILES = 64
-_CAPTURED_TRACE_BYTES = 1 << 20  # Assumed, since jobs are planned before the capture has run.
+_CAPTURED_TRACE_BYTES = 1 << 20  # Assumed, since batches are formed before the capture has run.
 
 
 def _resolve(project: Project) -> dict[str, Source]:
@@ -54,7 +55,7 @@ def _resolve_imported(project: Project, name: str, trace: TraceSource) -> Source
 
 
 def _batches(sizes: Mapping[str, int]) -> dict[str, list[str]]:
-    """The files of each ingestion job, by the digest that names the job."""
+    """Share the files out among ingestion jobs, each named by a digest of its files."""
     batches: list[list[str]] = [[]]
     batch_bytes = 0
     for file, size in sizes.items():
@@ -68,7 +69,7 @@ def _batches(sizes: Mapping[str, int]) -> dict[str, list[str]]:
 
 
 def _is_trace(head: str) -> bool:
-    """Kineto writes `traceEvents`, and the profiler before it a bare array."""
+    """Recognise a trace. Kineto writes `traceEvents`, and the profiler before it a bare array."""
     return head.startswith(("{", "[")) and bool(re.search(r'"traceEvents"|"CPU functions"', head))
 
 
