@@ -1,0 +1,22 @@
+"""The flags of `treering estimate`."""
+
+from argparse import ArgumentParser
+
+from treering.cli.arguments.values import argument_type, at_least, collective
+from treering.core.sizes import parse_size
+
+HELP = "the time of one collective"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("directory", help="results/estimators/NAME")
+    parser.add_argument("collective", type=collective)
+    parser.add_argument("--world-size", type=at_least(1, int), required=True)
+    parser.add_argument(
+        "--size",
+        type=argument_type(parse_size),
+        required=True,
+        help="of the larger buffer, such as 64MiB",
+    )
+    parser.add_argument("--nodes", type=at_least(1, int))
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
