@@ -14,7 +14,7 @@ with logged(snakemake):
         Path(snakemake.params.results),
         config=snakemake.params.config,
         inputs=given.imported,
-        outputs=[*given.raw, *given.tables, *given.figures, *given.report],
+        outputs=[*given.raw, *given.tables, *given.figures, *given.verdict, *given.report],
         command=snakemake.resources.command,
     )
     write_json(manifest, snakemake.output[0], version=MANIFEST_VERSION)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from treering.core.files import write_text
-from treering.core.problems import join_problems, read_problems
+from treering.core.problems import join_problems
+from treering.core.verdict import read_verdict
 from treering.orchestration.job import Job, logged
 from treering.orchestration.report import build_report
 
@@ -13,6 +14,7 @@ with logged(snakemake):
     params = snakemake.params
     output = snakemake.output
     join_problems(snakemake.input.problems, output.problems)
-    report = build_report(Path(params.results), params.sources, read_problems(output.problems))
+    verdict = read_verdict(snakemake.input.verdict)
+    report = build_report(Path(params.results), params.sources, verdict)
     write_text(report.page, output.page)
     write_text(report.summary, output.summary)

@@ -122,7 +122,7 @@ def test_a_bad_file_is_on_the_console_in_the_table_and_atop_the_report(awkward):
     log, graph = pd.read_csv(workflow.results / "problems.csv").problem
     assert cause in log
     assert "is not a graph from dump_graph" in graph
-    assert page.index(cause) < page.index("What is wrong")
+    assert page.index(cause) < page.index("What may be wrong")
 
 
 def test_names_stay_text_in_spreadsheets_markdown_and_shells(awkward):

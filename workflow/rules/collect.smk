@@ -15,9 +15,16 @@ rule figures:
         get_all_figures,
 
 
-rule report:
-    """report.html, summary.md and problems.csv."""
+rule verdict:
+    """verdict.json, which needs no figures."""
     input:
+        rules.write_verdict.output,
+
+
+rule report:
+    """verdict.json, report.html, summary.md and problems.csv."""
+    input:
+        rules.write_verdict.output,
         rules.write_report.output,
 
 

@@ -1,9 +1,29 @@
+rule write_verdict:
+    """The findings of all sources, and whether they pass."""
+    input:
+        tables=get_all_tables,
+        problems=get_all_problems,
+    output:
+        verdict=f"{RESULTS}/verdict.json",
+    log:
+        log_file("write_verdict"),
+    localrule: True
+    params:
+        results=lambda _: RESULTS,
+        sources={stage: list(sources) for stage, sources in project.sources.items()},
+        input_files=len(set(project.input_files)),
+        code=code_digest("write_verdict"),
+    script:
+        "../../scripts/write_verdict.py"
+
+
 rule write_report:
     """The problems of all sources, the page and the summary."""
     input:
         tables=get_all_tables,
         figures=get_all_figures,
         problems=get_all_problems,
+        verdict=rules.write_verdict.output.verdict,
     output:
         page=report(f"{RESULTS}/report.html", category="Report"),
         summary=f"{RESULTS}/summary.md",
@@ -25,6 +45,7 @@ rule write_manifest:
         raw=get_raw_folders,
         tables=get_all_tables,
         figures=get_all_figures,
+        verdict=rules.write_verdict.output,
         report=rules.write_report.output,
         imported=lambda _: project.input_files,
     output:

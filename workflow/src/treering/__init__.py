@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from treering.core.errors import InputError
+    from treering.core.verdict import Verdict
     from treering.estimators.collective_model import CollectiveModel
     from treering.estimators.estimate import Estimate
     from treering.estimators.estimator import Estimator
     from treering.graphs.compare import SpmdReport, compare_graphs
+    from treering.orchestration.check import check
     from treering.pytorch.dump import dump_compiled_graphs, dump_graph
     from treering.pytorch.hook import install
     from treering.pytorch.live import SpmdError, check_spmd
@@ -29,6 +31,8 @@ __all__ = [
     "SpmdError",
     "SpmdReport",
     "Topology",
+    "Verdict",
+    "check",
     "check_spmd",
     "compare_graphs",
     "coverage_report",
@@ -50,6 +54,8 @@ PUBLIC_MODULES = {
     "Topology": "treering.topology.read",
     "SpmdError": "treering.pytorch.live",
     "SpmdReport": "treering.graphs.compare",
+    "Verdict": "treering.core.verdict",
+    "check": "treering.orchestration.check",
     "check_spmd": "treering.pytorch.live",
     "compare_graphs": "treering.graphs.compare",
     "coverage_report": "treering.workloads.coverage",

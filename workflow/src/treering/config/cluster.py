@@ -1,6 +1,32 @@
 """The `cluster` key: what the hardware is, so that results can be judged against it."""
 
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Discriminator, Tag
+
 from treering.config.base import Count, Positive, Section
+from treering.config.load import read_yaml, validate
+from treering.core.errors import StrPath
+from treering.core.vocabulary import normalise, suggest
+from treering.hardware.cluster import Cluster, resolve_cluster
+from treering.hardware.gpus import Gpu, find_gpu, known_gpus
+
+
+def _gpu_name(spelling: object) -> str:
+    """Accept treering's name in any letter case and punctuation, or the name in a log."""
+    word = normalise(str(spelling))
+    for name in known_gpus():
+        if normalise(name) == word:
+            return name
+    if gpu := find_gpu(str(spelling)):
+        return gpu.name
+    # The nearest spelling of "h100" is another GPU, so the variants of a model come first.
+    variants = [repr(name) for name in known_gpus() if name.partition("_")[0] in word]
+    hint = f"did you mean {' or '.join(variants)}?" if variants else suggest(word, known_gpus())
+    raise ValueError(
+        f"{spelling!r} is not a known GPU; {hint} (for another GPU, give a data sheet)"
+    )
 
 
 class DataSheet(Section):
@@ -18,8 +44,16 @@ class DataSheet(Section):
     """Bandwidth to other GPUs in one direction."""
 
 
+def _form_of_gpu(value: object) -> str:
+    return "<sheet>" if isinstance(value, Mapping | DataSheet) else "<name>"
+
+
+_GpuName = Annotated[str, BeforeValidator(_gpu_name), Tag("<name>")]
+_Gpu = Annotated[_GpuName | Annotated[DataSheet, Tag("<sheet>")], Discriminator(_form_of_gpu)]
+
+
 class ClusterDescription(Section):
-    gpu: str | DataSheet
+    gpu: _Gpu
     """A name such as `h100_sxm`, or a data sheet."""
     gpus_per_node: Count | None = None
     """GPUs in one node. Unset, what is usual for the GPU."""
@@ -29,3 +63,26 @@ class ClusterDescription(Section):
     """The rate of one card in Gbit/s. Unset, what is usual for the GPU."""
     nvlink_domain_nodes: Count | None = None
     """Nodes that NVLink joins, as in an NVL72 rack. Unset, what is usual for the GPU."""
+
+    def resolve(self) -> Cluster:
+        """Fill in the keys that were left out."""
+        if isinstance(self.gpu, str):
+            gpu = known_gpus()[self.gpu]
+        else:
+            gpu = Gpu(name="the described GPU", **self.gpu.model_dump())
+        return resolve_cluster(gpu, **self.model_dump(exclude={"gpu"}))
+
+
+class _ClusterKey(Section):
+    cluster: ClusterDescription
+
+
+def read_cluster(given: ClusterDescription | Mapping[str, Any] | StrPath) -> ClusterDescription:
+    """Check a mapping or a YAML file. The keys may stand under `cluster`, as in a config."""
+    if isinstance(given, ClusterDescription):
+        return given
+    files = [] if isinstance(given, Mapping) else [given]
+    data = given if isinstance(given, Mapping) else read_yaml(given)
+    if "cluster" in data:
+        return validate(_ClusterKey, {"cluster": data["cluster"]}, files).cluster
+    return validate(ClusterDescription, data, files)

@@ -11,7 +11,12 @@ from treering.orchestration.stages import STAGES
 
 _HEAD_BYTES = 1 << 20  # A trace's metadata, which precedes its events, can be this long.
 _MAX_LINES_SEARCHED = 2_000_000  # A few seconds of reading.
+_MIN_BINARY_SHARE = 0.25  # Of the head. Of random bytes, over 40% are not valid UTF-8.
 _FILE_KINDS = [stage.file_kind for stage in STAGES if stage.file_kind]
+
+
+class UnrecognisedInput(InputError):
+    """A file can be opened, but is of no kind that a stage reads."""
 
 
 def recognise(path: str) -> list[FileKind]:
@@ -21,10 +26,21 @@ def recognise(path: str) -> list[FileKind]:
     for kind in _FILE_KINDS:
         if kind.matches_head and kind.matches_head(head):
             return [kind]
-    if kinds := _search_lines(path):
+    if not _is_binary(head) and (kinds := _search_lines(path)):
         return kinds
+    if stream.damage:
+        raise InputError(path, stream.damage)
+    if not head:
+        # It may be the log of a job that never started, so it is more than a stray file.
+        raise InputError(path, "is empty")
     *others, last = (kind.description for kind in _FILE_KINDS)
-    raise InputError(path, f"is not a recognised input (expected {', '.join(others)} or {last})")
+    cause = f"is not a recognised input (expected {', '.join(others)} or {last})"
+    raise UnrecognisedInput(path, cause)
+
+
+def _is_binary(head: str) -> bool:
+    """Spares a search through gigabytes of a checkpoint or a core dump."""
+    return head.count("\ufffd") > _MIN_BINARY_SHARE * _HEAD_BYTES
 
 
 def _search_lines(path: str) -> list[FileKind]:

@@ -73,6 +73,8 @@ class CheckedSource:
     """False if nothing in its files could be used."""
     write: Callable[[Path, Path], None] | None = None
     """Given two folders, writes its tables and its figures as the rules do. Only for a report."""
+    origin: str | None = None
+    """Where its numbers came from, if `write` leaves out the table that the report asks."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -40,6 +40,10 @@ class ReportPart:
     text_files: Sequence[str] = ()
     general: GeneralSection | None = None
 
+    def source_label(self, name: str) -> str:
+        """How the verdict names a source, such as "sweep h100"."""
+        return f"{self.source_noun} {name}"
+
 
 def _backend_on_device(row: Mapping[str, Any]) -> str:
     if row["backend"] is None:

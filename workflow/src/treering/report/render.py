@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,12 +10,15 @@ import jinja2
 
 from treering.core.errors import Problem
 from treering.core.findings import Finding, Level, importance
+from treering.core.phrases import listed
+from treering.core.verdict import Verdict
 from treering.report.sections import Chapter
 
 _MAX_EMBEDDED_BYTES = 30 << 20  # Further figures are linked, or browsers would be slow to open it.
+_MAX_SOURCES_NAMED = 12
 _HEADINGS = {
     Level.ERROR: "What is wrong",
-    Level.WARNING: "What is wrong",
+    Level.WARNING: "What may be wrong",
     Level.ADVICE: "What to do",
     Level.NOTE: "What else was found",
 }
@@ -35,17 +38,30 @@ class Headline(NamedTuple):
     position: int  # Among the findings of its source and level.
 
 
-def render_report(
-    results: Path, chapters: Sequence[Chapter], problems: Sequence[Problem]
-) -> Report:
-    context = {
+def render_report(results: Path, chapters: Sequence[Chapter], verdict: Verdict) -> Report:
+    """The page and the summary of a results folder."""
+    context = {**_context(results, chapters, verdict), "has_folder": True}
+    return Report(_render("report.html.j2", context), _render("summary.md.j2", context))
+
+
+def render_page(
+    results: Path, chapters: Sequence[Chapter], verdict: Verdict, shown: Callable[[str], str]
+) -> str:
+    """A page that outlives its results folder. Every text in it passes through `shown`."""
+    context = {**_context(results, chapters, verdict), "has_folder": False}
+    return _render("report.html.j2", context, shown)
+
+
+def _context(results: Path, chapters: Sequence[Chapter], verdict: Verdict) -> dict[str, Any]:
+    return {
+        "verdict": verdict,
+        "judged": listed(verdict.sources, _MAX_SOURCES_NAMED),
         "chapters": [chapter for chapter in chapters if chapter.sections],
         "source_count": sum(len(chapter.sections) for chapter in chapters),
         "headlines": _headlines(chapters),
-        "problems": [str(problem) for problem in problems],
+        "problems": [str(Problem(**problem)) for problem in verdict.problems],
         "images": _embedded_images(results, chapters),
     }
-    return Report(_render("report.html.j2", context), _render("summary.md.j2", context))
 
 
 def _headlines(chapters: Sequence[Chapter]) -> dict[str, list[Headline]]:
@@ -57,7 +73,7 @@ def _headlines(chapters: Sequence[Chapter]) -> dict[str, list[Headline]]:
     headlines = []
     for chapter in chapters:
         for section in chapter.sections:
-            source = f"{chapter.part.source_noun} {section.name}"
+            source = chapter.part.source_label(section.name)
             for level in Level:
                 findings = [finding for finding in section.findings if finding.level == level]
                 for position, finding in enumerate(findings):
@@ -95,11 +111,16 @@ def markdown_text(text: object) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|^[#+-]", r"\\\g<0>", without_mentions)
 
 
-def _render(template: str, context: Mapping[str, Any]) -> str:
+def _render(template: str, context: Mapping[str, Any], shown: Callable[[str], str] = str) -> str:
+    def finalize(value: object) -> object:
+        # A subclass of str may be markup, which is escaped already and must stay so marked.
+        return shown(value) if type(value) is str else value
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=".html" in template,
         undefined=jinja2.StrictUndefined,
+        finalize=finalize,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,

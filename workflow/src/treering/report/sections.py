@@ -11,6 +11,8 @@ from treering.figures.index import INDEX, INDEX_FILE
 from treering.report.contents import GeneralSection, ReportPart, ShownTable
 from treering.report.text_tables import TextTable, read_text_table
 
+FINDINGS_FILE = "findings.csv"
+
 
 class Picture(NamedTuple):
     file: str  # Its path within the results folder.
@@ -25,9 +27,9 @@ class Section:
     anchor: str
     origin: str
     findings: Sequence[Finding] = ()
-    tables: Sequence[TextTable]
+    tables: Sequence[TextTable] = ()
     texts: Sequence[tuple[str, str]] = ()  # The name and content of each text file.
-    pictures: Sequence[Picture]
+    pictures: Sequence[Picture] = ()
 
 
 class Chapter(NamedTuple):
@@ -49,13 +51,28 @@ def read_chapter(results: Path, stage: str, part: ReportPart, names: Iterable[st
 
 def _read_source(results: Path, stage: str, part: ReportPart, name: str) -> Section:
     folder = Path(stage, name)
+    findings = read_findings(results / folder / FINDINGS_FILE)
+    return read_section(results, folder, part, name, f"{stage}-{name}", findings)
+
+
+def read_section(
+    results: Path,
+    folder: Path,
+    part: ReportPart,
+    name: str,
+    anchor: str,
+    findings: Sequence[Finding],
+    origin: str | None = None,
+) -> Section:
+    """Read the tables in `folder`, and its figures. A stage's `check` may write only some."""
+    texts = [results / folder / file for file in part.text_files]
     return Section(
         name=name,
-        anchor=f"{stage}-{name}",
-        origin=part.origin(results / folder),
-        findings=read_findings(results / folder / "findings.csv"),
+        anchor=anchor,
+        origin=origin or part.origin(results / folder),
+        findings=findings,
         tables=_read_tables(results, folder, part.tables),
-        texts=[(file, (results / folder / file).read_text("utf-8")) for file in part.text_files],
+        texts=[(file.name, file.read_text("utf-8")) for file in texts if file.exists()],
         pictures=_read_pictures(results, "figures" / folder),
     )
 
@@ -71,7 +88,8 @@ def _read_general(results: Path, stage: str, general: GeneralSection) -> Section
 
 
 def _read_tables(results: Path, folder: Path, shown: Iterable[ShownTable]) -> list[TextTable]:
-    tables = [read_text_table(results, folder, table) for table in shown]
+    written = [table for table in shown if (results / folder / table.file).exists()]
+    tables = [read_text_table(results, folder, table) for table in written]
     return [table for table in tables if table.rows]
 
 

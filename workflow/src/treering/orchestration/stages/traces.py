@@ -10,7 +10,14 @@ from treering.core.files import short_digest
 from treering.core.vocabulary import Origin
 from treering.measure.expand import make_capture_launch
 from treering.orchestration.project import Project, Source, errors_about
-from treering.orchestration.stage import ConfigSection, FileKind, KeyTable, Stage
+from treering.orchestration.stage import (
+    CheckedSource,
+    CheckRequest,
+    ConfigSection,
+    FileKind,
+    KeyTable,
+    Stage,
+)
 from treering.report.contents import ReportPart, ShownTable, origin_from
 from treering.traces import schemas
 
@@ -79,6 +86,12 @@ def _add_entries(files: Sequence[str], draft: ConfigDraft) -> None:
     add_traces(files, draft)
 
 
+def _check(request: CheckRequest) -> Sequence[CheckedSource]:
+    from treering.orchestration.checks.traces import check_traces
+
+    return check_traces(request)
+
+
 STAGE = Stage(
     name="traces",
     description="Traces as Parquet, matched across ranks.",
@@ -95,6 +108,7 @@ STAGE = Stage(
     file_kind=FileKind(
         description="a profiler trace", matches_head=_is_trace, add_entries=_add_entries
     ),
+    check=_check,
     rules=["gather_traces", "match_ranks"],
     figure_rules=["plot_traces"],
     report=ReportPart(

@@ -1,0 +1,51 @@
+"""`treering check`: print a verdict on a user's files."""
+
+import json
+import signal
+import sys
+import traceback
+from argparse import Namespace
+from pathlib import Path
+
+from treering.cli.main import ERROR_STATUS
+from treering.core.errors import InputError, TreeringError
+from treering.core.verdict import Outcome
+from treering.orchestration.check import check
+from treering.report.console import format_verdict
+
+
+def main(arguments: Namespace) -> int:
+    """Returns 1 if there is an error among the findings, and else 0."""
+    # `--report *.log` must not overwrite the first log.
+    if arguments.report and Path(arguments.report).suffix.lower() not in (".html", ".htm"):
+        raise InputError(arguments.report, "--report needs a name that ends in .html")
+    # Slurm ends a job with SIGTERM. As an exit, it still removes what was unpacked.
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        verdict = check(
+            *arguments.paths,
+            cluster=arguments.cluster,
+            min_busbw_GBs=arguments.min_busbw,
+            report=arguments.report,
+        )
+    except (TreeringError, OSError):
+        raise
+    except Exception:
+        # Python would exit with 1, which scripts take for a faulty cluster.
+        traceback.print_exc()
+        return ERROR_STATUS
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
+    _print(json.dumps(verdict, indent=2) if arguments.json else format_verdict(verdict))
+    if arguments.report:
+        print(f"Wrote {arguments.report}.", file=sys.stderr)
+    return 1 if verdict.verdict == Outcome.FAIL else 0
+
+
+def _print(text: str) -> None:
+    """A name that the terminal cannot encode, or a reader such as `head`, is no failure."""
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:
+        sys.stdout = None  # Or Python would try again as it exits.

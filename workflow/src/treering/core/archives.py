@@ -1,0 +1,167 @@
+"""Unpack a user's tar or zip archive into a folder, and never outside it."""
+
+import lzma
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple
+
+from treering.core.errors import InputError, Problem, StrPath
+from treering.core.sizes import format_size
+from treering.core.streams import open_unpacked
+
+# All pairs of 1,024 hosts are about 524,000 logs.
+MAX_MEMBERS = 1_000_000
+# Room for the traces of a large job. Less is allowed if the disk has less.
+MAX_UNPACKED_BYTES = 32 << 30
+_MAX_SHARE_OF_FREE_DISK = 0.8
+_BLOCK_BYTES = 1 << 20
+_ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
+# These are zip files too, but hold no logs. Checkpoints can be very large.
+_OTHER_ZIP_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".npz", ".whl", ".xlsx", ".docx", ".pptx")
+_DAMAGE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
+_ZIP_IS_ENCRYPTED = 0x1  # A bit of a member's flags.
+
+
+@dataclass(slots=True)
+class Allowance:
+    """How much may be unpacked, by all archives together."""
+
+    max_bytes: int
+    max_members: int = MAX_MEMBERS
+    bytes_used: int = 0
+    members_used: int = 0
+
+    @classmethod
+    def for_folder(cls, folder: Path) -> "Allowance":
+        free_bytes = shutil.disk_usage(folder).free
+        return cls(min(MAX_UNPACKED_BYTES, int(_MAX_SHARE_OF_FREE_DISK * free_bytes)))
+
+    def spend(self, archive: StrPath, size_bytes: int) -> None:
+        """Count one member. Raises InputError if it goes over a limit."""
+        self.members_used += 1
+        self.bytes_used += size_bytes
+        if self.members_used > self.max_members:
+            excess = f"{self.max_members:,} files"
+        elif self.bytes_used > self.max_bytes:
+            excess = format_size(self.max_bytes)
+        else:
+            return
+        cause = f"unpacks to more than the limit of {excess}; unpack it and give the folder"
+        raise InputError(archive, cause)
+
+
+class Unpacking(NamedTuple):
+    files: list[str]
+    problems: list[Problem]
+
+
+class _Member(NamedTuple):
+    name: str
+    size_bytes: int
+    open: Callable[[], IO[bytes] | None]
+    refusal: str = ""  # Why it cannot be read.
+
+
+def is_archive(path: StrPath) -> bool:
+    """Tell by its content whether a file is a zip archive, or a tar archive in any compression."""
+    try:
+        if _is_zip(path):
+            return not str(path).endswith(_OTHER_ZIP_SUFFIXES)
+        with open_unpacked(path) as stream:
+            tarfile.TarInfo.frombuf(stream.read(tarfile.BLOCKSIZE), "utf-8", "surrogateescape")
+    except (OSError, InputError, tarfile.HeaderError):
+        return False
+    return True
+
+
+def _is_zip(path: StrPath) -> bool:
+    with Path(path).open("rb") as file:
+        return file.read(4) in _ZIP_SIGNATURES
+
+
+def unpack(archive: StrPath, folder: Path, allowance: Allowance) -> Unpacking:
+    """Write the visible regular files of an archive under `folder`.
+
+    What precedes any damage is kept. Raises InputError if the allowance is used up, since a
+    verdict on an arbitrary part of the files would mislead.
+    """
+    files: set[str] = set()
+    problems = []
+    members = _zip_members(archive) if _is_zip(archive) else _tar_members(archive)
+    try:
+        for member in members:
+            name = PurePosixPath(member.name.replace("\\", "/").lstrip("/"))
+            if _is_hidden(name):
+                allowance.spend(archive, 0)
+                continue
+            target = folder / name
+            refusal = member.refusal
+            if ".." in name.parts:
+                refusal = "has a path that leads out of the archive"
+            elif str(target) in files:
+                refusal = "is in the archive twice, and only the first is read"
+            allowance.spend(archive, 0 if refusal else member.size_bytes)
+            if refusal := refusal or _write(member, target):
+                problems.append(Problem(f"{archive}/{name}", None, refusal))
+            else:
+                files.add(str(target))
+    except _DAMAGE_ERRORS as error:
+        cause = f"the archive is damaged or cut short ({error}), so files may be missing"
+        problems.append(Problem(str(archive), None, cause))
+    if not files and not problems:
+        problems.append(Problem(str(archive), None, "the archive holds no files"))
+    return Unpacking(sorted(files), problems)
+
+
+def _is_hidden(name: PurePosixPath) -> bool:
+    """As in a folder. This covers .git, and the ._NAME files that macOS adds."""
+    return any(part.startswith(".") and part != ".." for part in name.parts)
+
+
+def _write(member: _Member, target: Path) -> str:
+    """Copy a member out. Returns why that failed, or nothing."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source = member.open()
+        assert source is not None  # It is a regular file.
+        with source, target.open("xb") as copy:
+            shutil.copyfileobj(source, copy, _BLOCK_BYTES)
+    except (*_DAMAGE_ERRORS, NotImplementedError) as error:
+        return f"cannot be unpacked: {error}"
+    except OSError as error:
+        return f"cannot be unpacked: {error.strerror or error}"
+    return ""
+
+
+def _tar_members(archive: StrPath) -> Iterator[_Member]:
+    with open_unpacked(archive) as stream:
+        # As a stream, so that a compressed archive is read once. `ignore_zeros` finds the
+        # members of archives that were joined with cat.
+        with tarfile.open(fileobj=stream, mode="r|", ignore_zeros=True) as tar:  # type: ignore[call-overload]
+            for entry in tar:
+                if not entry.isdir():
+                    refusal = "" if entry.isfile() else "is a link or a device, and not a file"
+                    yield _Member(entry.name, entry.size, partial(tar.extractfile, entry), refusal)
+        if stream.damage:
+            raise EOFError("its compressed data ends early")
+
+
+def _zip_members(archive: StrPath) -> Iterator[_Member]:
+    with zipfile.ZipFile(archive) as zip_file:
+        for entry in zip_file.infolist():
+            if entry.filename.endswith(("/", "\\")):
+                continue
+            refusal = ""
+            if stat.S_ISLNK(entry.external_attr >> 16):
+                refusal = "is a link or a device, and not a file"
+            elif entry.flag_bits & _ZIP_IS_ENCRYPTED:
+                refusal = "needs a password; unpack the archive and give the folder"
+            # zipfile never returns more than the stated size.
+            yield _Member(entry.filename, entry.file_size, partial(zip_file.open, entry), refusal)

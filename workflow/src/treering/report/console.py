@@ -1,0 +1,144 @@
+"""The verdict as text for a terminal: one screen, however many files were judged."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from treering.core.findings import Level
+from treering.core.phrases import counted, listed, numbered
+from treering.core.streams import clean_line
+from treering.core.verdict import Verdict, VerdictFinding
+
+MAX_LINES = 58
+WIDTH = 100
+_INDENT = "  "
+_FAULT_LEVELS = (Level.ERROR, Level.WARNING)
+
+
+class _Room(NamedTuple):
+    """How much of one finding is shown."""
+
+    details: int
+    names: int  # Hosts in one list.
+    groups: int
+    files: int
+    paragraph_lines: int
+
+
+# From the most generous to the tightest.
+_ROOMS = (
+    _Room(details=10, names=64, groups=8, files=3, paragraph_lines=10),
+    _Room(details=5, names=32, groups=6, files=2, paragraph_lines=8),
+    _Room(details=2, names=16, groups=4, files=1, paragraph_lines=6),
+    _Room(details=0, names=12, groups=4, files=1, paragraph_lines=5),
+)
+_FIRST_ROOM = {Level.ERROR: 0, Level.WARNING: 1, Level.ADVICE: 1, Level.NOTE: 2}
+
+
+def format_verdict(verdict: Verdict) -> str:
+    """Show as much as fits. The least important findings are shortened first, and then dropped."""
+    findings = verdict.findings
+    rooms = [_FIRST_ROOM[Level(finding.level)] for finding in findings[:MAX_LINES]]
+    while True:
+        lines = _header(verdict)
+        previous_level = None
+        for finding, room in zip(findings, rooms, strict=False):
+            if finding.level != Level.NOTE or previous_level != Level.NOTE:
+                lines.append("")
+            lines += _finding_lines(finding, _ROOMS[room], len(verdict.sources) > 1)
+            previous_level = finding.level
+        lines += _footer(findings[len(rooms) :])
+        if len(lines) <= MAX_LINES or not _tighten(rooms, findings):
+            return "\n".join(lines)
+
+
+def _tighten(rooms: list[int], findings: Sequence[VerdictFinding]) -> bool:
+    """Take one step towards a shorter text. Returns False if there is none."""
+    # Everything about faults is worth more than anything else. An error or warning is
+    # dropped only when all are as short as they can be.
+    last_is_fault = findings[len(rooms) - 1].level in _FAULT_LEVELS
+    can_shrink = [
+        index
+        for index, room in enumerate(rooms)
+        if room < len(_ROOMS) - 1 and (last_is_fault or findings[index].level not in _FAULT_LEVELS)
+    ]
+    if can_shrink:
+        rooms[min(reversed(can_shrink), key=rooms.__getitem__)] += 1
+    elif len(rooms) > 1:
+        rooms.pop()
+    else:
+        return False
+    return True
+
+
+def _header(verdict: Verdict) -> list[str]:
+    lines = [f"{verdict.headline}."]
+    if verdict.sources:
+        files = f" from {counted(verdict.input_files, 'file')}" if verdict.input_files else ""
+        lines += _wrap(f"Judged {listed(verdict.sources, 4)}{files}.", "", "", 3)
+    return lines
+
+
+def _finding_lines(finding: VerdictFinding, room: _Room, names_source: bool) -> list[str]:
+    title = f"{finding.level.upper()} {finding.code}"
+    if names_source and finding.sources:
+        title += f" ({listed(finding.sources, 1)})"
+
+    def paragraph(text: str, bullet: str = "") -> list[str]:
+        return _wrap(text, _INDENT + bullet, _INDENT + " " * len(bullet), room.paragraph_lines)
+
+    lines = _wrap(f"{title}: {finding.message}", "", _INDENT, room.paragraph_lines)
+    for detail in finding.details[: room.details]:
+        lines += paragraph(detail, "- ")
+    if room.details and len(finding.details) > room.details:
+        lines += paragraph(f"And {len(finding.details) - room.details:,} more.", "- ")
+    if finding.level in _FAULT_LEVELS:
+        for subject in _subjects(finding, room):
+            lines += paragraph(subject)
+    if finding.action:
+        lines += paragraph(finding.action, "> ")
+    return lines
+
+
+def _subjects(finding: VerdictFinding, room: _Room) -> list[str]:
+    subjects = [
+        f"Group {number} ({counted(len(group), 'host')}): {listed(group, room.names)}"
+        for number, group in enumerate(finding.groups[: room.groups], 1)
+    ]
+    if len(finding.groups) > room.groups:
+        subjects.append(f"And {counted(len(finding.groups) - room.groups, 'more group')}.")
+    if finding.hosts and not finding.groups:
+        subjects.append(f"Hosts: {listed(finding.hosts, room.names)}")
+    if finding.ranks:
+        subjects.append(numbered("Rank", finding.ranks))
+    if finding.files and not finding.groups:
+        subjects.append(f"Files: {listed(finding.files, room.files)}")
+    return subjects
+
+
+def _footer(hidden: Sequence[VerdictFinding]) -> list[str]:
+    text = "For everything, add --json or --report FILE.html."
+    if hidden:
+        counts = Counter((finding.level, finding.code) for finding in hidden)
+        names = [
+            f"{level} {code}" + (f" ({count} times)" if count > 1 else "")
+            for (level, code), count in counts.items()
+        ]
+        text = f"Not shown: {listed(names, 6)}. {text}"
+    return ["", *_wrap(text, "", "", 4)]
+
+
+def _wrap(text: str, first_indent: str, indent: str, max_lines: int) -> list[str]:
+    """Host names and paths stay whole, so that they can be copied."""
+    # Text from a user's file must not send commands to the terminal.
+    return textwrap.wrap(
+        clean_line(" ".join(text.split())),
+        WIDTH,
+        initial_indent=first_indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+        max_lines=max_lines,
+        placeholder=" ...",
+    )
