@@ -91,7 +91,7 @@ def _op_row(tested: Tested) -> Row:
     shapes = " ".join("×".join(map(str, tensor.shape)) for tensor in sample.call.tensors)
     return {
         "kind": CallKind.OP,
-        "name": sample.work.family,
+        "name": sample.features.family,
         "case": f"{sample.call.name} {shapes}",
         "measured_us": sample.time_us,
         **_estimate_cells(tested.estimate),

@@ -8,7 +8,6 @@ from treering.core.findings import write_findings
 from treering.estimators import schemas
 from treering.estimators.fit import FittedEstimator, fit_estimator
 from treering.estimators.schemas import ESTIMATOR_VERSION, EstimatorFiles
-from treering.hardware.gpus import same_device as same_device  # measure/fill.py imports it here.
 
 
 def build_estimator(

@@ -15,14 +15,6 @@ class Basis(StrEnum):
     FREE = "free"  # The call does no work.
 
 
-MEASURED = Basis.MEASURED
-INTERPOLATED = Basis.INTERPOLATED
-EXTRAPOLATED = Basis.EXTRAPOLATED
-SCALED = Basis.SCALED
-FITTED = Basis.FITTED
-FREE = Basis.FREE
-
-
 @dataclass(frozen=True, slots=True)
 class Estimate:
     """A time, a 90% interval around it, and where it came from."""
@@ -32,5 +24,9 @@ class Estimate:
     high_us: float
     source: str
     """Where the time came from, in words for people."""
-    basis: Basis
-    """The same in one word for programs, such as "measured" or "scaled"."""
+    basis: str
+    """The same in one word for programs: a value of `Basis`, such as "measured"."""
+
+    def __post_init__(self) -> None:
+        # Users' programs may dump it as YAML, which refuses a member of an enum.
+        object.__setattr__(self, "basis", str(self.basis))

@@ -50,7 +50,7 @@ class Sample(NamedTuple):
     """One measured call."""
 
     call: OpCall
-    work: Features
+    features: Features
     time_us: float
 
 
@@ -72,7 +72,7 @@ def fit_ops(rows: Sequence[Row]) -> tuple[list[Fit], list[Tested]]:
     tested = []
     for (family, _), all_samples in sorted(_samples_by_variant(rows).items()):
         samples = _thin(sorted(all_samples, key=_by_size), _MAX_SAMPLES)
-        shape_count = len({tuple(sample.work.log_sizes.values()) for sample in samples})
+        shape_count = len({tuple(sample.features.log_sizes.values()) for sample in samples})
         if family is FitFamily.MEMORY_BOUND and shape_count < _MIN_MEMORY_BOUND_SIZES:
             continue
         to_leave_out = _thin(samples, _MAX_FOLDS)
@@ -100,8 +100,8 @@ def _samples_by_variant(rows: Sequence[Row]) -> dict[tuple[FitFamily, str], list
 
 def _by_size(sample: Sample) -> tuple[float, ...]:
     """A sort key from the least work to the most, so that thinning keeps the whole range."""
-    terms = sample.work.terms
-    return (terms["flops"], terms["bytes"], *sample.work.position.values(), *terms.values())
+    terms = sample.features.terms
+    return (terms["flops"], terms["bytes"], *sample.features.position.values(), *terms.values())
 
 
 def _thin(samples: list[Sample], max_count: int) -> list[Sample]:
@@ -112,12 +112,14 @@ def _thin(samples: list[Sample], max_count: int) -> list[Sample]:
 
 def _leave_out(left_out: Sample, samples: list[Sample]) -> _Fold:
     """Fit all other shapes. The same shape with other strides or a bias is left out too."""
-    others = [sample for sample in samples if sample.work.log_sizes != left_out.work.log_sizes]
+    others = [
+        sample for sample in samples if sample.features.log_sizes != left_out.features.log_sizes
+    ]
     return _Fold(left_out, _fit(others, reach=_UNTESTED_REACH))
 
 
 def _log_error(fold: _Fold) -> float:
-    estimate = fold.fit.predict(fold.left_out.work)
+    estimate = fold.fit.predict(fold.left_out.features)
     assert estimate is not None  # The fit was made from the same features.
     return abs(float(np.log(estimate.time_us / fold.left_out.time_us)))
 
@@ -128,7 +130,7 @@ def _test_folds(folds: list[_Fold], errors: list[float]) -> list[Tested]:
         # The interval comes from the other folds, or a fold would be judged by its own error.
         other_errors = errors[:index] + errors[index + 1 :]
         fit = replace(fold.fit, reach=_reach(other_errors))
-        tested.append(Tested(fold.left_out, fit.predict(fold.left_out.work)))
+        tested.append(Tested(fold.left_out, fit.predict(fold.left_out.features)))
     return tested
 
 
@@ -143,11 +145,11 @@ def _reach(errors: list[float]) -> float:
 
 def _fit(samples: list[Sample], *, reach: float) -> Fit:
     times_us = np.array([sample.time_us for sample in samples])
-    terms = np.array([list(sample.work.terms.values()) for sample in samples])
-    positions = np.array([list(sample.work.position.values()) for sample in samples])
+    terms = np.array([list(sample.features.terms.values()) for sample in samples])
+    positions = np.array([list(sample.features.position.values()) for sample in samples])
     rates = _solve_rates(terms, times_us)
     misses = np.log(times_us / _roofline_us(terms, rates))
-    features = samples[0].work
+    features = samples[0].features
     return Fit(
         family=features.family.value,
         variant=features.variant,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from treering.estimators.estimate import MEASURED, Estimate
+from treering.estimators.estimate import Basis, Estimate
 from treering.estimators.op_features import RESIZING_OPS
 from treering.ops.calls import OpCall
 
@@ -73,7 +73,7 @@ def _estimate_from(measurement: Measurement, call: OpCall) -> Estimate:
         factor = 1.0
     row = measurement.row
     return Estimate(
-        row["time_us"], row["low_us"] / factor, row["high_us"] * factor, source, MEASURED
+        row["time_us"], row["low_us"] / factor, row["high_us"] * factor, source, Basis.MEASURED
     )
 
 

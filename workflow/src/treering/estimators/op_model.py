@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from treering.core.phrases import counted
-from treering.estimators.estimate import FITTED, FREE, Estimate
+from treering.estimators.estimate import Basis, Estimate
 from treering.estimators.op_features import Features, features_of, shared_features_of
 from treering.estimators.op_lookup import Measurement, Row, closest_measured
 from treering.ops.calls import FREE_OPS, OpCall, Shape, Tensor, base_name
 
-FREE_ESTIMATE = Estimate(0.0, 0.0, 0.0, "free: it launches nothing", FREE)
+FREE_ESTIMATE = Estimate(0.0, 0.0, 0.0, "free: it launches nothing", Basis.FREE)
 
 _CALL_COLUMNS = ("shapes", "strides", "dtypes", "options", "scalars")
 _InputsKey = tuple[tuple[Shape, str], ...]  # The shape and dtype of each input.
@@ -104,7 +104,7 @@ class Fit:
         time_us = max(roofline_us * math.exp(self._expected_miss(distances)), _MIN_TIME_US)
         factor = self._interval_factor(min(distances))
         source = f"fitted to {counted(len(self.misses), f'{self.family} shape')}"
-        return Estimate(time_us, time_us / factor, time_us * factor, source, FITTED)
+        return Estimate(time_us, time_us / factor, time_us * factor, source, Basis.FITTED)
 
     def _expected_miss(self, distances: list[float]) -> float:
         """The mean of the misses, weighted by the inverse fourth power of their distance."""

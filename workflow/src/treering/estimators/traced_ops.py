@@ -21,7 +21,7 @@ from treering.ops.collectives import is_communication_op
 from treering.traces import inputs
 from treering.traces.columns import Flags
 from treering.traces.link import sum_upwards
-from treering.traces.schemas import CPU_TIME, OPS
+from treering.traces.schemas import OPS, TimeKind
 
 _CALL_COLUMNS = ["trace", "name", "shapes", "dtypes", "strides", "scalars"]
 _TIME_COLUMNS = ["time_kind", "inclusive_time_us", "communication_us"]
@@ -89,7 +89,7 @@ def _has_misleading_shapes(ops: pa.Table) -> Flags:
     """
     is_mode = pc.equal(ops["name"], "PythonDispatchMode").to_numpy()
     is_subclass = pc.equal(ops["name"], "PythonSubclass").to_numpy()
-    is_cpu_time = pc.equal(ops["time_kind"], CPU_TIME).to_numpy()
+    is_cpu_time = pc.equal(ops["time_kind"], TimeKind.CPU).to_numpy()
     parent_events = ops["parent_event"].fill_null(-1).to_numpy()
     has_parent = parent_events >= 0
     parent_rows = np.where(has_parent, np.searchsorted(ops["event"].to_numpy(), parent_events), -1)

@@ -19,11 +19,12 @@ from treering.config.workloads import CoverageRules
 from treering.core.errors import MeasurementError
 from treering.core.phrases import listed
 from treering.core.vocabulary import DEFAULT, Origin
-from treering.estimators.build import build_estimator, same_device
+from treering.estimators.build import build_estimator
 from treering.estimators.estimator import Estimator
 from treering.estimators.points import op_point, sweep_points
 from treering.estimators.schemas import OP_POINTS
 from treering.graphs.format import Graph, Node, tensors_in
+from treering.hardware.gpus import same_device
 from treering.measure import machine, snapshots
 from treering.measure.expand import find_obstacle
 from treering.measure.launches import OPS_FILE, PERF_FILE, Launch, OpsLaunch, SweepLaunch
@@ -263,7 +264,7 @@ def _group_into_sweeps(
         assert collective is not None
         output = next(tensors_in(call.node.value), None)
         dtype = output["dtype"] if output else _DTYPE_IF_UNKNOWN
-        nodes, _ = estimator.place(collective.group)
+        nodes, _ = estimator.place(collective.group, collective.collective)
         key = _SweepKey(collective.collective, collective.world_size, dtype, nodes or 1)
         sweeps[key][collective.size_bytes] = call
     return sweeps

@@ -10,7 +10,7 @@ from treering.traces.device_calls import find_device_calls
 from treering.traces.gloo_calls import GroupMark, find_gloo_calls
 from treering.traces.link import NO_STEP, LinkedEvents
 from treering.traces.process_groups import Group, ProcessGroups
-from treering.traces.schemas import CPU_TIME, DEVICE_TIME
+from treering.traces.schemas import TimeKind
 
 
 class Collectives(NamedTuple):
@@ -63,7 +63,7 @@ def _table_row(
         "step": None if step == NO_STEP else step,
         "start_ns": base_time_ns + int(linked.start_ns[row]),
         "issued_ns": base_time_ns + int(linked.start_ns[issuer]),
-        "time_kind": CPU_TIME if is_on_cpu else DEVICE_TIME,
+        "time_kind": TimeKind.CPU if is_on_cpu else TimeKind.DEVICE,
         "backend": backend,
         "dtype": call.dtype,
         "in_bytes": call.in_bytes,

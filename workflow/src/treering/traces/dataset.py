@@ -19,7 +19,7 @@ from treering.core.files import link_or_copy, read_json, short_digest, write_jso
 from treering.core.phrases import listed
 from treering.traces.ingest import INFO_FILE, TABLE_NAMES, ingest, table_file
 from treering.traces.link import STEP_PREFIX
-from treering.traces.schemas import COLLECTIVES, CPU_TIME, INFO_VERSION, KERNELS, OPS, STEPS, TRACES
+from treering.traces.schemas import COLLECTIVES, INFO_VERSION, KERNELS, OPS, STEPS, TRACES, TimeKind
 from treering.traces.timeline import KERNEL_COLUMNS, OP_COLUMNS, cpu_steps, device_steps
 
 _REFUSAL_FILE = "refused.json"
@@ -57,7 +57,7 @@ def _part_name(trace: str) -> str:
 
 def _summarize_steps(part: Path) -> pd.DataFrame:
     info = read_json(part / INFO_FILE, version=INFO_VERSION)
-    if info["time_kind"] == CPU_TIME:
+    if info["time_kind"] == TimeKind.CPU:
         rows = cpu_steps(
             ops=OPS.read(table_file(part, "ops"), OP_COLUMNS),
             collectives=COLLECTIVES.read(

@@ -11,7 +11,7 @@ from treering.core.phrases import counted, duration
 from treering.core.tables import groups_of, rows_of
 from treering.ops.collectives import BARRIER
 from treering.traces.process_groups import GroupSource
-from treering.traces.schemas import CPU_TIME
+from treering.traces.schemas import TimeKind
 from treering.traces.timeline import whole_steps
 
 # All four are judgements.
@@ -147,7 +147,7 @@ def _step_breakdown(steps: pd.DataFrame) -> Iterator[Finding]:
         exposed_share = whole.exposed_communication_us.sum() / span_us
         idle_share = whole.idle_us.sum() / span_us
         subject = "A step" if whole.step.notna().any() else "The recording"
-        processor = "CPU" if key["time_kind"] == CPU_TIME else "device"
+        processor = "CPU" if key["time_kind"] == TimeKind.CPU else "device"
         yield Finding(
             code=TraceCode.STEP_BREAKDOWN,
             level=Level.NOTE,

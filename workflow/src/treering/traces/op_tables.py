@@ -12,7 +12,7 @@ import numpy as np
 from treering.traces.columns import CodedText, Column, Flags, Floats, Ints, NullableInts
 from treering.traces.link import NO_ROW, LinkedEvents, sum_upwards
 from treering.traces.scan import Role, is_device_work
-from treering.traces.schemas import CPU_TIME, DEVICE_TIME
+from treering.traces.schemas import TimeKind
 
 
 class Link(StrEnum):
@@ -34,7 +34,7 @@ class OpTables:
     def __init__(self, linked: LinkedEvents, is_communication: Flags) -> None:
         self.ops = np.flatnonzero(linked.role == Role.OP)
         self.work = np.flatnonzero(is_device_work(linked.role))
-        self.time_kind = DEVICE_TIME if len(self.work) else CPU_TIME
+        self.time_kind = TimeKind.DEVICE if len(self.work) else TimeKind.CPU
         self._linked = linked
         self._kept = linked.scan.kept
         self._is_communication = is_communication
@@ -79,7 +79,7 @@ class OpTables:
         ops = self.ops
         work = self.work
         duration_us = self._kept["duration_us"]
-        if self.time_kind == DEVICE_TIME:
+        if self.time_kind == TimeKind.DEVICE:
             own_time_us = self._sum_by_op(work, duration_us[work])
             inclusive_time_us = sum_upwards(own_time_us, linked.op)
         else:

@@ -17,7 +17,7 @@ from treering.core.vocabulary import Collective
 from treering.ops.collectives import BARRIER
 from treering.traces.calls import Direction
 from treering.traces.columns import Flags, Floats, Ints
-from treering.traces.schemas import CPU_TIME
+from treering.traces.schemas import TimeKind
 
 # No rank finishes one of these before every rank has started it.
 _SYNCHRONISING = (
@@ -216,7 +216,7 @@ def _instances_coincide(calls: Calls, block: Ints, clock_offsets_us: Floats) -> 
     gap_us = start_us.max(axis=0) - end_us.min(axis=0)
     ran_together = gap_us <= _MAX_GAP_US
     # Kernels must also end together. A CPU thread can lose its core just before the end.
-    if calls.records[first_rank_calls[0]]["time_kind"] != CPU_TIME:
+    if calls.records[first_rank_calls[0]]["time_kind"] != TimeKind.CPU:
         max_spread_us = np.maximum(_MAX_END_SPREAD_US, duration_us.min(axis=0))
         ended_together = np.ptp(end_us, axis=0) <= max_spread_us
         ran_together &= ended_together | calls.is_all_to_all[first_rank_calls]

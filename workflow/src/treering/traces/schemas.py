@@ -1,12 +1,18 @@
 """The tables of the trace stage. docs/traces.md explains every column."""
 
+from enum import StrEnum
+
 from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, Table
 
 INFO_VERSION = 1  # The format of ingested.json.
 
-# The values of `time_kind`: whether a time was spent on the device or on the CPU.
-DEVICE_TIME = "device"
-CPU_TIME = "cpu"
+
+class TimeKind(StrEnum):
+    """Whose time a trace shows. One without kernels has only the CPU's."""
+
+    DEVICE = "device"
+    CPU = "cpu"
+
 
 EVENTS = Table(
     "events",

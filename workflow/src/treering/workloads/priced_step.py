@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from treering.config.workloads import CoverageRules
-from treering.estimators.estimate import EXTRAPOLATED, SCALED
+from treering.estimators.estimate import Basis
 from treering.estimators.estimator import Estimator
 from treering.graphs.format import Graph
 from treering.workloads.coverage import Outcome, coverage_report, end_to_end_ratio, share
@@ -95,4 +95,4 @@ class PricedStep:
 def _is_extrapolated_collective(priced: PricedNode) -> bool:
     if priced.node.collective is None:
         return False
-    return priced.estimate is None or priced.estimate.basis in (SCALED, EXTRAPOLATED)
+    return priced.estimate is None or priced.estimate.basis in (Basis.SCALED, Basis.EXTRAPOLATED)

@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from treering.config.workloads import CoverageRules
-from treering.estimators.estimate import FITTED, FREE, INTERPOLATED, MEASURED, Estimate
+from treering.estimators.estimate import Basis, Estimate
 from treering.estimators.estimator import Estimator
 from treering.estimators.op_model import FREE_ESTIMATE
 from treering.graphs.format import Graph, Node, tensors_in
@@ -141,11 +141,11 @@ def _price_node(
 ) -> _Price:
     """Try each way to cover the node. `zero_cost` overrules a measurement; other rules do not."""
     estimate = estimator.price(node.priced) if node.priced else None
-    if estimate and estimate.basis == FREE:
+    if estimate and estimate.basis == Basis.FREE:
         return _Price(estimate, Outcome.ZERO_COST)
     if longest_prefix(node.target, rules.zero_cost) is not None:
         return _Price(_free_estimate("declared so in the config"), Outcome.ZERO_COST)
-    if estimate and estimate.basis in (MEASURED, INTERPOLATED):
+    if estimate and estimate.basis in (Basis.MEASURED, Basis.INTERPOLATED):
         return _Price(estimate, Outcome.HIT)
     if (prefix := longest_prefix(node.target, rules.accepted_misses)) is not None:
         return _Price(_free_estimate(rules.accepted_misses[prefix]), Outcome.ACCEPTED_MISS)
@@ -157,7 +157,7 @@ def _price_node(
 
 
 def _free_estimate(reason: str) -> Estimate:
-    return Estimate(0.0, 0.0, 0.0, f"free: {reason}", FREE)
+    return Estimate(0.0, 0.0, 0.0, f"free: {reason}", Basis.FREE)
 
 
 def _price_composite(
@@ -180,7 +180,7 @@ def _price_composite(
         low_us=total_us / _PARTS_INTERVAL_FACTOR,
         high_us=total_us * _PARTS_INTERVAL_FACTOR,
         source=f"measured in parts: {', '.join(measured_us)}",
-        basis=MEASURED,
+        basis=Basis.MEASURED,
     )
     missing_parts = tuple(part for part in times_us if part not in measured_us)
     if not missing_parts:
@@ -193,7 +193,7 @@ def _price_composite(
 def _miss_reason(node: Node, estimate: Estimate | None, estimator: Estimator) -> MissReason:
     if node.priced is None:
         return MissReason.INVALID_ARGS
-    if estimate and estimate.basis == FITTED:
+    if estimate and estimate.basis == Basis.FITTED:
         return MissReason.FITTED
     if estimate or (node.call and estimator.ops.knows(node.call.name)):
         return MissReason.SHAPE_MISMATCH
