@@ -38,7 +38,7 @@ _USUAL_NODES = {
     "b300_sxm": _UsualNode(8, 800),
     "gb200": _UsualNode(4, 400, nvlink_domain_nodes=18),
     "gb300": _UsualNode(4, 800, nvlink_domain_nodes=18),
-    "mi250x": _UsualNode(4, 200),
+    "mi250x": _UsualNode(8, 100),  # Counted in dies, of which two share a card of 200 Gb/s.
 }
 _OTHER_NODE = _UsualNode(8, 400)  # H100, H200, B200, MI300X and its successors, and unnamed GPUs.
 
