@@ -21,7 +21,7 @@ def apply_additions(file, diff):
     file.write_text(text.replace(context, "\n".join(line[1:] for line in lines)))
 
 
-def test_a_new_stage_changes_two_files_and_reaches_init_the_report_and_the_manifest(
+def test_a_new_stage_changes_two_files_and_reaches_init_check_the_report_and_the_manifest(
     tmp_path, write
 ):
     code = tmp_path / "code"
@@ -55,3 +55,9 @@ def test_a_new_stage_changes_two_files_and_reaches_init_the_report_and_the_manif
     manifest = json.loads((workflow.results / "manifest.json").read_text())
     assert manifest["outputs"]["temperatures/cluster/hosts.csv"]["rows"] == 2
     assert list(manifest["inputs"]) == ["logs/gpus.csv"]
+
+    command = [BIN / "treering", "check", "logs", "--json", "--report", "check.html"]
+    verdict = json.loads(subprocess.check_output(command, cwd=workflow.folder, env=workflow.env))
+    assert verdict == json.loads((workflow.results / "verdict.json").read_text())
+    assert verdict["findings"][0]["hosts"] == ["node2"]
+    assert "<td>node1</td>" in (workflow.folder / "check.html").read_text()

@@ -14,7 +14,7 @@ import pytest
 from support import fake_nccl_tests, perf_logs
 from support.workflow import ROOT, Workflow
 
-ENDING = {"write_report": 1, "write_manifest": 1, "all": 1}
+ENDING = {"write_verdict": 1, "write_report": 1, "write_manifest": 1, "all": 1}
 JUDGING = {"judge_sweep": 1, "plot_sweep": 1, **ENDING}
 PARSING = {"parse_sweep": 1, "summarize_sweep": 1, **JUDGING}
 MEASURING = {

@@ -13,6 +13,11 @@ from treering.hardware.cluster import Cluster, resolve_cluster
 from treering.hardware.gpus import Gpu, find_gpu, known_gpus
 
 
+def _is_model_in(name: str, word: str) -> bool:
+    model = name.partition("_")[0]
+    return word.removeprefix("nvidia").removeprefix("amd").startswith(model)
+
+
 def _gpu_name(spelling: object) -> str:
     """Accept treering's name in any letter case and punctuation, or the name in a log."""
     word = normalise(str(spelling))
@@ -22,7 +27,7 @@ def _gpu_name(spelling: object) -> str:
     if gpu := find_gpu(str(spelling)):
         return gpu.name
     # The nearest spelling of "h100" is another GPU, so the variants of a model come first.
-    variants = [repr(name) for name in known_gpus() if name.partition("_")[0] in word]
+    variants = [repr(name) for name in known_gpus() if _is_model_in(name, word)]
     hint = f"did you mean {' or '.join(variants)}?" if variants else suggest(word, known_gpus())
     raise ValueError(
         f"{spelling!r} is not a known GPU; {hint} (for another GPU, give a data sheet)"

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Self, cast
 
 from treering.core.errors import InputError, Problem, StrPath
 from treering.core.sizes import format_size
@@ -26,6 +26,7 @@ _ZIP_SIGNATURES = (b"PK\x03\x04", b"PK\x05\x06")
 # These are zip files too, but hold no logs. Checkpoints can be very large.
 _OTHER_ZIP_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".npz", ".whl", ".xlsx", ".docx", ".pptx")
 _DAMAGE_ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
+_NOT_A_FILE = "is a link or a device, and not a file"
 _ZIP_IS_ENCRYPTED = 0x1  # A bit of a member's flags.
 
 
@@ -141,16 +142,39 @@ def _write(member: _Member, target: Path) -> str:
 
 
 def _tar_members(archive: StrPath) -> Iterator[_Member]:
-    with open_unpacked(archive) as stream:
-        # As a stream, so that a compressed archive is read once. `ignore_zeros` finds the
-        # members of archives that were joined with cat.
-        with tarfile.open(fileobj=stream, mode="r|", ignore_zeros=True) as tar:  # type: ignore[call-overload]
-            for entry in tar:
-                if not entry.isdir():
-                    refusal = "" if entry.isfile() else "is a link or a device, and not a file"
-                    yield _Member(entry.name, entry.size, partial(tar.extractfile, entry), refusal)
-        if stream.damage:
-            raise EOFError("its compressed data ends early")
+    has_ended = False
+
+    class Header(tarfile.TarInfo):
+        """By itself, tarfile passes over a damaged header and a missing end in silence."""
+
+        @classmethod
+        def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+            nonlocal has_ended
+            try:
+                header = super().fromtarfile(tar)
+            # The stubs lack these two errors. The first means a block of zeros.
+            except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+                has_ended = True
+                raise
+            except tarfile.InvalidHeaderError as error:  # type: ignore[attr-defined]
+                raise tarfile.ReadError(str(error)) from None
+            has_ended = False
+            return header
+
+    # As a stream, so that a compressed archive is read once. `ignore_zeros` finds the members
+    # of archives that were joined with cat.
+    with (
+        open_unpacked(archive) as stream,
+        tarfile.open(
+            fileobj=cast(IO[bytes], stream), mode="r|", ignore_zeros=True, tarinfo=Header
+        ) as tar,
+    ):
+        for entry in tar:
+            if not entry.isdir():
+                refusal = "" if entry.isfile() else _NOT_A_FILE
+                yield _Member(entry.name, entry.size, partial(tar.extractfile, entry), refusal)
+    if stream.damage or not has_ended:
+        raise EOFError("it ends early")
 
 
 def _zip_members(archive: StrPath) -> Iterator[_Member]:
@@ -160,7 +184,7 @@ def _zip_members(archive: StrPath) -> Iterator[_Member]:
                 continue
             refusal = ""
             if stat.S_ISLNK(entry.external_attr >> 16):
-                refusal = "is a link or a device, and not a file"
+                refusal = _NOT_A_FILE
             elif entry.flag_bits & _ZIP_IS_ENCRYPTED:
                 refusal = "needs a password; unpack the archive and give the folder"
             # zipfile never returns more than the stated size.

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -114,15 +115,29 @@ def _recognise_all(files: Sequence[str]) -> _Recognised:
     stage_of_kind = {stage.file_kind: stage.name for stage in STAGES}
     # Every stage has a list, so that a check may look at another stage's files.
     recognised = _Recognised({stage.name: [] for stage in STAGES}, [], [])
+    strays = []
     for file in files:
         try:
             for kind in recognise(file):
                 recognised.files[stage_of_kind[kind]].append(file)
         except UnrecognisedInput as error:
-            recognised.unrecognised.append(error.as_problem())
+            strays.append(error.as_problem())
         except InputError as error:
             recognised.unreadable.append(error.as_problem())
+    # A stray file is harmless. One that is named like the logs beside it may be a launch that died.
+    known_series = {_series(file) for files in recognised.files.values() for file in files}
+    for stray in strays:
+        if _series(stray.file) in known_series:
+            cause = f"is named like the inputs beside it, but {stray.problem}"
+            recognised.unreadable.append(Problem(stray.file, stray.line, cause))
+        else:
+            recognised.unrecognised.append(stray)
     return recognised
+
+
+def _series(file: str) -> tuple[Path, str]:
+    """The folder, and the name without its numbers."""
+    return Path(file).parent, re.sub(r"\d+", "0", Path(file).name)
 
 
 def _run_checks(request: CheckRequest) -> Iterator[tuple[Stage, CheckedSource]]:

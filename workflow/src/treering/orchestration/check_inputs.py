@@ -58,7 +58,7 @@ class Inputs:
             if path.is_file():
                 yield str(path)
             elif not path.is_dir():
-                cause = "is not a regular file" if path.exists() else "is a link to nothing"
+                cause = "is a pipe or a device, not a file" if path.exists() else "is a broken link"
                 self.problems.append(Problem(str(path), None, cause))
             elif is_results_folder(path):
                 cause = "holds treering's own results; give it alone to see its verdict"

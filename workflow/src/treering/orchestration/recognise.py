@@ -31,8 +31,7 @@ def recognise(path: str) -> list[FileKind]:
     if stream.damage:
         raise InputError(path, stream.damage)
     if not head:
-        # It may be the log of a job that never started, so it is more than a stray file.
-        raise InputError(path, "is empty")
+        raise UnrecognisedInput(path, "is empty")
     *others, last = (kind.description for kind in _FILE_KINDS)
     cause = f"is not a recognised input (expected {', '.join(others)} or {last})"
     raise UnrecognisedInput(path, cause)

@@ -1,7 +1,7 @@
 """The verdict as text for a terminal: one screen, however many files were judged."""
 
 import textwrap
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from treering.core.verdict import Verdict, VerdictFinding
 MAX_LINES = 58
 WIDTH = 100
 _INDENT = "  "
+_LEVEL_NOUNS: dict[str, str] = {Level.ADVICE: "suggestion"}
 _FAULT_LEVELS = (Level.ERROR, Level.WARNING)
 
 
@@ -120,20 +121,24 @@ def _subjects(finding: VerdictFinding, room: _Room) -> list[str]:
 def _footer(hidden: Sequence[VerdictFinding]) -> list[str]:
     text = "For everything, add --json or --report FILE.html."
     if hidden:
-        counts = Counter((finding.level, finding.code) for finding in hidden)
-        names = [
-            f"{level} {code}" + (f" ({count} times)" if count > 1 else "")
-            for (level, code), count in counts.items()
+        codes_by_level: dict[str, list[str]] = defaultdict(list)
+        for finding in hidden:
+            codes_by_level[finding.level].append(finding.code)
+        parts = [
+            f"{counted(len(codes), _LEVEL_NOUNS.get(level, level))} "
+            f"({listed(dict.fromkeys(codes), 3)})"
+            for level, codes in codes_by_level.items()
         ]
-        text = f"Not shown: {listed(names, 6)}. {text}"
-    return ["", *_wrap(text, "", "", 4)]
+        text = f"Not shown: {', '.join(parts)}. {text}"
+    return ["", *_wrap(text, "", "", 5)]
 
 
 def _wrap(text: str, first_indent: str, indent: str, max_lines: int) -> list[str]:
     """Host names and paths stay whole, so that they can be copied."""
     # Text from a user's file must not send commands to the terminal.
+    printable = "".join(filter(str.isprintable, clean_line(" ".join(text.split()))))
     return textwrap.wrap(
-        clean_line(" ".join(text.split())),
+        printable,
         WIDTH,
         initial_indent=first_indent,
         subsequent_indent=indent,

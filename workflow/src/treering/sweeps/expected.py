@@ -140,7 +140,7 @@ def _min_share(curve: Curve, limit: Limit) -> float:
     """The share of the limit below which a curve is too slow."""
     if limit.link == Link.NVLINK:
         # A rank also copies its own piece. At these rates that takes time, and it is not counted.
-        share = _MIN_NVLINK_SHARE * (1 - 1 / curve["world_size"])
+        share = _MIN_NVLINK_SHARE * (1 - 1 / int(curve["world_size"]))
     elif curve["collective"] in RING_COLLECTIVES:
         share = _MIN_RING_SHARE
     else:
@@ -240,7 +240,7 @@ def _link_share(healthy: Sequence[tuple[_Reach, Limit]], curve_count: int) -> Fi
     return Finding(
         code=ExpectedCode.LINK_SHARE,
         level=Level.NOTE,
-        message=f"As expected in {len(healthy)} of {curve_count} curves: {span} of the links' rate.",
+        message=f"As expected in {len(healthy)} of {curve_count} curves: {span} of the limit.",
         details=sentences,
     )
 

@@ -32,7 +32,8 @@ _UNEVEN_GPUS = ("v100_sxm", "mi250x")
 _CARD_VARIANT = re.compile(r"pcie|\bnvl\b", re.IGNORECASE)
 # What a ring gets through PCIe 3 and across CPU sockets, where nothing better joins the GPUs.
 _SLOWEST_PCIE_GBS = 5.0
-# A judgement: cards of the generation before, or switches with half as many uplinks as ports.
+_SLOWEST_CARD_FACTOR = 0.25  # Of the usual rate: some H100 nodes have cards of 100 Gb/s.
+# A judgement: what is left if two GPUs share a card, or two ports of a switch share an uplink.
 _DOUBT_FACTOR = 0.5
 _ONE_PEER_GBS = 50.0  # The fastest card that public logs show one send to fill.
 
@@ -182,7 +183,7 @@ def _network_doubts(curve: Curve, cluster: Cluster, cards: int) -> Iterator[tupl
     is_ring = curve["collective"] in RING_COLLECTIVES
     # Who states the cards' rate and not their number has accepted one for each GPU.
     if ClusterKey.NIC_GBPS in cluster.assumed:
-        yield _DOUBT_FACTOR, f"{cluster.describe(ClusterKey.NIC_GBPS)} is only assumed."
+        yield _SLOWEST_CARD_FACTOR, f"{cluster.describe(ClusterKey.NIC_GBPS)} is only assumed."
         if ClusterKey.NICS_PER_NODE in cluster.assumed:  # Many nodes have a single card.
             yield 1 / cards, f"{cluster.describe(ClusterKey.NICS_PER_NODE)} is only assumed."
     if cluster.nics_per_node < cluster.gpus_per_node:

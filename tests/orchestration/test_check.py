@@ -1,0 +1,181 @@
+"""`treering check` and `treering.check`, in this process."""
+
+import json
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import treering
+from support import traces
+from treering.cli.main import main
+from treering.core.findings import Finding, Level
+from treering.graphs.format import GraphOf, Node, write_graph
+from treering.orchestration import check as check_module
+from treering.orchestration.checks.workloads import check_workloads
+from treering.orchestration.stage import CheckedSource, CheckRequest
+from treering.orchestration.stages import STAGES
+
+TRACE_START = '{"traceEvents": []}'
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """Run in tmp_path, and require that no temporary file is left."""
+    folder = tmp_path / ".scratch"
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.chdir(tmp_path)
+    yield folder
+    assert list(folder.iterdir()) == []
+
+
+@pytest.fixture
+def with_check(monkeypatch):
+    """Give the traces stage another check, to test what surrounds the stages."""
+
+    def install(check):
+        stages = [
+            replace(stage, check=check) if stage.name == "traces" else stage for stage in STAGES
+        ]
+        monkeypatch.setattr(check_module, "STAGES", stages)
+
+    return install
+
+
+def blame_every_file(request):
+    files = request.files["traces"]
+    finding = Finding(code="bad", level=Level.ERROR, message=f"See {files[0]}.", files=files)
+    return [CheckedSource(name="all", findings=[finding])]
+
+
+def write_job(write):
+    """Rank 1 arrives late, so rank 0 waits for it."""
+    for rank, (start, length) in enumerate([(50, 100), (145, 5)]):
+        events = [*traces.matmul(30, 40, 5), *traces.collective(start, length)]
+        write(traces.trace(events, rank), f"job/rank{rank}.json")
+
+
+def test_the_command_and_the_function_agree_and_write_nothing(write, tmp_path, capsys):
+    write_job(write)
+    write("Some notes.\n", "job/README.md")
+    before = set(tmp_path.rglob("*"))
+    verdict = treering.check("job")
+    assert verdict.findings[0].code == "late_rank"
+    assert verdict.findings[0].ranks == [1]
+    assert verdict.findings[-1].files == ["job/README.md"]
+    assert main(["check", "job", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == verdict
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_an_error_exits_with_1(write, with_check, capsys):
+    with_check(blame_every_file)
+    write(TRACE_START, "a.json")
+    assert main(["check", "a.json"]) == 1
+    assert capsys.readouterr().out.startswith("FAIL: 1 error.\nJudged trace all from 1 file.")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["notes.txt"], "notes.txt: is not a recognised input"),
+        (["empty"], "there are no files"),
+        (["cut.json"], "nothing can be judged\n  cut.json"),
+        (["cut.json", "typo*"], "typo*: matches no file"),
+        (["cut.json", "--report", "notes.txt"], "ends in .html"),
+        (["cut.json", "--min-busbw", "nan"], "must be a positive number"),
+        (["cut.json", "--cluster", "cluster.yaml"], "cluster.yaml:2: nic_gbs: unknown key"),
+    ],
+)
+def test_what_cannot_be_judged_exits_with_2(write, capsys, words, message):
+    write("Some notes.\n", "notes.txt")
+    write('{"traceEvents": [{"ph', "cut.json")
+    write("gpu: h100_sxm\nnic_gbs: 400\n", "cluster.yaml")
+    Path("empty").mkdir()
+    assert main(["check", *words]) == 2
+    printed = capsys.readouterr()
+    assert message in printed.err
+    assert printed.out == ""
+
+
+def test_a_crash_is_not_taken_for_a_faulty_cluster(write, with_check):
+    with_check(lambda request: 1 / 0)
+    assert main(["check", str(write(TRACE_START))]) == 2
+
+
+def test_a_file_counts_once_however_it_is_reached(write, with_check):
+    with_check(blame_every_file)
+    for name in ("logs/run[1].json", "logs/deep/{b}.json", "logs/.git/c.json"):
+        write(TRACE_START, name)
+    Path("logs/deep/loop").symlink_to("..")
+    verdict = treering.check("logs/run[1].json", "logs/*.json", Path("logs"))
+    assert verdict.findings[0].files == ["logs/run[1].json", "logs/deep/{b}.json"]
+
+
+def test_members_are_shown_under_their_archive_even_in_another(write, with_check, scratch):
+    with_check(blame_every_file)
+    write(TRACE_START, "inner/a.json")
+    write(TRACE_START, "outer/b.json")
+    write("Some notes.\n", "outer/notes.txt")
+    shutil.make_archive("outer/inner", "zip", "inner")
+    shutil.make_archive("sent/all", "xztar", "outer")
+    verdict = treering.check("sent", report="page.html")
+    assert verdict.findings[0].files == [
+        "sent/all.tar.xz/b.json",
+        "sent/all.tar.xz/inner.zip/a.json",
+    ]
+    assert verdict.findings[0].message == "See sent/all.tar.xz/b.json."
+    assert verdict.problems[0]["file"] == "sent/all.tar.xz/notes.txt"
+    assert scratch.name not in json.dumps(verdict) + Path("page.html").read_text()
+
+
+def test_an_empty_log_of_a_series_is_a_warning_and_a_stray_file_a_note(write, with_check):
+    with_check(lambda request: [CheckedSource(name="all", findings=[])])
+    write(TRACE_START, "job/rank0.json")
+    write("", "job/rank0.err")
+    assert treering.check("job").verdict == "pass"
+    write("", "job/rank12.json")
+    verdict = treering.check("job")
+    assert verdict.verdict == "warn"
+    assert verdict.findings[0].files == ["job/rank12.json"]
+
+
+def test_the_stages_get_the_description_and_the_floor(write, with_check):
+    requests = []
+    with_check(lambda request: requests.append(request) or blame_every_file(request))
+    write("cluster: {gpu: H100-SXM, nic_gbps: 200}\nstrict: true\n", "config.yaml")
+    main(["check", str(write(TRACE_START)), "--cluster", "config.yaml", "--min-busbw", "30"])
+    treering.check("input.log", cluster={"gpu": "h100_sxm", "nic_gbps": 200}, min_busbw_GBs=30)
+    assert requests[0].cluster == requests[1].cluster
+    assert requests[0].cluster.nic_gbps == 200
+    assert requests[0].min_busbw_GBs == requests[1].min_busbw_GBs == 30
+
+
+def test_graphs_are_compared_job_by_job():
+    for job, targets in {"same": ["sin"] * 3, "odd": ["sin", "sin", "cos"]}.items():
+        for rank, target in enumerate(targets):
+            call = Node("y", "call_function", f"aten.{target}.default", {"self": {"node": "x"}})
+            nodes = [Node("x", "placeholder", "x"), call]
+            write_graph(GraphOf(rank=rank, nodes=nodes), f"{job}/{rank}.json")
+    files = sorted(map(str, Path().glob("*/*.json")))
+    odd, same = check_workloads(CheckRequest(files={"workloads": files}))
+    assert same.findings[0].code == "spmd_passed"
+    assert odd.findings[0].code == "spmd_failed"
+    assert odd.findings[0].ranks == [2]
+    assert "aten.cos" in odd.findings[0].text
+
+
+@pytest.mark.slow
+def test_the_page_of_an_archive_stands_alone(write, scratch):
+    write_job(write)
+    shutil.make_archive("job", "gztar", ".", "job")
+    assert main(["check", "job.tar.gz", "--report", "out/page.html"]) == 0
+    page = Path("out/page.html").read_text()
+    assert page.index("WARN: 1 warning") < page.index("wait for rank 1")
+    assert "<td>job.tar.gz/job/rank0.json</td>" in page
+    assert "data:image/png;base64," in page
+    assert scratch.name not in page
+    assert list(Path("out").iterdir()) == [Path("out/page.html")]
