@@ -53,6 +53,27 @@ def project(write, monkeypatch, tmp_path):
         ),
         ("sweeps:\n  a: {backend: gloo, protocols: LL}", "gloo has only Ring and Tree"),
         ("sweeps:\n  a: {world_sizes: 16, ranks_per_node: 8}", "set a launcher"),
+        ("sweeps:\n  a: {hosts: 'n[1-2]', ranks_per_node: 8}", "use srun, mpirun, or a template"),
+        (
+            "sweeps:\n  a: {hosts: 'n[1-2]', ranks_per_node: 8, launcher: 'srun -N {nodes}'}",
+            "sweeps.a.launcher: to start ranks on `hosts`",
+        ),
+        ("sweeps:\n  a: {launcher: 'srun -w {hosts}'}", "only in a sweep that has `hosts`"),
+        ("sweeps:\n  a: {hosts: 'n[1-2]', launcher: srun}", "sweeps.a.ranks_per_node: with"),
+        ("sweeps:\n  a: {run_on: all_pairs}", "sweeps.a.run_on: this needs `hosts`"),
+        ("sweeps:\n  a: {hosts: [010]}", "put the name in quotes"),
+        (
+            "sweeps:\n  a: {hosts: [n1, n2], launcher: srun, ranks_per_node: 1, world_sizes: 4}",
+            "sweeps.a.world_sizes: with `hosts`",
+        ),
+        (
+            "sweeps:\n  a: {hosts: n1, launcher: srun, ranks_per_node: 1}",
+            "nothing can be measured: each_host needs",
+        ),
+        (
+            "sweeps:\n  a: {hosts: n1, launcher: srun, ranks_per_node: 2, host_campaigns: {n2: x}}",
+            "n2 is not in `hosts`",
+        ),
         ("sweeps:\n  ../a: {}", "a name becomes a folder"),
         ("sweeps:\n  a: {}\n  a: {}", "study.yaml:3: sweeps.a: this key is already on line 2"),
         (

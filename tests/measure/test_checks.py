@@ -4,8 +4,8 @@ import pytest
 
 from support import perf_logs
 from treering.core.errors import MeasurementError
-from treering.measure.checks import RunFailedError, WrongValuesError, check_timings
-from treering.measure.session import ERROR_MARK, describe_exit
+from treering.measure.checks import check_timings
+from treering.measure.failures import ERROR_MARK, RunFailedError, WrongValuesError, describe_exit
 
 OPENING = perf_logs.opening() + perf_logs.HEADER
 CYCLE = "".join(perf_logs.row(size_bytes, 10.0) for size_bytes in (4, 324, 26_244))
@@ -33,7 +33,7 @@ def test_a_complete_table_is_accepted(check):
         pytest.param(OPENING + WRONG_ROW + FAILURE, RunFailedError, id="wrong row, then failure"),
         pytest.param(OPENING + WRONG_ROW + perf_logs.FOOTER, WrongValuesError, id="wrong row"),
         pytest.param(OPENING + 2 * CYCLE + FAILED_FOOTER, WrongValuesError, id="failed footer"),
-        pytest.param(OPENING + CYCLE, MeasurementError, id="no footer"),
+        pytest.param(OPENING + CYCLE, RunFailedError, id="no footer"),
         pytest.param("Segmentation fault\n", MeasurementError, id="no table"),
     ],
 )

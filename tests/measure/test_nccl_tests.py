@@ -11,7 +11,7 @@ from support.fake_nccl_tests import Mode
 from treering import read_perf_log, read_topology_log
 from treering.core.errors import MeasurementError
 from treering.measure import snapshots
-from treering.measure.checks import RunFailedError, WrongValuesError
+from treering.measure.failures import RunFailedError, WrongValuesError
 from treering.measure.receipts import read_receipt
 
 pytestmark = pytest.mark.slow

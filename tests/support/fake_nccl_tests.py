@@ -1,7 +1,11 @@
 """A stand-in for all_reduce_perf and its siblings, which needs no GPU.
 
-Two environment variables control it. FAKE_NCCL_TESTS holds a `Mode`. FAKE_PROCESSES is the number
-of processes that it pretends a launcher has started.
+Environment variables control it:
+
+- FAKE_NCCL_TESTS holds a `Mode`.
+- FAKE_PROCESSES is the number of processes that it pretends a launcher has started.
+- FAKE_HOSTS holds their hosts, with commas between them.
+- FAKE_FAULTY_HOST limits the mode to the launches that include this host.
 """
 
 import os
@@ -46,6 +50,9 @@ class Mode(StrEnum):
     FAILS = "fail"
     OMITS_A_SIZE = "short"
     WRONG_VALUES = "wrong"
+    UNREACHABLE = "unreachable"  # The launcher fails, and the program never starts.
+    DIES_BEFORE_DEVICES = "dies_early"
+    DIES_AFTER_FOOTER = "dies_late"
 
 
 def install(folder):
@@ -62,6 +69,11 @@ def install(folder):
 
 def main(collective):
     mode = Mode(os.environ.get("FAKE_NCCL_TESTS", Mode.NORMAL))
+    hosts = os.environ.get("FAKE_HOSTS", HOST).split(",")
+    if os.environ.get("FAKE_FAULTY_HOST", hosts[0]) not in hosts:
+        mode = Mode.NORMAL
+    if mode == Mode.UNREACHABLE:
+        sys.exit("ssh: connect to host port 22: No route to host")
     options = parse_options(OLD_FLAGS if mode == Mode.OLD_BUILD else NEW_FLAGS)
     world_size = int(options["ngpus"]) * int(os.environ.get("FAKE_PROCESSES", 1))
     if mode == Mode.WITHOUT_MPI:
@@ -73,18 +85,26 @@ def main(collective):
 
     if "NCCL_DEBUG_FILE" in os.environ:
         write_debug_log(collective, world_size, algorithm, sizes)
-    print(perf_logs.opening([HOST] * world_size, collective) + perf_logs.HEADER, end="", flush=True)
+    if mode == Mode.DIES_BEFORE_DEVICES:
+        print(perf_logs.opening([], collective), end="", flush=True)
+        sys.exit("Segmentation fault")
+    rank_hosts = [hosts[rank * len(hosts) // world_size] for rank in range(world_size)]
+    print(perf_logs.opening(rank_hosts, collective) + perf_logs.HEADER, end="", flush=True)
     if mode == Mode.HANGS:
         time.sleep(600)
     if mode == Mode.FAILS:
-        sys.exit(f"{HOST}: Test NCCL failure common.cu:1 'unhandled system error'")
+        sys.exit(f"{hosts[0]}: Test NCCL failure common.cu:1 'unhandled system error'")
 
     if mode == Mode.OMITS_A_SIZE:
         sizes.pop()
     wrong_elements = 7 if mode == Mode.WRONG_VALUES else 0
     for size_bytes in sizes * int(options.get("run_cycles", 1)):
         print(table_row(collective, world_size, algorithm, size_bytes, wrong_elements), end="")
-    print(perf_logs.FOOTER, end="")
+    print(perf_logs.FOOTER, end="", flush=True)
+    if mode == Mode.DIES_AFTER_FOOTER:
+        sys.exit("Segmentation fault")
+    if mode == Mode.WRONG_VALUES:
+        sys.exit(1)  # As nccl-tests does.
 
 
 def parse_options(known_flags):

@@ -83,6 +83,16 @@ def test_a_torch_sweep_over_two_nodes(cluster, tmp_path, profile, ranks_per_node
 
 
 @pytest.mark.parametrize("profile", ["slurm", "cluster-generic"])
+def test_a_job_gets_the_host_that_its_launch_names(cluster, tmp_path, profile):
+    """Left to itself, Slurm would choose node1."""
+    sweep = {"launcher": "srun", "hosts": "node2", "ranks_per_node": 2}
+    results, _ = submit(cluster, tmp_path, profile, sweep, GLOO_SOCKET_IFNAME="lo")
+    (run,) = pd.read_csv(results / "sweeps/s/runs.csv").itertuples()
+    assert run.hosts == "node2"
+    assert run.used
+
+
+@pytest.mark.parametrize("profile", ["slurm", "cluster-generic"])
 def test_a_failing_job_fails_the_run_and_keeps_its_log(cluster, tmp_path, profile):
     sweep = {
         "runner": "nccl-tests",

@@ -1,25 +1,42 @@
 """Where and how the ranks of a measurement start."""
 
 import shlex
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from string import Formatter
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, model_validator
 
-from treering.config.base import Count, Positive, Section, choice
+from treering.config.base import Count, Positive, Section, choice, key_error
 
 LOCAL = "local"
 _LAUNCHERS = {
     "srun": "srun --nodes={nodes} --ntasks={world_size} --ntasks-per-node={ranks_per_node}",
     "mpirun": "mpirun -np {world_size} -N {ranks_per_node}",
 }
+# Without a number after its name, Open MPI gives a host one slot.
+_HOST_FLAGS = {"srun": "--nodelist={hosts}", "mpirun": "--host {host_slots}"}
+_HOST_PLACEHOLDERS = frozenset({"hosts", "host_slots", "first_host"})
 
 
-def launcher_words(launcher: str, *, world_size: int, nodes: int) -> list[str]:
+def launcher_words(
+    launcher: str, *, world_size: int, nodes: int, hosts: Sequence[str] | None = None
+) -> list[str]:
     """The launcher's words, which go in front of a rank's command. No shell reads them."""
     if launcher == LOCAL:
         return []
-    values = {"world_size": world_size, "nodes": nodes, "ranks_per_node": world_size // nodes}
+    ranks_per_node = world_size // nodes
+    values: dict[str, int | str] = {
+        "world_size": world_size,
+        "nodes": nodes,
+        "ranks_per_node": ranks_per_node,
+    }
     template = _LAUNCHERS.get(launcher, launcher)
+    if hosts:
+        values["hosts"] = ",".join(hosts)
+        values["host_slots"] = ",".join(f"{host}:{ranks_per_node}" for host in hosts)
+        values["first_host"] = hosts[0]
+        template += " " + _HOST_FLAGS.get(launcher, "")
     return [word.format(**values) for word in shlex.split(template)]
 
 
@@ -28,21 +45,29 @@ def _check_launcher(value: Any) -> str:
     if launcher.lower() in (LOCAL, *_LAUNCHERS):
         return launcher.lower()
     try:
-        words = launcher_words(launcher, world_size=2, nodes=1)
+        words = launcher_words(launcher, world_size=2, nodes=1, hosts=["node1"])
     except (KeyError, IndexError, AttributeError, ValueError) as error:
-        known = "{world_size}, {nodes} and {ranks_per_node}"
-        raise ValueError(f"cannot read this template ({error}); it may use {known}") from None
+        raise ValueError(
+            f"cannot read this template ({error}); it may use {{world_size}}, {{nodes}} and "
+            "{ranks_per_node}, and with `hosts` also {hosts}, {host_slots} and {first_host}"
+        ) from None
     if len(words) < 2:
         example = "mpiexec -n {world_size} -ppn {ranks_per_node}"
         raise ValueError(f"use local, srun, mpirun, or a template such as {example!r}")
     return launcher
 
 
+def _placeholders(template: str) -> set[str]:
+    return {
+        name for word in shlex.split(template) for _, name, _, _ in Formatter().parse(word) if name
+    }
+
+
 class Placement(Section):
     backend: Annotated[Literal["auto", "nccl", "gloo"], choice("auto", "nccl", "gloo")] = "auto"
     """For `torch`: `nccl`, `gloo`, or `auto`, which is NCCL where there are two or more GPUs."""
     launcher: Annotated[str, BeforeValidator(_check_launcher)] = LOCAL
-    """`local`, `srun`, `mpirun` or a command with `{world_size}`, `{nodes}`, `{ranks_per_node}`."""
+    """`local`, `srun`, `mpirun` or a [template](../docs/clusters.md#launchers) of a command."""
     ranks_per_node: Count | None = None
     """Ranks on one node, a GPU each. Unset, all ranks share one node."""
     timeout_s: Positive = 900
@@ -51,6 +76,26 @@ class Placement(Section):
     """On a cluster, ask for whole nodes."""
     campaign: Annotated[str, BeforeValidator(str)] | None = None
     """Any label. A new one measures afresh, and the data of the old one stays."""
+
+    @property
+    def names_hosts(self) -> bool:
+        """Whether the entry chooses its hosts. Only a sweep can."""
+        return False
+
+    @model_validator(mode="after")
+    def _check_launcher_takes_hosts(self) -> Self:
+        host_placeholders = _placeholders(self.launcher) & _HOST_PLACEHOLDERS
+        if host_placeholders and not self.names_hosts:
+            name = min(host_placeholders)
+            raise key_error("launcher", f"{{{name}}} is known only in a sweep that has `hosts`")
+        reaches_hosts = self.launcher in _HOST_FLAGS or host_placeholders - {"first_host"}
+        if self.names_hosts and not reaches_hosts:
+            raise key_error(
+                "launcher",
+                "to start ranks on `hosts`, use srun, mpirun, "
+                "or a template with {hosts} or {host_slots}",
+            )
+        return self
 
     def nodes_for(self, world_size: int) -> int:
         """How many nodes these ranks fill. Raises ValueError if they cannot be placed."""

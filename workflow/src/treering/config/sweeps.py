@@ -22,8 +22,9 @@ from treering.config.base import (
     key_error,
 )
 from treering.config.cluster import ClusterDescription
+from treering.config.hosts import Hosts, RunOn
 from treering.config.placement import Placement
-from treering.core.vocabulary import DEFAULT
+from treering.core.vocabulary import DEFAULT, suggest
 
 # Values are recorded in the manifest, so variables that may hold secrets cannot be axes.
 _VARIABLE = re.compile(r"(NCCL|RCCL|TORCH_NCCL|GLOO|UCX|FI|OFI|HSA|CUDA)_[A-Z0-9_]+")
@@ -109,7 +110,13 @@ class MeasuredSweep(Analysis, Placement):
     channels: Annotated[list[Channels], *ONE_OR_MORE] = [None]
     """Channel counts, or `default`. NCCL only."""
     world_sizes: Annotated[list[WorldSize], *ONE_OR_MORE] = [2]
-    """Numbers of ranks."""
+    """Numbers of ranks. Not with `hosts`."""
+    hosts: Hosts | None = None
+    """Hosts to test, as in `node[01-04]`. Their failed launches become findings, not errors."""
+    run_on: Annotated[list[Annotated[str, choice(*map(str, RunOn))]], *ONE_OR_MORE] | None = None
+    """`each_host`, `all_pairs`, `disjoint_pairs` or `all_hosts`. Unset, the first two."""
+    host_campaigns: dict[str, Annotated[str, BeforeValidator(str)]] = {}
+    """Labels for hosts, as in `{node03: new-cable}`. A new one measures that host afresh."""
     dtypes: Annotated[list[Dtype], *ONE_OR_MORE] = ["float32"]
     """Element types."""
     env: dict[Variable, Values] = {}
@@ -128,6 +135,30 @@ class MeasuredSweep(Analysis, Placement):
     """Folder of `all_reduce_perf` and the rest. Unset, they are looked for on `PATH`."""
     fabric: str | None = None
     """For `fabric`: a topology YAML. Unset, the built-in one."""
+
+    @property
+    def names_hosts(self) -> bool:
+        return self.hosts is not None
+
+    @model_validator(mode="after")
+    def _check_hosts(self) -> Self:
+        if self.hosts is None:
+            for key in ("run_on", "host_campaigns"):
+                if getattr(self, key):
+                    raise key_error(key, "this needs `hosts`, as in `hosts: node[01-04]`")
+            return self
+        if self.runner == "fabric":
+            raise key_error("hosts", "the fabric runner is a simulation, and runs on no hosts")
+        if self.ranks_per_node is None:
+            raise key_error("ranks_per_node", "with `hosts`, set this to the GPUs of one host")
+        if self.world_sizes != MeasuredSweep.model_fields["world_sizes"].default:
+            text = "with `hosts`, the ranks follow from `run_on` and `ranks_per_node`; remove this"
+            raise key_error("world_sizes", text)
+        for host in self.host_campaigns:
+            if host not in self.hosts:
+                text = f"{host} is not in `hosts`; {suggest(host, self.hosts)}"
+                raise key_error("host_campaigns", text)
+        return self
 
 
 class LogEntry(Section):

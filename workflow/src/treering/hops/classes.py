@@ -17,9 +17,6 @@ class HopClass(StrEnum):
     PCIE = "pcie"
 
 
-SAME_HOST = HopClass.SAME_HOST
-OTHER_HOST = HopClass.OTHER_HOST
-
 LABELS = {
     HopClass.SAME_HOST: "two ranks on one host",
     HopClass.OTHER_HOST: "ranks on different hosts",

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from treering.core.errors import MeasurementError
+from treering.core.phrases import listed
 from treering.measure.launches import LAUNCH_TYPES, Launch, Runner
 from treering.measure.processes import die_with_parent
 from treering.measure.run import measure
@@ -29,6 +30,13 @@ def main() -> None:
         receipt = _measure_with_log(launch, raw_dir, arguments.log, arguments.timeout_s)
     except (MeasurementError, OSError) as error:
         sys.exit(f"Error: {error}. See {arguments.log} for the full output.")
+    if failure := receipt.get("failure"):
+        print(
+            f"The launch on {listed(receipt['hosts'])} failed, and is kept as evidence: {failure}. "
+            f"To run it again, add `--forcerun {arguments.output}`.",
+            file=sys.stderr,
+        )
+        return
     verb = "Simulated" if receipt["backend"] == Runner.FABRIC else "Measured"
     print(f"{verb} with {receipt['backend']} on {receipt['device']}.", file=sys.stderr)
 

@@ -10,6 +10,7 @@ from treering.core.phrases import listed
 from treering.core.sizes import format_size
 from treering.core.vocabulary import DEFAULT, DTYPE_BYTES, SHARDED, Collective
 from treering.measure.capabilities import buffer_sizes
+from treering.measure.failures import RunFailedError, WrongValuesError
 from treering.measure.launches import Runner, SweepLaunch
 from treering.sweeps.read import read_runs
 from treering.sweeps.runs import DefectKind, Run
@@ -20,16 +21,9 @@ _PART_ALIGNMENT_BYTES = 16
 _PART_ALIGNMENT_ELEMENTS = 4
 
 
-class RunFailedError(MeasurementError):
-    """The benchmark reported an error, and stopped before the end of its table."""
-
-
-class WrongValuesError(MeasurementError):
-    """The benchmark found that a collective gave wrong results."""
-
-
 _ERROR_TYPES: dict[DefectKind | None, type[MeasurementError]] = {
     DefectKind.FAILED: RunFailedError,
+    DefectKind.UNFINISHED: RunFailedError,
     DefectKind.WRONG_VALUES: WrongValuesError,
 }
 
@@ -67,19 +61,31 @@ def check_timings(launch: SweepLaunch, perf_log: Path) -> list[Run]:
     return runs
 
 
+def defect_error(run: Run) -> MeasurementError:
+    """The error for a run that has a defect."""
+    defect = run.defect()
+    assert defect is not None
+    error_type = _ERROR_TYPES.get(run.defect_kind(), MeasurementError)
+    return error_type(defect.text)
+
+
 def _check_run(launch: SweepLaunch, run: Run) -> None:
     if run.world_size == 1 and run.copies == 1 and not run.failure:
         raise MeasurementError(
             "each process ran alone, as a job of one rank; build nccl-tests with MPI=1"
         )
-    if defect := run.defect():
-        error_type = _ERROR_TYPES.get(run.defect_kind(), MeasurementError)
-        raise error_type(defect.text)
+    if run.defect_kind():
+        raise defect_error(run)
     if run.unreadable_rows:
         raise MeasurementError(run.unreadable_rows[0].text)
     if run.world_size != launch.world_size:
         raise MeasurementError(
             f"the benchmark ran on {run.world_size} ranks, but {launch.world_size} were requested"
+        )
+    if launch.hosts and run.nodes != launch.nodes:
+        raise MeasurementError(
+            f"the ranks were to run on {listed(launch.hosts)}, but ran on {listed(run.hosts)}; "
+            "check that the launcher puts `ranks_per_node` ranks on each host"
         )
 
 

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from treering.config.hops import PATHS, Hops
+from treering.config.hosts import RunOn
 from treering.config.placement import LOCAL, Placement
 from treering.config.sweeps import MeasuredSweep
 from treering.config.traces import Capture
@@ -20,6 +21,7 @@ from treering.measure.capabilities import (
     buffer_sizes,
     needs_nccl,
 )
+from treering.measure.host_sets import host_sets
 from treering.measure.launches import (
     Backend,
     CaptureLaunch,
@@ -33,6 +35,7 @@ from treering.measure.launches import (
 _DEFAULT_HOP_SIZES = [64, 1024, 16 * 1024, 256 * 1024, 4 * 1024 * 1024]
 # A simulation gives the same time in every cycle. Two are enough to show that it has no noise.
 _SIMULATED_CYCLES = 2
+_DEFAULT_RUN_ON = (RunOn.EACH_HOST, RunOn.ALL_PAIRS)
 
 # Gives the number of GPUs that a launch would find, or None if that is unknown or does not matter.
 GpuCounter = Callable[[Launch], int | None]
@@ -46,6 +49,13 @@ class ExpandedSweep:
     """The reasons why other combinations cannot run. Each reason is listed once."""
 
 
+class _Placements(NamedTuple):
+    """The places where a sweep runs."""
+
+    fields: list[dict[str, Any]]  # For each place, the fields that all its launches share.
+    skipped: list[str]  # The reasons why other places cannot be used.
+
+
 def expand_sweep(
     sweep: MeasuredSweep, count_gpus: GpuCounter, fabric: dict[str, Any] | None = None
 ) -> ExpandedSweep:
@@ -54,13 +64,8 @@ def expand_sweep(
     `fabric` describes the simulated chip, and is given only for the fabric runner.
     """
     launches_by_digest: dict[str, SweepLaunch] = {}
-    reasons: list[str] = []
-    for world_size in sweep.world_sizes:
-        try:
-            placement_fields = _placement_fields(sweep, world_size)
-        except ValueError as error:
-            reasons.append(str(error))
-            continue
+    placements, reasons = _place_on_hosts(sweep) if sweep.hosts else _place_world_sizes(sweep)
+    for placement_fields in placements:
         for launch in _combinations(sweep, placement_fields, fabric):
             if reason := find_obstacle(launch) or find_gpu_shortage(launch, count_gpus(launch)):
                 reasons.append(reason)
@@ -105,6 +110,50 @@ def _placement_fields(placement: Placement, world_size: int) -> dict[str, Any]:
         "backend": None if placement.backend == "auto" else placement.backend,
         "campaign": placement.campaign,
     }
+
+
+def _place_world_sizes(sweep: MeasuredSweep) -> _Placements:
+    placements = _Placements(fields=[], skipped=[])
+    for world_size in sweep.world_sizes:
+        try:
+            placements.fields.append(_placement_fields(sweep, world_size))
+        except ValueError as error:
+            placements.skipped.append(str(error))
+    return placements
+
+
+def _place_on_hosts(sweep: MeasuredSweep) -> _Placements:
+    assert sweep.hosts is not None
+    assert sweep.ranks_per_node is not None
+    placements = _Placements(fields=[], skipped=[])
+    for run_on in map(RunOn, sweep.run_on or _DEFAULT_RUN_ON):
+        if reason := _find_host_obstacle(run_on, len(sweep.hosts), sweep.ranks_per_node):
+            placements.skipped.append(reason)
+            continue
+        for hosts in host_sets(sweep.hosts, run_on):
+            fields = _placement_fields(sweep, len(hosts) * sweep.ranks_per_node)
+            placements.fields.append(fields | {"hosts": hosts, "campaign": _campaign(sweep, hosts)})
+    if sweep.run_on is None and placements.fields:
+        placements.skipped.clear()  # The user did not ask for the part that cannot run.
+    return placements
+
+
+def _find_host_obstacle(run_on: RunOn, host_count: int, ranks_per_node: int) -> str | None:
+    if run_on is RunOn.EACH_HOST:
+        if ranks_per_node == 1:
+            return "each_host needs `ranks_per_node` of 2 or more, as one rank sends nothing"
+    elif host_count == 1:
+        return f"{run_on} needs at least two hosts"
+    return None
+
+
+def _campaign(sweep: MeasuredSweep, hosts: Sequence[str]) -> str | None:
+    """The sweep's label, followed by the labels of these hosts."""
+    labels = [sweep.campaign] if sweep.campaign is not None else []
+    for host in hosts:
+        if host in sweep.host_campaigns:
+            labels.append(f"{host}={sweep.host_campaigns[host]}")
+    return " ".join(labels) if labels else None
 
 
 def _combinations(

@@ -51,6 +51,8 @@ class Launch:
     """The value of a `Backend`. With None, the ranks choose by the GPUs that they find."""
     campaign: str | None = None
     """A label of the user's. It changes only the hash, so a new label measures again."""
+    hosts: list[str] | None = None
+    """The hosts to run on, one for each node. With None, the launcher chooses."""
 
     def settings(self) -> dict[str, Any]:
         """The fields that are set, as plain data."""

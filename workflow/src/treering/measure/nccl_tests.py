@@ -9,8 +9,9 @@ from treering.config.placement import LOCAL
 from treering.core.errors import MeasurementError
 from treering.core.vocabulary import Collective
 from treering.measure.capabilities import NCCL_TESTS_DTYPES
+from treering.measure.failures import exit_error
 from treering.measure.launches import SweepLaunch
-from treering.measure.session import Session, describe_exit
+from treering.measure.session import Session
 
 # Every other program is named after our spelling of its collective.
 _IRREGULAR_PROGRAM_NAMES: dict[str, str] = {
@@ -83,9 +84,8 @@ def inspect_build(session: Session, launch: SweepLaunch) -> Build:
     usage = usage_file.read_text(errors="replace")
     flag_letters = {flag["name"]: flag["letter"] for flag in _FLAG_IN_USAGE.finditer(usage)}
     if not flag_letters:
-        raise MeasurementError(
-            f"`{program} --help` did not list any flags ({describe_exit(status, usage_file)})"
-        )
+        error = exit_error(status, usage_file)
+        raise type(error)(f"`{program} --help` did not list any flags ({error})")
     return Build(program=program, flag_letters=flag_letters)
 
 

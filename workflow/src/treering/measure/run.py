@@ -8,6 +8,7 @@ from typing import Any
 
 from treering.core.errors import MeasurementError
 from treering.core.files import write_json
+from treering.measure.failures import describe_exit
 from treering.measure.launches import (
     RECEIPT_FILE,
     RECEIPT_VERSION,
@@ -18,7 +19,7 @@ from treering.measure.launches import (
     SweepLaunch,
 )
 from treering.measure.machine import describe_host, package_version
-from treering.measure.session import FACTS_FILE, Session, describe_exit
+from treering.measure.session import FACTS_FILE, Session
 from treering.measure.snapshots import new_snapshot
 from treering.measure.sweep import measure_sweep
 
@@ -30,7 +31,8 @@ def measure(launch: Launch, raw_dir: Path, timeout_s: float) -> dict[str, Any]:
     """Run a launch, store its files under `raw_dir`, and return its receipt.
 
     Each command of the launch may take `timeout_s`. A launch that fails raises MeasurementError,
-    and stores nothing.
+    and stores nothing. Only a launch on named hosts is stored with its `failure`, if that may be
+    the fault of its hosts.
     """
     started = _timestamp()
     with new_snapshot(raw_dir, launch) as snapshot_dir:

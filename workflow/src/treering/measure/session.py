@@ -9,17 +9,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from treering.config.hosts import expand_hosts
 from treering.config.placement import LOCAL, launcher_words
 from treering.config.sweeps import MANAGED_VARIABLES
 from treering.core.errors import MeasurementError
+from treering.core.phrases import listed
+from treering.measure.failures import deadline_error
 from treering.measure.launches import Launch
 from treering.measure.machine import nccl_variables
 from treering.measure.processes import run_with_deadline
 
 Variables = Mapping[str, str | None]  # Environment variables. A value of None unsets one.
-
-# A rank that fails prints its reason after this. The reader of sweep logs looks for it too.
-ERROR_MARK = "treering error: "
 
 # Files that the ranks write into the scratch folder.
 RENDEZVOUS_FILE = "rendezvous"  # Lets the ranks find each other.
@@ -71,10 +71,7 @@ class Session:
         # The ranks of the next command must not find the address of these.
         (self.scratch_dir / RENDEZVOUS_FILE).unlink(missing_ok=True)
         if status is None:
-            raise MeasurementError(
-                f"the launch was stopped at its deadline of {self.timeout_s:g} s; "
-                "if it was slow and not stuck, increase `timeout_s`"
-            )
+            raise deadline_error(self.timeout_s, output_file)
         return status
 
     def _launcher_prefix(self, variables: Mapping[str, str], single_rank: bool) -> list[str]:
@@ -83,7 +80,12 @@ class Session:
             return []
         world_size = 1 if single_rank else self.launch.world_size
         nodes = 1 if single_rank else self.launch.nodes
-        launcher = launcher_words(self.launch.launcher, world_size=world_size, nodes=nodes)
+        hosts = self.launch.hosts[:nodes] if self.launch.hosts else None
+        launcher = launcher_words(
+            self.launch.launcher, world_size=world_size, nodes=nodes, hosts=hosts
+        )
+        if self.launch.hosts and Path(launcher[0]).name == "srun":
+            _check_allocation(self.launch.hosts)
         # mpirun does not pass variables on, and the flag for that differs between launchers.
         assignments = [f"{name}={value}" for name, value in variables.items()]
         return [*launcher, "env", *assignments]
@@ -103,6 +105,19 @@ class Session:
         return status
 
 
+def _check_allocation(hosts: Sequence[str]) -> None:
+    """Raise MeasurementError if this runs in a Slurm job that lacks one of the hosts.
+
+    srun would fail, and that would look like a fault of the host.
+    """
+    allocation = os.environ.get("SLURM_JOB_NODELIST")
+    if allocation and (missing := set(hosts) - set(expand_hosts(allocation))):
+        raise MeasurementError(
+            f"this Slurm job has the nodes {allocation}, but not {listed(sorted(missing))}; "
+            "allocate all of `hosts`, or use `--profile slurm`"
+        )
+
+
 def _environment_with(variables: Variables) -> dict[str, str]:
     """This process's environment, with the launch's variables set or unset."""
     # NCCL_ALGO and its like, if left over in the user's shell, would mislabel the measurement.
@@ -117,23 +132,3 @@ def _environment_with(variables: Variables) -> dict[str, str]:
         else:
             environment[name] = value
     return environment
-
-
-def describe_exit(status: int, output_file: Path) -> str:
-    """Say how a command ended, and quote the line of its output that best explains why."""
-    description = f"the command exited with status {status}"
-    reason = _find_reason(output_file.read_text(errors="replace"))
-    return f"{description}: {reason}" if reason else description
-
-
-def _find_reason(output: str) -> str | None:
-    """The first error that a rank reported, or else the last line that is not a comment."""
-    lines = [line.strip() for line in output.splitlines()]
-    for line in lines:
-        _, mark, reason = line.partition(ERROR_MARK)
-        if mark:
-            return reason
-    for line in reversed(lines):
-        if line and not line.startswith("#"):
-            return line
-    return None

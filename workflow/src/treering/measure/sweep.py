@@ -11,20 +11,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from treering.core.errors import MeasurementError
+from treering.core.errors import InputError, MeasurementError
 from treering.core.vocabulary import DEFAULT
-from treering.measure.checks import (
-    RunFailedError,
-    WrongValuesError,
-    check_timings,
-    confirm_settings,
-)
+from treering.measure.checks import check_timings, confirm_settings, defect_error
 from treering.measure.fabric_sweep import simulate_sweep
+from treering.measure.failure_log import record_failure
+from treering.measure.failures import RunFailedError, WrongValuesError, exit_error
 from treering.measure.launches import DEBUG_FILE, PERF_FILE, Backend, Runner, SweepLaunch
 from treering.measure.machine import git_commit
 from treering.measure.nccl_tests import inspect_build
-from treering.measure.session import DEBUG_PART_PREFIX, Session, describe_exit
-from treering.sweeps.runs import Run
+from treering.measure.session import DEBUG_PART_PREFIX, Session
+from treering.sweeps.read import read_runs
+from treering.sweeps.runs import DefectKind, Run
 
 # To stay short, the debug run uses only every fourth size of a long series. Both are judgements.
 _LONGEST_FULL_DEBUG_SERIES = 8
@@ -40,13 +38,12 @@ class _Outcome(NamedTuple):
 
 def measure_sweep(session: Session, launch: SweepLaunch) -> dict[str, Any]:
     """Write perf.log and debug.log, and return what the receipt should say about them."""
-    match Runner(launch.runner):
-        case Runner.FABRIC:
-            outcome = _run_fabric(session, launch)
-        case Runner.TORCH:
-            outcome = _run_torch(session, launch)
-        case Runner.NCCL_TESTS:
-            outcome = _run_nccl_tests(session, launch)
+    try:
+        outcome = _run(session, launch)
+    except (RunFailedError, WrongValuesError) as error:
+        if not launch.hosts:
+            raise
+        return _keep_as_evidence(session, launch, error)
     _join_debug_logs(session)  # Every launch has the file, even if it is empty.
     first_run = outcome.runs[0]
     return {
@@ -57,6 +54,27 @@ def measure_sweep(session: Session, launch: SweepLaunch) -> dict[str, Any]:
         "library_version": first_run.library_version,
         **outcome.facts,
     }
+
+
+def _run(session: Session, launch: SweepLaunch) -> _Outcome:
+    match Runner(launch.runner):
+        case Runner.FABRIC:
+            return _run_fabric(session, launch)
+        case Runner.TORCH:
+            return _run_torch(session, launch)
+        case Runner.NCCL_TESTS:
+            return _run_nccl_tests(session, launch)
+
+
+def _keep_as_evidence(
+    session: Session, launch: SweepLaunch, error: RunFailedError | WrongValuesError
+) -> dict[str, Any]:
+    """Make perf.log show the failure, and return what the receipt should say about it."""
+    perf_log = session.snapshot_dir / PERF_FILE
+    if isinstance(error, RunFailedError):
+        record_failure(launch, perf_log, str(error))
+    _join_debug_logs(session)
+    return {"backend": launch.backend, "device": None, "hosts": launch.hosts, "failure": str(error)}
 
 
 def _run_fabric(session: Session, launch: SweepLaunch) -> _Outcome:
@@ -96,7 +114,7 @@ def _timed_run(session: Session, launch: SweepLaunch, commands: Sequence[list[st
     for command in commands:
         status = session.run(command, perf_log, variables)
         if status != 0:
-            raise _explain_failure(launch, status, perf_log)
+            raise _explain_failure(status, perf_log)
     return check_timings(launch, perf_log)
 
 
@@ -114,7 +132,10 @@ def _debug_run(session: Session, launch: SweepLaunch, command: list[str]) -> dic
     status = session.run(command, output_file, variables)
     debug_log = _join_debug_logs(session)
     if status != 0:
-        error = _explain_failure(launch, status, output_file)
+        error = _explain_failure(status, output_file)
+        if isinstance(error, WrongValuesError):  # This table is the only evidence of them.
+            with (session.snapshot_dir / PERF_FILE).open("ab") as perf_log:
+                perf_log.write(output_file.read_bytes())
         # In this run, NCCL's warnings went to the debug log and not to the output.
         if warning := _first_nccl_warning(debug_log):
             raise type(error)(f"{error} (NCCL WARN {warning})")
@@ -142,15 +163,20 @@ def _forcing_variables(launch: SweepLaunch) -> dict[str, str | None]:
     }
 
 
-def _explain_failure(launch: SweepLaunch, status: int, output_file: Path) -> MeasurementError:
+def _explain_failure(status: int, output_file: Path) -> MeasurementError:
     """The error for a command that failed: the benchmark's report, or else its exit status."""
+    error = exit_error(status, output_file)
+    if not isinstance(error, RunFailedError):
+        return error
     try:
-        check_timings(launch, output_file)
-    except (RunFailedError, WrongValuesError) as reported:
-        return reported
-    except MeasurementError:
-        pass  # Other defects, such as missing rows, are an effect of the failure and not its cause.
-    return MeasurementError(describe_exit(status, output_file))
+        runs = read_runs(output_file)
+    except InputError:
+        return error
+    for run in runs:
+        # Other defects, such as missing rows, are an effect of the failure and not its cause.
+        if run.defect_kind() in (DefectKind.FAILED, DefectKind.WRONG_VALUES):
+            return defect_error(run)
+    return error
 
 
 def _first_nccl_warning(debug_log: Path) -> str | None:

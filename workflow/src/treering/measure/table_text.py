@@ -33,23 +33,36 @@ class RankInfo(NamedTuple):
 
 def header(launch: SweepLaunch, ranks: Sequence[RankInfo], **facts: object) -> str:
     """The lines above the rows. `facts` are added to the first line, as `name=value`."""
-    fact_text = " ".join(f"{name}={value}" for name, value in facts.items())
     lines = [
-        f"# treering {package_version('treering')} {launch.runner} runner (not nccl-tests) "
-        f"algorithm={launch.algorithm} {fact_text}",
-        f"# Collective test starting: {launch.collective}",
-        f"# nThread 1 nGpus 1 minBytes {launch.sizes[0]} maxBytes {launch.sizes[-1]} "
-        f"warmup iters: {launch.warmup} iters: {launch.iterations} validation: 1",
-        "#",
-        "# Using devices",
-        *(_device_line(rank, info) for rank, info in enumerate(ranks)),
+        banner(launch, **facts),
+        *start_lines(launch),
+        *(device_line(rank, info) for rank, info in enumerate(ranks)),
         "#",
         *_column_titles(),
     ]
     return "\n".join(lines)
 
 
-def _device_line(rank: int, info: RankInfo) -> str:
+def banner(launch: SweepLaunch, **facts: object) -> str:
+    fact_text = " ".join(f"{name}={value}" for name, value in facts.items())
+    return (
+        f"# treering {package_version('treering')} {launch.runner} runner (not nccl-tests) "
+        f"algorithm={launch.algorithm} {fact_text}"
+    )
+
+
+def start_lines(launch: SweepLaunch) -> list[str]:
+    """The lines from the name of the collective to the title of the device list."""
+    return [
+        f"# Collective test starting: {launch.collective}",
+        f"# nThread 1 nGpus 1 minBytes {launch.sizes[0]} maxBytes {launch.sizes[-1]} "
+        f"warmup iters: {launch.warmup} iters: {launch.iterations} validation: 1",
+        "#",
+        "# Using devices",
+    ]
+
+
+def device_line(rank: int, info: RankInfo) -> str:
     return (
         f"#  Rank {rank:2} Group  0 Pid {info.pid:6} on {info.host} "
         f"device {info.device_index:2} [-] {info.device}"

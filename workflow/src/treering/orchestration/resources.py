@@ -10,12 +10,14 @@ _COMMANDS_PER_LAUNCH = 2  # The timed run and the debug run each have the deadli
 _SETUP_MINUTES = 2
 _BASE_MEMORY_MB = 2000  # Python with torch loaded, with room to spare.
 _BUFFER_COPIES = 6  # A rank on the CPU holds its input, its output and the values that check them.
+_ANY_HOSTS = "any"  # The cluster-generic profile tests for this word.
 
 LAUNCH_RESOURCES = (
     "nodes",
     "ranks_per_node",
     "gpus_per_node",
     "exclusive",
+    "hosts",
     "mpi",
     "tasks",
     "tasks_per_node",
@@ -47,6 +49,9 @@ def launch_resources(launch: Launch, placement: Placement) -> dict[str, Any]:
         slurm_flags.append("--exclusive")
     if gpus_per_node:  # With `gres`, the executor would count `tasks` for each GPU.
         slurm_flags.append(f"--gpus-per-node={gpus_per_node}")
+    hosts = ",".join(launch.hosts) if launch.hosts else None
+    if hosts:  # The job has as many nodes as this list, so it gets these and no others.
+        slurm_flags.append(f"--nodelist={hosts}")
 
     host_buffer_bytes = max(getattr(launch, "sizes", [0])) if runs_on_cpu else 0
     rank_memory_mb = _BASE_MEMORY_MB + _BUFFER_COPIES * host_buffer_bytes // 10**6
@@ -57,6 +62,7 @@ def launch_resources(launch: Launch, placement: Placement) -> dict[str, Any]:
         "ranks_per_node": ranks_per_node,
         "gpus_per_node": gpus_per_node,
         "exclusive": int(exclusive),
+        "hosts": hosts or _ANY_HOSTS,
         # A job that names `mpi` runs its command once, and leaves the ranks to our launcher.
         "mpi": launch.launcher.split()[0] if has_launcher else None,
         "tasks": None if has_several_tasks else launch.nodes,

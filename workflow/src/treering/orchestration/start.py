@@ -33,7 +33,10 @@ def check_programs(launches: Iterable[Launch]) -> None:
             find_program(launch)
         if launch.launcher != LOCAL:
             words = launcher_words(
-                launch.launcher, world_size=launch.world_size, nodes=launch.nodes
+                launch.launcher,
+                world_size=launch.world_size,
+                nodes=launch.nodes,
+                hosts=launch.hosts,
             )
             if not shutil.which(words[0]):
                 raise TreeringError(f"the launcher {words[0]} is not on PATH")

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from treering.core.errors import MeasurementError
-from treering.hops.classes import OTHER_HOST, SAME_HOST, gpu_links
+from treering.hops.classes import HopClass, gpu_links
 from treering.measure.launches import HOPS_FILE, Backend, HopsLaunch
 from treering.measure.machine import command_output
 from treering.measure.workers.connect import Worker
@@ -115,20 +115,20 @@ def _classify_pairs(worker: Worker) -> dict[Pair, str]:
         if worker.peers[source].host == worker.peers[target].host:
             hop_classes[Pair(source, target)] = links_by_rank[source][target]
         else:
-            hop_classes[Pair(source, target)] = OTHER_HOST
+            hop_classes[Pair(source, target)] = HopClass.OTHER_HOST
     return hop_classes
 
 
 def _classify_local_links(worker: Worker) -> list[str]:
     """The class of the link from this rank to each rank. Valid only for ranks on this host."""
     if worker.backend != Backend.NCCL:
-        return [SAME_HOST] * worker.world_size
+        return [HopClass.SAME_HOST] * worker.world_size
     gpu = _nvidia_smi_index(worker.device)
     gpus_by_rank = worker.exchange("gpus", gpu)
     if gpu is None:
-        return [SAME_HOST] * worker.world_size
+        return [HopClass.SAME_HOST] * worker.world_size
     links = gpu_links(command_output("nvidia-smi", "topo", "-m") or "")
-    return [links.get((gpu, peer_gpu), SAME_HOST) for peer_gpu in gpus_by_rank]
+    return [links.get((gpu, peer_gpu), HopClass.SAME_HOST) for peer_gpu in gpus_by_rank]
 
 
 def _nvidia_smi_index(device: torch.device) -> int | None:

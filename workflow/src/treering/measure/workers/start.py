@@ -16,9 +16,10 @@ import torch.distributed as dist
 from treering.config.placement import LOCAL
 from treering.core.errors import MeasurementError
 from treering.core.files import write_text
+from treering.measure.failures import ERROR_MARK, SETUP_STATUS
 from treering.measure.launches import Launch
 from treering.measure.processes import die_with_parent
-from treering.measure.session import ERROR_MARK, FACTS_FILE
+from treering.measure.session import FACTS_FILE
 from treering.measure.workers.connect import Worker, connect
 
 # Where launchers put the rank. SLURM_PROCID is last: inside a Slurm job, mpirun's ranks all
@@ -87,9 +88,9 @@ def _run_worker(
 ) -> NoReturn:
     """Do the work of one rank, and exit. If `rank` is None, the launcher's variables give it."""
     die_with_parent()
+    if rank is None:
+        rank = _rank_from_launcher()
     try:
-        if rank is None:
-            rank = _rank_from_launcher()
         worker = connect(launch, scratch_dir, rank)
         work(launch, worker)
         if rank == 0:
@@ -107,13 +108,14 @@ def _run_worker(
 
 
 def _rank_from_launcher() -> int:
-    for name in _RANK_VARIABLES:
-        if name in os.environ:
-            return int(os.environ[name])
-    raise MeasurementError(
-        "the launcher did not tell this process its rank; "
-        f"it must set one of {', '.join(_RANK_VARIABLES)}"
-    )
+    ranks = [os.environ[name] for name in _RANK_VARIABLES if name in os.environ]
+    if not ranks:
+        print(
+            f"{ERROR_MARK}the launcher did not tell this process its rank; "
+            f"it must set one of {', '.join(_RANK_VARIABLES)}"
+        )
+        _exit_now(SETUP_STATUS)
+    return int(ranks[0])
 
 
 def _write_facts(worker: Worker) -> None:

@@ -1,0 +1,84 @@
+"""Tell failures that may be the hosts' fault from errors of set-up, and say why a command failed.
+
+A sweep that names its hosts keeps the first kind as evidence. The second kind always fails the job,
+because it would accuse healthy hosts.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from treering.core.errors import MeasurementError
+
+# A rank that fails prints its reason after this. The reader of sweep logs looks for it too.
+ERROR_MARK = "treering error: "
+
+SETUP_STATUS = os.EX_CONFIG  # A worker exits with this if its launcher is set up wrongly.
+# `env` exits with 126 if it cannot execute a program, and with 127 if it finds none. So does the
+# loader if a shared library is missing. Launchers pass the status on.
+_SETUP_STATUSES = (SETUP_STATUS, 126, 127)
+# What Python, srun, mpirun and nccl-tests print if they are called or installed wrongly.
+_SETUP_LINE = re.compile(
+    r"No module named|error while loading shared libraries"
+    r"|(?:unrecognized|unknown|invalid) option|unrecognized argument"
+    r"|Invalid (?:node name|partition|account|MPI type|MPI plugin)|not enough slots available"
+    r"|Could not establish a configuration source|Unable to contact slurm controller"
+    r"|attempt to run as root|not built with SLURM's PMI",
+    re.IGNORECASE,
+)
+# What srun prints while it waits for its nodes, and once it has them.
+_SRUN_WAITS = re.compile(r"queued and waiting for resources|step creation temporarily disabled")
+_SRUN_STARTS = re.compile(r"has been allocated resources|Step created")
+
+
+class RunFailedError(MeasurementError):
+    """The benchmark crashed, hung or could not reach a host."""
+
+
+class WrongValuesError(MeasurementError):
+    """The benchmark found that a collective gave wrong results."""
+
+
+def exit_error(status: int, output_file: Path) -> MeasurementError:
+    """The error for a command that exited with this status. Status 0 cannot be a crash."""
+    output = output_file.read_text(errors="replace")
+    for line in output.splitlines():
+        # NCCL logs the optional plugins that it could not load, and then works without them.
+        if _SETUP_LINE.search(line) and " NCCL " not in line:
+            return MeasurementError(f"the command exited with status {status}: {line.strip()}")
+    is_crash = status not in (0, *_SETUP_STATUSES)
+    error_type = RunFailedError if is_crash else MeasurementError
+    return error_type(describe_exit(status, output_file))
+
+
+def deadline_error(timeout_s: float, output_file: Path) -> MeasurementError:
+    """The error for a command that was stopped at its deadline."""
+    stopped = f"the launch was stopped at its deadline of {timeout_s:g} s"
+    output = output_file.read_text(errors="replace")
+    if len(_SRUN_WAITS.findall(output)) > len(_SRUN_STARTS.findall(output)):
+        return MeasurementError(
+            f"{stopped}, while srun still waited for its nodes; "
+            "check them with sinfo, or use `--profile slurm`, which waits in the queue"
+        )
+    return RunFailedError(f"{stopped}; if it was slow and not stuck, increase `timeout_s`")
+
+
+def describe_exit(status: int, output_file: Path) -> str:
+    """Say how a command ended, and quote the line of its output that best explains why."""
+    description = f"the command exited with status {status}"
+    reason = _find_reason(output_file.read_text(errors="replace"))
+    return f"{description}: {reason}" if reason else description
+
+
+def _find_reason(output: str) -> str | None:
+    """The first error that a rank reported, or else the last line that is not a comment."""
+    lines = [line.strip() for line in output.splitlines()]
+    for line in lines:
+        _, mark, reason = line.partition(ERROR_MARK)
+        if mark:
+            return reason
+    for line in reversed(lines):
+        # mpirun frames its messages with lines of dashes.
+        if line.strip("-") and not line.startswith("#"):
+            return line
+    return None

@@ -1,0 +1,46 @@
+"""Choose the sets of hosts on which a sweep with `hosts` runs."""
+
+from collections.abc import Iterator, Sequence
+
+from treering.config.hosts import RunOn
+
+
+def host_sets(hosts: Sequence[str], run_on: RunOn) -> list[list[str]]:
+    """The hosts of each launch, in the order in which the launches run.
+
+    Each set is sorted, so that reordering the hosts in the config keeps the hash of its launch.
+    """
+    sets: list[Sequence[str]]
+    match run_on:
+        case RunOn.EACH_HOST:
+            sets = [[host] for host in hosts]
+        case RunOn.ALL_PAIRS:
+            sets = list(_all_pairs(hosts))
+        case RunOn.DISJOINT_PAIRS:
+            sets = list(_disjoint_pairs(hosts))
+        case RunOn.ALL_HOSTS:
+            sets = [hosts]
+    return [sorted(host_set) for host_set in sets]
+
+
+def _disjoint_pairs(hosts: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Pair neighbours in the list. An odd host out runs with the first, so that all are tested."""
+    for index in range(0, len(hosts), 2):
+        yield hosts[index], hosts[(index + 1) % len(hosts)]
+
+
+def _all_pairs(hosts: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield every pair, in rounds of disjoint pairs: the circle method of tournaments.
+
+    If one host's pairs ran back to back, a short disturbance would look like a fault of that host.
+    """
+    circle: list[str | None] = list(hosts)
+    if len(circle) % 2:
+        circle.append(None)  # Its partner sits the round out.
+    for _ in range(len(circle) - 1):
+        for index in range(len(circle) // 2):
+            first = circle[index]
+            second = circle[-1 - index]
+            if first and second:
+                yield first, second
+        circle.insert(1, circle.pop())
