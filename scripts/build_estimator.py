@@ -4,15 +4,16 @@ from treering.estimators.build import write_estimator
 from treering.estimators.fit import fit_estimator
 from treering.estimators.points import gather_points, read_traced_job
 from treering.estimators.schemas import EstimatorFiles
+from treering.estimators.sweep_settings import choose_settings, read_sweep
 from treering.orchestration.job import Job, logged
-from treering.sweeps.schemas import SUMMARY
 
 snakemake: Job
 
 with logged(snakemake):
     inputs = snakemake.input
     params = snakemake.params
-    summaries = dict(zip(params.sweeps, map(SUMMARY.read, inputs.sweeps), strict=True))
+    sweeps = map(read_sweep, inputs.sweeps, inputs.settings, inputs.runs, inputs.scores)
+    chosen = choose_settings(dict(zip(params.sweeps, sweeps, strict=True)))
     # Each of these lists has an item for each traced job, in the same order.
     jobs = map(
         read_traced_job,
@@ -24,6 +25,7 @@ with logged(snakemake):
         inputs.instances,
         inputs.arrivals,
     )
-    points = gather_points(summaries, jobs)
+    points = gather_points(chosen.summaries, jobs)
     fitted = fit_estimator(points.collectives, points.ops, mix_devices=params.mix_devices)
+    fitted.findings.extend(chosen.findings)
     write_estimator(fitted, EstimatorFiles(**snakemake.output))

@@ -1,37 +1,49 @@
-"""Find a sweep's winners and outliers, and write its tuner config and its findings."""
+"""Rank a sweep's settings, find its winners, and write its tuner config and its findings."""
 
+from treering.config.cluster import read_cluster
 from treering.core.files import write_text
 from treering.core.findings import write_findings
 from treering.orchestration.job import Job, logged
 from treering.sweeps import schemas
-from treering.sweeps.findings import sweep_findings
-from treering.sweeps.outliers import find_outliers
+from treering.sweeps.acceptance import Acceptance
+from treering.sweeps.analysis import Summary, rank_candidates, sweep_findings
 from treering.sweeps.tuner import tuner_config
-from treering.sweeps.winners import find_winners, merge_segments
+from treering.sweeps.winners import merge_segments
 
 snakemake: Job
 
 with logged(snakemake):
+    inputs = snakemake.input
     params = snakemake.params
-    measurements = schemas.MEASUREMENTS.read(snakemake.input.measurements)
+    measurements = schemas.MEASUREMENTS.read(inputs.measurements)
+    runs = schemas.RUNS.read(inputs.runs)
+    acceptance = Acceptance(
+        scores=schemas.SCORES.read(inputs.scores),
+        hosts=schemas.HOSTS.read(inputs.hosts),
+        pairs=schemas.PAIRS.read(inputs.pairs),
+        outliers=schemas.OUTLIERS.read(inputs.outliers),
+        suspects=schemas.SUSPECT_HOSTS.read(inputs.suspects),
+    )
+    summary = Summary(
+        points=schemas.SUMMARY.read(inputs.summary),
+        curves=schemas.CURVES.read(inputs.curves),
+        dips=schemas.DIPS.read(inputs.dips),
+    )
 
-    winners = find_winners(measurements, tie_percent=params.tie_percent)
-    outliers, suspects = find_outliers(measurements, outlier_percent=params.outlier_percent)
-    tuner = tuner_config(measurements, tie_percent=params.tie_percent)
+    ranking = rank_candidates(measurements, runs, acceptance, tie_percent=params.tie_percent)
+    tuner = tuner_config(ranking.sound_measurements, tie_percent=params.tie_percent)
     findings = sweep_findings(
-        runs=schemas.RUNS.read(snakemake.input.runs),
-        summary=schemas.SUMMARY.read(snakemake.input.summary),
-        curves=schemas.CURVES.read(snakemake.input.curves),
-        dips=schemas.DIPS.read(snakemake.input.dips),
-        winners=winners,
-        outliers=outliers,
-        suspects=suspects,
+        runs=runs,
+        acceptance=acceptance,
+        summary=summary,
+        ranking=ranking,
+        cluster=read_cluster(params.cluster) if params.cluster else None,
+        min_busbw_GBs=params.min_busbw_GBs,
         skipped=params.skipped,
     )
 
-    schemas.WINNERS.write(winners, snakemake.output.winners)
-    schemas.WINNER_SEGMENTS.write(merge_segments(winners), snakemake.output.segments)
-    schemas.OUTLIERS.write(outliers, snakemake.output.outliers)
-    schemas.SUSPECT_HOSTS.write(suspects, snakemake.output.suspects)
+    schemas.SETTINGS.write(ranking.settings, snakemake.output.settings)
+    schemas.WINNERS.write(ranking.winners, snakemake.output.winners)
+    schemas.WINNER_SEGMENTS.write(merge_segments(ranking.winners), snakemake.output.segments)
     write_text(tuner, snakemake.output.tuner)
     write_findings(findings, snakemake.output.findings)

@@ -10,13 +10,13 @@ snakemake: Job
 
 with logged(snakemake):
     logs = [with_receipt(SweepLog(**log)) for log in snakemake.params.logs]
-    measurements, runs, problems = collect_measurements(logs)
+    collected = collect_measurements(logs)
     record_problems(
-        problems,
+        collected.input_problems,
         snakemake.output.problems,
         source=f"sweep {snakemake.wildcards.name}",
         strict=snakemake.params.strict,
-        usable=not measurements.empty,
+        usable=collected.can_be_judged,
     )
-    MEASUREMENTS.write(measurements, snakemake.output.measurements)
-    RUNS.write(runs, snakemake.output.runs)
+    MEASUREMENTS.write(collected.measurements, snakemake.output.measurements)
+    RUNS.write(collected.runs, snakemake.output.runs)

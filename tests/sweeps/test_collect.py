@@ -101,9 +101,6 @@ def test_json_is_read_without_its_secrets(collect):
         ("", {}, "is empty"),
         ("hello\n", {}, "holds no nccl-tests table"),
         (LOG.replace(FOOTER, ""), {}, "unfinished"),
-        (LOG.replace(FOOTER, "a: Test NCCL failure x.cu:1 'remote error'\n"), {}, "'remote error'"),
-        (opening() + HEADER + row(64, 9, wrong=3) + FOOTER, {}, "wrong values"),
-        (LOG.replace("values : 0 OK", "values : 2 FAILED"), {}, "wrong values"),
         (opening("a") * 2 + HEADER + row(64, 9) * 2 + FOOTER * 2, {}, "2 interleaved copies"),
         (LOG.replace(" time ", " cputime "), {}, "enqueue times"),
         (AMBIGUOUS_LOG, {}, "fit all_reduce and send_recv; name it"),
@@ -121,7 +118,7 @@ def test_json_is_read_without_its_secrets(collect):
         (gzip.compress(LOG.encode())[:-40], {}, "unfinished"),
         (perf_log(POINTS, "abc").replace("on c device", "on c\ndevice"), {}, "list is torn"),
     ],
-    ids=range(14),
+    ids=range(11),
 )
 def test_an_unusable_run_is_named_and_enters_no_statistic(collect, content, stated, cause):
     collected = collect(content, **stated)
@@ -147,11 +144,6 @@ def test_a_row_that_lost_its_start_is_reported(collect):
     collected = collect(LOG.replace("262144     float", "26#"))
     assert len(collected.measurements) == 2
     assert "they have no size" in only_problem(collected)
-
-
-def test_a_command_that_fails_after_the_last_table_is_named(collect):
-    collected = collect(LOG + "a: Test CUDA failure x.cu:1 'no device'\n")
-    assert "'no device'" in only_problem(collected)
 
 
 def test_an_error_of_the_shell_is_not_taken_for_a_failed_run(collect):

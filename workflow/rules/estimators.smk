@@ -2,6 +2,9 @@ rule build_estimator:
     """Fit curves and op tables to sweeps and traces, and cross-validate them."""
     input:
         sweeps=get_outputs(rules.summarize_sweep.output.summary, "estimators", "sweeps"),
+        settings=get_outputs(rules.judge_sweep.output.settings, "estimators", "sweeps"),
+        runs=get_outputs(rules.parse_sweep.output.runs, "estimators", "sweeps"),
+        scores=get_outputs(rules.judge_hosts.output.scores, "estimators", "sweeps"),
         traces=get_outputs(rules.gather_traces.output.traces, "estimators", "traces"),
         ops=get_outputs(rules.gather_traces.output.ops, "estimators", "traces"),
         collectives=get_outputs(rules.gather_traces.output.collectives, "estimators", "traces"),

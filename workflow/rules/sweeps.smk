@@ -21,10 +21,36 @@ rule parse_sweep:
         "../../scripts/parse_sweep.py"
 
 
-rule summarize_sweep:
-    """Compute statistics for each point and each curve of a sweep."""
+rule judge_hosts:
+    """Compare a sweep's runs with their peers, and find the hosts that faults follow."""
     input:
         measurements=rules.parse_sweep.output.measurements,
+        runs=rules.parse_sweep.output.runs,
+    output:
+        **files(
+            "sweeps/{name}",
+            scores="run_scores.csv",
+            hosts="hosts.csv",
+            pairs="pairs.csv",
+            outliers="outliers.csv",
+            suspects="suspect_hosts.csv",
+        ),
+    log:
+        log_file("judge_hosts", "name"),
+    resources:
+        mem_mb=memory_mb(100),
+    params:
+        outlier_percent=get_setting("sweeps", "outlier_percent"),
+        code=code_digest("judge_hosts"),
+    script:
+        "../../scripts/judge_hosts.py"
+
+
+rule summarize_sweep:
+    """Compute statistics for each point and each curve of a sweep, without its slow runs."""
+    input:
+        measurements=rules.parse_sweep.output.measurements,
+        scores=rules.judge_hosts.output.scores,
     output:
         **files(
             "sweeps/{name}",
@@ -37,27 +63,32 @@ rule summarize_sweep:
     resources:
         mem_mb=memory_mb(100),
     params:
+        cluster=get_param("sweeps", "cluster"),
         code=code_digest("summarize_sweep"),
     script:
         "../../scripts/summarize_sweep.py"
 
 
 rule judge_sweep:
-    """Find a sweep's winners and outliers, and write its tuner config and findings."""
+    """Rank a sweep's settings, find its winners, and write its tuner config and findings."""
     input:
         measurements=rules.parse_sweep.output.measurements,
         runs=rules.parse_sweep.output.runs,
         summary=rules.summarize_sweep.output.summary,
         curves=rules.summarize_sweep.output.curves,
         dips=rules.summarize_sweep.output.dips,
+        scores=rules.judge_hosts.output.scores,
+        hosts=rules.judge_hosts.output.hosts,
+        pairs=rules.judge_hosts.output.pairs,
+        outliers=rules.judge_hosts.output.outliers,
+        suspects=rules.judge_hosts.output.suspects,
     output:
         **files(
             "sweeps/{name}",
             winners="winners.csv",
             segments="winner_segments.csv",
             tuner="nccl_tuner.conf",
-            outliers="outliers.csv",
-            suspects="suspect_hosts.csv",
+            settings="settings.csv",
             findings="findings.csv",
         ),
     log:
@@ -66,7 +97,8 @@ rule judge_sweep:
         mem_mb=memory_mb(100),
     params:
         tie_percent=get_setting("sweeps", "tie_percent"),
-        outlier_percent=get_setting("sweeps", "outlier_percent"),
+        cluster=get_param("sweeps", "cluster"),
+        min_busbw_GBs=get_setting("sweeps", "min_busbw_GBs"),
         skipped=get_param("sweeps", "skipped"),
         code=code_digest("judge_sweep"),
     script:
@@ -74,10 +106,13 @@ rule judge_sweep:
 
 
 rule plot_sweep:
-    """Draw a sweep's latency, bus bandwidth and winner map."""
+    """Draw a sweep's pairs of hosts, its scaling, latency and bus bandwidth, and its winner map."""
     input:
         summary=rules.summarize_sweep.output.summary,
+        curves=rules.summarize_sweep.output.curves,
         winners=rules.judge_sweep.output.winners,
+        pairs=rules.judge_hosts.output.pairs,
+        hosts=rules.judge_hosts.output.hosts,
     output:
         figure_folder("sweeps", "Sweeps"),
     log:

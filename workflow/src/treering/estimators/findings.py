@@ -30,6 +30,8 @@ class EstimatorCode(StrEnum):
     INCLUDES_WAITING = "estimator_includes_waiting"
     STALLED_SIZES = "estimator_stalled_sizes"
     FORCED_ALGORITHMS = "estimator_forced_algorithms"
+    SETTING = "estimator_setting"
+    FAULTY_RUNS_LEFT_OUT = "estimator_faulty_runs"
     SIZES_TO_MEASURE = "estimator_sizes_to_measure"
 
 

@@ -1,90 +1,128 @@
 """Turn the logs of one sweep into a table of measurements, without what cannot be trusted."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import pandas as pd
 
 from treering.core.errors import InputError, Problem
 from treering.core.sizes import format_size
-from treering.core.vocabulary import Origin
-from treering.sweeps.identify import bandwidth_doubt, identify_collective
-from treering.sweeps.read import read_runs, row_cells, unreadable_row_problems
-from treering.sweeps.run_setup import RunSetup, StatedSetup, doubtful_defaults, resolve_setup
-from treering.sweeps.runs import Row, Run
-from treering.sweeps.schemas import MEASUREMENTS, RUNS
+from treering.sweeps.dead_launches import MIN_FINISHED_LOGS_OF_SCRIPT, HostFinder, outcome_of_defect
+from treering.sweeps.identify import bandwidth_doubt
+from treering.sweeps.logs import ParsedLog, logs_by_cluster, parse_logs
+from treering.sweeps.logs import SweepLog as SweepLog
+from treering.sweeps.read import unreadable_row_problems
+from treering.sweeps.run_records import RunRecord, label_imported_runs, run_row, to_measurement_rows
+from treering.sweeps.run_setup import (
+    RunSetup,
+    attempted_candidate,
+    doubtful_defaults,
+    resolve_setup,
+)
+from treering.sweeps.runs import Run
+from treering.sweeps.schemas import MEASUREMENTS, RUNS, Outcome
+
+FAULTY_OUTCOMES = (Outcome.FAILED, Outcome.WRONG_VALUES)
 
 # Shorter runs could print the same numbers by chance. The limit is a judgement.
 _MIN_ROWS_OF_A_COPY = 4
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class SweepLog(StatedSetup):
-    """A log, and what is known about it besides its text."""
-
-    origin: str = Origin.IMPORTED
-    channels_used: int | None = None  # What NCCL set up, where `channels` is what was forced.
-    variant: str | None = None  # A label for any other setting that was varied.
-
-    @property
-    def is_imported(self) -> bool:
-        return self.origin == Origin.IMPORTED
-
-
 class Collected(NamedTuple):
     measurements: pd.DataFrame  # A row for each data line of the used runs.
     runs: pd.DataFrame  # A row for each run, used or not.
-    problems: list[Problem]
+    problems: list[Problem]  # All that was left out or needs care, faulty runs included.
+
+    @property
+    def input_problems(self) -> list[Problem]:
+        """The problems without the runs that failed or were wrong. Those are findings."""
+        faulty = self.runs[self.runs.outcome.isin(FAULTY_OUTCOMES)]
+        faults = set(zip(faulty.file, faulty.problem, strict=True))
+        return [item for item in self.problems if (item.file, item.problem) not in faults]
+
+    @property
+    def can_be_judged(self) -> bool:
+        """Whether any run says something about the cluster, if only by failing."""
+        return bool(self.runs.used.any() or self.runs.outcome.isin(FAULTY_OUTCOMES).any())
 
 
 def collect_measurements(logs: Iterable[SweepLog]) -> Collected:
     """Read the logs into tables. A file or a run that cannot be used becomes a problem."""
-    collector = _Collector()
-    for log in logs:
-        collector.add_log(log)
+    parsed_logs, problems = parse_logs(logs)
+    collected = collect_parsed(parsed_logs)
+    return collected._replace(problems=problems + collected.problems)
+
+
+def collect_parsed(parsed_logs: Sequence[ParsedLog]) -> Collected:
+    """Make the tables of logs that are already read."""
+    clusters = logs_by_cluster(parsed_logs)
+    collectors: dict[SweepLog, _Collector] = {}
+    for cluster, members in clusters.items():
+        collectors |= dict.fromkeys(
+            (parsed.log for parsed in members), _Collector(cluster, members)
+        )
+    records: list[RunRecord] = []
+    problems: list[Problem] = []
+    for parsed in parsed_logs:
+        log_records, log_problems = collectors[parsed.log].read(parsed, first_launch=len(records))
+        records += log_records
+        problems += log_problems
+    label_imported_runs(records)
+    measurement_rows = [row for record in records for row in to_measurement_rows(record)]
     return Collected(
-        measurements=MEASUREMENTS.from_tuples(collector.measurement_rows),
-        runs=RUNS.from_rows(collector.run_rows),
-        problems=collector.problems,
+        measurements=MEASUREMENTS.from_tuples(measurement_rows),
+        runs=RUNS.from_rows(record.cells for record in records),
+        problems=problems,
     )
 
 
 class _Collector:
-    """The rows and problems of the logs that were read so far."""
+    """Decides what becomes of each run of one cluster."""
 
-    def __init__(self) -> None:
-        self.measurement_rows: list[tuple[object, ...]] = []
-        self.run_rows: list[dict[str, object]] = []
-        self.problems: list[Problem] = []
+    def __init__(self, cluster: str, parsed_logs: Sequence[ParsedLog]) -> None:
+        self.cluster = cluster
+        hosts = {host for parsed in parsed_logs for host in parsed.site.hosts}
+        self.host_finder = HostFinder(hosts)
+        finished_logs = sum(all(run.complete for run in parsed.runs) for parsed in parsed_logs)
+        self.is_scripted = finished_logs >= MIN_FINISHED_LOGS_OF_SCRIPT
         self.path_by_fingerprint: dict[tuple[object, ...], str] = {}
 
-    def add_log(self, log: SweepLog) -> None:
+    def read(self, parsed: ParsedLog, first_launch: int) -> tuple[list[RunRecord], list[Problem]]:
+        log = parsed.log
+        records = []
+        problems = []
+        for run_number, run in enumerate(parsed.runs):
+            record = RunRecord(log, run, run_row(log, run, run_number))
+            record.cells.update(
+                hosts=" ".join(self.host_finder.hosts_of(log.path, run)),
+                cluster=self.cluster,
+                # A measured log is one launch, even if an old build made a run of each cycle.
+                launch=first_launch + run_number if log.is_imported else first_launch,
+            )
+            problems += self._use_or_refuse(record)
+            records.append(record)
+        setups = [record.setup for record in records if record.setup]
+        return records, [*problems, *doubtful_defaults(log, parsed.runs, setups)]
+
+    def _use_or_refuse(self, record: RunRecord) -> list[Problem]:
+        log = record.log
+        run = record.run
         try:
-            runs = read_runs(log.path)
+            _check_usable(log, run)
+            setup = resolve_setup(log, run)
+            self._check_not_a_copy(log, run)
         except InputError as error:
-            self.problems.append(error.as_problem())
-            return
-        first_launch = len(self.run_rows)
-        setups = []
-        for run_number, run in enumerate(runs):
-            run_row = _run_row(log, run, run_number)
-            self.run_rows.append(run_row)
-            try:
-                _check_usable(log, run)
-                setup = resolve_setup(log, run)
-                self._check_not_a_copy(log, run)
-            except InputError as error:
-                self.problems.append(error.as_problem())
-                run_row.update(used=False, problem=error.cause)
-                continue
-            setups.append(setup)
-            run_row.update(setup._asdict(), used=True)
-            self.problems += _remarks(log, run, setup)
-            # A measured log is one launch, even if an old build made a run of each cycle.
-            launch = first_launch + run_number if log.is_imported else first_launch
-            self.measurement_rows += _measurement_rows(log, run, setup, run_number, launch)
-        self.problems += doubtful_defaults(log, runs, setups)
+            outcome = outcome_of_defect(
+                run, is_measured=not log.is_imported, is_scripted=self.is_scripted
+            )
+            record.cells.update(attempted_candidate(log, run, record.cells["collective"]))
+            record.cells.update(used=False, problem=error.cause, outcome=outcome)
+            if outcome == Outcome.FAILED and run.failure:
+                record.cells.update(error=run.failure.text)
+            return [error.as_problem()]
+        record.setup = setup
+        record.cells.update(setup._asdict(), used=True, outcome=Outcome.FINISHED)
+        return _remarks(log, run, setup)
 
     def _check_not_a_copy(self, log: SweepLog, run: Run) -> None:
         """Raise InputError for a run that was saved twice. It would look like a perfect repeat."""
@@ -106,25 +144,6 @@ def _check_usable(log: SweepLog, run: Run) -> None:
         raise InputError(log.path, "every row has size 0, so no data was moved", run.line)
 
 
-def _run_row(log: SweepLog, run: Run, run_number: int) -> dict[str, object]:
-    """Describe a run by its log alone."""
-    is_one_program = run.copies == 1  # Interleaved copies mix their device lists and footers.
-    return {
-        "file": log.path,
-        "run": run_number,
-        "line": run.line,
-        "collective": identify_collective(run, run.world_size),
-        "world_size": run.world_size if is_one_program else None,
-        "nodes": run.nodes if is_one_program else None,
-        "rows": len(run.rows),
-        "complete": run.complete and is_one_program,
-        "hosts": " ".join(run.hosts),
-        "cores": run.cores,
-        "library_version": run.library_version,
-        "benchmark_version": run.benchmark_version,
-    }
-
-
 def _remarks(log: SweepLog, run: Run, setup: RunSetup) -> list[Problem]:
     """List the problems of a run that is used all the same."""
     problems = unreadable_row_problems(log.path, run)
@@ -135,55 +154,3 @@ def _remarks(log: SweepLog, run: Run, setup: RunSetup) -> list[Problem]:
         cause = f"sizes above {format_size(run.reduced_max_bytes)} did not fit in memory"
         problems.append(Problem(log.path, run.line, cause))
     return problems
-
-
-def _measurement_rows(
-    log: SweepLog, run: Run, setup: RunSetup, run_number: int, launch: int
-) -> list[tuple[object, ...]]:
-    """Make a tuple for each row of the run, in the order of the columns of MEASUREMENTS."""
-    hosts = " ".join(run.hosts)
-    device = run.device_name
-    run_modes = _run_modes(run)
-    origin = Origin.SIMULATED if run.simulated else log.origin
-    return [
-        (
-            *setup,
-            row.dtype,
-            *row_cells(run, row, cycle),
-            log.path,
-            run_number,
-            launch,
-            hosts,
-            row.channels_used or run.channels_used or log.channels_used,
-            log.variant,
-            ", ".join(_row_modes(row) + run_modes) or None,
-            run.backend,
-            device,
-            origin,
-        )
-        for row, cycle in zip(run.rows, run.cycles(), strict=True)
-    ]
-
-
-def _row_modes(row: Row) -> list[str]:
-    """Name what makes this row's time unlike that of an out-of-place sum."""
-    modes = []
-    if row.redop and row.redop != "sum":
-        modes.append(row.redop)
-    if row.out_of_place is None:
-        modes.append("in place")
-    return modes
-
-
-def _run_modes(run: Run) -> list[str]:
-    """Name the options that make all times of this run unlike those of a plain run."""
-    modes = []
-    if run.blocking:
-        modes.append("blocking")
-    if run.graph_launches > 0:
-        modes.append("graph")
-    if run.aggregated > 1:
-        modes.append(f"{run.aggregated} aggregated")
-    if run.groups > 1:
-        modes.append(f"{run.groups} groups")
-    return modes

@@ -1,63 +1,87 @@
 """Propose config entries for nccl-tests logs, for `treering init`."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from treering.config.draft import ConfigDraft
-from treering.core.errors import InputError
+from treering.core.errors import Problem
 from treering.core.vocabulary import algorithms, normalise
-from treering.sweeps.collect import SweepLog, collect_measurements
+from treering.sweeps.collect import collect_parsed
 from treering.sweeps.identify import identify_collective, possible_collectives
-from treering.sweeps.read import read_runs
+from treering.sweeps.logs import ParsedLog, SweepLog, logs_by_cluster, parse_logs
 from treering.sweeps.run_setup import ALGORITHM_IN_NAME
 from treering.sweeps.runs import UNKNOWN_DEVICE, Run
+from treering.sweeps.text_patterns import FAILURE
 
 _VENDOR_PREFIX = re.compile(r"^(nvidia|tesla|amd) ")
 
 
 def add_sweeps(files: Sequence[str], draft: ConfigDraft) -> None:
-    """Add a sweep and an estimator for each kind of device, since kinds must not be pooled."""
-    entries_by_device: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for file in files:
-        try:
-            runs = read_runs(file)
-        except InputError as error:
-            draft.left_out.append(error.as_problem())
-            continue
-        entries_by_device[_device_names(runs)].append(_log_entry(file, runs))
-    for device, entries in entries_by_device.items():
-        _add_sweep(device, entries, draft)
+    """Add a sweep and an estimator for each cluster, since clusters must not be pooled."""
+    clusters, problems = read_clusters(files)
+    draft.left_out += problems
+    for name, parsed_logs in clusters.items():
+        _add_sweep(name, parsed_logs, draft)
 
 
-def _add_sweep(device: str, entries: Sequence[dict[str, Any]], draft: ConfigDraft) -> None:
-    measurements, _, problems = collect_measurements(SweepLog(**entry) for entry in entries)
-    if measurements.empty:
-        draft.left_out += problems
+def read_clusters(files: Sequence[str]) -> tuple[dict[str, list[ParsedLog]], list[Problem]]:
+    """Read logs that no config describes, and sort them into clusters.
+
+    A cluster is named after its device. The name of its hosts is added if a larger cluster has
+    the same device.
+    """
+    parsed_logs, problems = parse_logs(SweepLog(path=file) for file in files)
+    if not any(map(_shows_benchmark, parsed_logs)):  # Any job can print a launcher's error.
+        cause = "shows a launcher's error, but no sign of nccl-tests"
+        return {}, problems + [Problem(parsed.log.path, None, cause) for parsed in parsed_logs]
+    clusters: dict[str, list[ParsedLog]] = {}
+    for hosts_name, members in logs_by_cluster([*map(_with_name_hints, parsed_logs)]).items():
+        devices = {parsed.site.device for parsed in members} - {UNKNOWN_DEVICE}
+        device = _VENDOR_PREFIX.sub("", min(devices, default=UNKNOWN_DEVICE).lower())
+        name = device.replace(" ", "_")
+        clusters[f"{name}_{hosts_name}" if name in clusters else name] = members
+    return clusters, problems
+
+
+def _shows_benchmark(parsed: ParsedLog) -> bool:
+    return any(
+        run.devices
+        or run.rows
+        or run.mentioned_collectives
+        or not run.failure
+        or any(map(FAILURE.search, run.launch_lines))
+        for run in parsed.runs
+    )
+
+
+def _add_sweep(name: str, parsed_logs: Sequence[ParsedLog], draft: ConfigDraft) -> None:
+    collected = collect_parsed(parsed_logs)
+    if not collected.can_be_judged:
+        draft.left_out += collected.problems
         return
-    # An entry that states nothing is written as a plain path.
-    logs = [entry["path"] if entry.keys() == {"path"} else entry for entry in entries]
-    name = draft.add("sweeps", _VENDOR_PREFIX.sub("", device.lower()), {"logs": logs})
-    if measurements.device.nunique() == 1:
+    name = draft.add("sweeps", name, {"logs": [_log_entry(parsed.log) for parsed in parsed_logs]})
+    if collected.measurements.device.nunique() == 1:
         draft.add("estimators", name, {"sweeps": [name]})
 
 
-def _device_names(runs: Sequence[Run]) -> str:
-    known_names = {run.device_name for run in runs} - {UNKNOWN_DEVICE}
-    return " ".join(sorted(known_names)) or UNKNOWN_DEVICE
+def _with_name_hints(parsed: ParsedLog) -> ParsedLog:
+    """State what the file's name says and its text does not."""
+    file_name = Path(parsed.log.path).name
+    log = replace(
+        parsed.log,
+        collective=_collective_from_name(file_name, parsed.runs),
+        algorithm=_algorithm_from_name(file_name, parsed.runs),
+    )
+    return parsed._replace(log=log)
 
 
-def _log_entry(file: str, runs: Sequence[Run]) -> dict[str, Any]:
-    """Make an entry of `logs`, which states what the file's name says and its text does not."""
-    entry = {"path": file}
-    file_name = Path(file).name
-    if collective := _collective_from_name(file_name, runs):
-        entry["collective"] = collective
-    if algorithm := _algorithm_from_name(file_name, runs):
-        entry["algorithm"] = algorithm
-    return entry
+def _log_entry(log: SweepLog) -> str | dict[str, str]:
+    """Make an entry of `logs`. One that states nothing is a plain path."""
+    labels = {"collective": log.collective, "algorithm": log.algorithm}
+    stated = {key: value for key, value in labels.items() if value}
+    return {"path": log.path, **stated} if stated else log.path
 
 
 def _collective_from_name(file_name: str, runs: Sequence[Run]) -> str | None:

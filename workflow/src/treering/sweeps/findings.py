@@ -1,11 +1,10 @@
-"""Say what a sweep's tables mean. Nothing is recommended on noise.
+"""Say what a sweep's winners and curves mean. Nothing is recommended on noise.
 
-`schemas` defines scenario, candidate, curve and point. `winners`, `outliers` and `curves` define
-the terms of their own tables.
+`schemas` defines scenario, candidate, curve and point. `winners` and `curves` define the terms of
+their own tables. `analysis` gathers these findings with those on hosts and settings.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from enum import StrEnum
 from itertools import groupby
 from statistics import median
 from typing import Any
@@ -17,116 +16,15 @@ from treering.core.phrases import counted, duration, listed
 from treering.core.sizes import format_size, format_size_range
 from treering.core.tables import groups_of, rows_of
 from treering.core.vocabulary import Origin
+from treering.sweeps.codes import SweepCode as SweepCode
 from treering.sweeps.labels import describe_curve, describe_scenario
-from treering.sweeps.outliers import split_hosts
 from treering.sweeps.schemas import CURVE, SCENARIO, TIE, Evidence
+from treering.sweeps.scores import split_hosts
 
 TableRow = Mapping[str, Any]
 
 # A sweep is noisy if its median point has a larger coefficient of variation. A judgement.
 _NOISY_CV_PERCENT = 10.0
-
-
-class SweepCode(StrEnum):
-    """The kinds of finding about a sweep. docs/sweeps.md explains each."""
-
-    SUSPECT_HOST = "suspect_host"
-    OUTLIER_RUN = "outlier_run"
-    CLEAR_WINNER = "clear_winner"
-    NO_CLEAR_WINNER = "no_clear_winner"
-    WINNER_NEEDS_REPEATS = "winner_needs_repeats"
-    NOISY_SWEEP = "noisy_sweep"
-    MORE_RANKS_THAN_CORES = "more_ranks_than_cores"
-    POOLED_LIBRARY_VERSIONS = "pooled_library_versions"
-    BANDWIDTH_DIP = "bandwidth_dip"
-    POSSIBLE_BANDWIDTH_DIP = "possible_bandwidth_dip"
-    PEAK_BANDWIDTH = "peak_bandwidth"
-    SKIPPED_COMBINATION = "skipped_combination"
-
-
-def sweep_findings(
-    *,
-    runs: pd.DataFrame,
-    summary: pd.DataFrame,
-    curves: pd.DataFrame,
-    dips: pd.DataFrame,
-    winners: pd.DataFrame,
-    outliers: pd.DataFrame,
-    suspects: pd.DataFrame,
-    skipped: Iterable[str] = (),
-) -> list[Finding]:
-    """Make all findings of one sweep from its tables.
-
-    `skipped` has the reason for each combination of the config that could not be measured.
-    """
-    return [
-        *outlier_findings(outliers, suspects),
-        *winner_findings(winners),
-        *quality_findings(summary, runs),
-        *curve_findings(curves, dips),
-        *map(_skipped_combination, skipped),
-    ]
-
-
-def outlier_findings(outliers: pd.DataFrame, suspects: pd.DataFrame) -> Iterator[Finding]:
-    """Name each suspect host, and then each slow run that none of them took part in."""
-    unexplained_runs = rows_of(outliers)
-    for suspect in rows_of(suspects):
-        hosts = set(split_hosts(suspect["hosts"]))
-        explained_runs = [run for run in unexplained_runs if _ran_on_any(run, hosts)]
-        unexplained_runs = [run for run in unexplained_runs if not _ran_on_any(run, hosts)]
-        yield _suspect_host(suspect, explained_runs)
-    yield from map(_outlier_run, unexplained_runs)
-
-
-def _ran_on_any(run: TableRow, hosts: set[str]) -> bool:
-    return not hosts.isdisjoint(split_hosts(run["hosts"]))
-
-
-def _suspect_host(suspect: TableRow, slow_runs: Sequence[TableRow]) -> Finding:
-    hosts = split_hosts(suspect["hosts"])
-    evidence = (
-        f"slow in {suspect['slow_runs']} of {counted(suspect['runs'], 'run')}. A slow run "
-        f"takes {suspect['slowdown_percent']:.0f}% longer than the same test on other hosts."
-    )
-    if len(hosts) == 1:
-        message = f"Host {hosts[0]} is {evidence}"
-        action = "Check the GPUs and the network links of each named host."
-    else:
-        message = f"Hosts {listed(hosts)} always ran together, and are {evidence}"
-        action = "Test the hosts that always ran together with other partners, to find the bad one."
-    return Finding(
-        code=SweepCode.SUSPECT_HOST,
-        level=Level.WARNING,
-        message=message,
-        action=action,
-        hosts=hosts,
-        files=sorted({run["file"] for run in slow_runs}),
-        cost_percent=_lost_share_percent(suspect["slowdown_percent"]),
-    )
-
-
-def _outlier_run(run: TableRow) -> Finding:
-    hosts = split_hosts(run["hosts"])
-    return Finding(
-        code=SweepCode.OUTLIER_RUN,
-        level=Level.WARNING,
-        message=(
-            f"At {run['sizes']} sizes, a run of {describe_curve(run)} takes "
-            f"{run['slowdown_percent']:.0f}% longer than the {run['peers']} other runs of that "
-            f"test. It ran on {listed(hosts) or 'unnamed hosts'}, and no single host explains "
-            f"it. Its log is {run['file']}."
-        ),
-        action="Repeat each slow run. If it stays slow, check the network between its hosts.",
-        hosts=hosts,
-        files=[run["file"]],
-        cost_percent=_lost_share_percent(run["slowdown_percent"]),
-    )
-
-
-def _lost_share_percent(slowdown_percent: float) -> float:
-    """Convert a slowdown to the share of time lost: a run that takes 100% longer loses 50%."""
-    return 100 * slowdown_percent / (100 + slowdown_percent)
 
 
 def winner_findings(winners: pd.DataFrame) -> Iterator[Finding]:
@@ -236,7 +134,10 @@ def _more_ranks_than_cores(runs: pd.DataFrame) -> Iterator[Finding]:
 
 
 def _pooled_library_versions(runs: pd.DataFrame) -> Iterator[Finding]:
+    """Imported runs get their version into their `variant`, so this is about measured ones."""
     runs = runs.dropna(subset="library_version")
+    by_setting = runs.groupby(["cluster", "variant"], dropna=False).library_version
+    runs = runs[by_setting.transform("nunique") > 1]
     versions = sorted(set(runs.library_version))
     if len(versions) < 2:
         return
@@ -248,7 +149,7 @@ def _pooled_library_versions(runs: pd.DataFrame) -> Iterator[Finding]:
             f"The runs used {len(versions)} library versions: {listed(versions)}. "
             "Runs of the same test are pooled, whatever their version."
         ),
-        action="To compare the versions, give the logs of each a `variant` in the config.",
+        action="Install one version on all hosts, and measure again with a new `campaign`.",
         files=sorted(set(runs.file[runs.library_version != most_common_version])),
     )
 
@@ -300,6 +201,7 @@ def _peak_bandwidth(curves: pd.DataFrame) -> Finding:
     return Finding(code=SweepCode.PEAK_BANDWIDTH, level=Level.NOTE, message=" ".join(sentences))
 
 
-def _skipped_combination(reason: str) -> Finding:
-    message = f"A combination was skipped: {reason}."
-    return Finding(code=SweepCode.SKIPPED_COMBINATION, level=Level.NOTE, message=message)
+def skipped_findings(reasons: Iterable[str]) -> Iterator[Finding]:
+    for reason in reasons:
+        message = f"A combination was skipped: {reason}."
+        yield Finding(code=SweepCode.SKIPPED_COMBINATION, level=Level.NOTE, message=message)

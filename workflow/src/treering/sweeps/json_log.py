@@ -18,6 +18,7 @@ from treering.sweeps.runs import (
     Run,
     decode_version,
 )
+from treering.sweeps.variables import tuning_variables
 
 _NCCL_TESTS_KEY = re.compile(r'"nccl_version"|"nthreads"')
 
@@ -53,12 +54,15 @@ def _to_run(document: dict[str, Any]) -> Run:
     results = document["results"]
     arguments = document.get("args") or [""]
     has_cpu_times = any("cpu_time" in (result.get("out_of_place") or {}) for result in results)
+    variables = _variables(document.get("env") or [])
     run = Run(
         line=None,
         printed_collective=named_collective(arguments[0]),
         devices=_devices(config),
         layout=Layout(cpu_time=has_cpu_times),
-        settings=_settings(document.get("env") or []),
+        settings={name: variables[name] for name in SETTING_NAMES if name in variables},
+        echoed_variables=variables,
+        unaligned=bool(int(config.get("unalign") or 0)),
         graph_launches=int(config.get("graph") or 0),
         aggregated=int(config.get("aggregated_iterations") or 1),
         blocking=str(config.get("blocking_collectives")).lower() not in ("none", "false", "0"),
@@ -103,8 +107,8 @@ def _devices(config: dict[str, Any]) -> list[Device]:
     return devices
 
 
-def _settings(environment: list[str] | dict[str, str]) -> dict[str, str]:
-    """Keep only NCCL's settings. The file holds the whole environment, secrets included."""
+def _variables(environment: list[str] | dict[str, str]) -> dict[str, str]:
+    """Keep only what tunes communication. The file holds the whole environment, with secrets."""
     if isinstance(environment, dict):
         variables = environment
     else:
@@ -112,7 +116,7 @@ def _settings(environment: list[str] | dict[str, str]) -> dict[str, str]:
         for assignment in environment:
             name, _, value = assignment.partition("=")
             variables[name] = value
-    return {name: str(variables[name]) for name in SETTING_NAMES if variables.get(name)}
+    return tuning_variables({name: str(value) for name, value in variables.items() if value})
 
 
 def _to_row(result: dict[str, Any]) -> Row:

@@ -74,6 +74,17 @@ def resolve_setup(stated: StatedSetup, run: Run) -> RunSetup:
     return RunSetup(collective, world_size, nodes, algorithm, protocol, channels)
 
 
+def attempted_candidate(stated: StatedSetup, run: Run, collective: str | None) -> dict[str, object]:
+    """Give the algorithm, protocol and channels of a run that is not used, as far as known."""
+    algorithm = forced_choice(run.settings.get("NCCL_ALGO"), collective or "", algorithms)
+    protocol = forced_choice(run.settings.get("NCCL_PROTO"), collective or "", protocols)
+    return {
+        "algorithm": stated.algorithm or algorithm or DEFAULT,
+        "protocol": stated.protocol or protocol or DEFAULT,
+        "channels": stated.channels or _forced_channels(run),
+    }
+
+
 def _world_size_and_nodes(stated: StatedSetup, run: Run) -> tuple[int, int]:
     world_size = run.world_size or stated.world_size
     nodes = stated.nodes or run.nodes  # Host names can mislead, so here the config wins.

@@ -109,19 +109,28 @@ class Run:
     unreadable_rows: list[Defect] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)  # Values of SETTING_NAMES.
     mentioned_settings: dict[str, str] = field(default_factory=dict)  # Echoed, so perhaps unused.
+    echoed_variables: dict[str, str] = field(default_factory=dict)  # All that tune communication.
+    logged_variables: dict[str, str] = field(default_factory=dict)  # Those that NCCL says it read.
     channels_used: int | None = None
+    unaligned: bool = False  # `-u`: the buffers start at an offset.
     blocking: bool = False  # `-z`: it waits for each call.
     graph_launches: int = 0  # `-G`: replays of a CUDA graph.
     aggregated: int = 1  # `-m`: calls that are grouped into one.
     reduced_max_bytes: int | None = None  # Set if the largest sizes did not fit in memory.
     footers: int = 0
     out_of_bounds: int = 0  # The footer's count of failed checks.
-    failure: Defect | None = None  # The first error that the benchmark printed, in its own words.
+    failure: Defect | None = None  # The first error of the benchmark or its launcher, as printed.
     last_warning: str | None = None  # NCCL's.
+    launch_lines: list[str] = field(default_factory=list)  # Its command and errors. Never stored.
+    is_cut: bool = False  # The file is damaged here, or ends in the middle of a line.
 
     @property
     def complete(self) -> bool:
         return self.footers > 0
+
+    @property
+    def has_wrong_values(self) -> bool:
+        return bool(self.out_of_bounds or self._wrong_rows())
 
     @property
     def groups(self) -> int:
@@ -177,7 +186,7 @@ class Run:
             return DefectKind.INTERLEAVED_COPIES
         if self.failure and not self.complete:
             return DefectKind.FAILED
-        if self.out_of_bounds or self._wrong_rows():
+        if self.has_wrong_values:
             return DefectKind.WRONG_VALUES
         if not self.complete:
             return DefectKind.UNFINISHED

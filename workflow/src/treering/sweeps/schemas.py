@@ -5,6 +5,8 @@
 - A *candidate* is one way to do that work, such as an algorithm or a protocol.
 - A *curve* is one candidate in one scenario, over all message sizes.
 - A *point* is a curve at one size, and a *sample* is one timing of a point.
+- A run's *peers* are the other runs of its curve.
+- A *setting* is a candidate, taken over all scenarios.
 """
 
 from enum import StrEnum
@@ -39,6 +41,62 @@ class SizeBand(StrEnum):
     LARGE = "large"
 
 
+class Outcome(StrEnum):
+    """How a run ended."""
+
+    FINISHED = "finished"
+    FAILED = "failed"
+    WRONG_VALUES = "wrong_values"
+    UNFINISHED = "unfinished"  # Its log stops early, and does not show whether the run did.
+    UNUSABLE = "unusable"  # The log is at fault, not the cluster.
+
+
+class Speed(StrEnum):
+    """How a run compares with its peers."""
+
+    NORMAL = "normal"
+    OUTLIER = "outlier"  # A little slower, or slower only at small sizes.
+    SLOW = "slow"  # Slow enough at large sizes to be a fault.
+
+
+class Cause(StrEnum):
+    """What explains a run that is not normal."""
+
+    HOST = "host"
+    GROUPS = "groups"
+    UNKNOWN = "unknown"
+
+
+class Advice(StrEnum):
+    """What to do with a host."""
+
+    DRAIN = "drain"
+    RUN_AGAIN = "run_again"
+    KEEP = "keep"
+
+
+class PairStatus(StrEnum):
+    """The worst that happened to a pair of hosts in one test."""
+
+    WRONG_VALUES = "wrong_values"
+    FAILED = "failed"
+    SLOW = "slow"
+    SLOW_HOST = "slow_host"
+    BETWEEN_GROUPS = "between_groups"
+    OK = "ok"
+    NOT_JUDGED = "not_judged"  # It finished, but has no peers.
+
+
+class Standing(StrEnum):
+    """Where a setting stands among the others."""
+
+    BEST = "best"
+    TIED = "tied"
+    SLOWER = "slower"
+    DISQUALIFIED = "disqualified"
+    NOT_COMPARED = "not_compared"
+
+
 class Change(StrEnum):
     """What happened to the time of a point between two sweeps."""
 
@@ -63,6 +121,12 @@ _CURVE_START: dict[str, ColumnType] = {
     "protocol": TEXT,
     "channels": OPTIONAL_INT,
     "dtype": TEXT,
+}
+_CANDIDATE: dict[str, ColumnType] = {
+    "algorithm": TEXT,
+    "protocol": TEXT,
+    "channels": OPTIONAL_INT,
+    "variant": TEXT,
 }
 _PROVENANCE: dict[str, ColumnType] = {"mode": TEXT, "backend": TEXT, "device": TEXT, "origin": TEXT}
 _SCENARIO_END: dict[str, ColumnType] = {"nodes": INT, "dtype": TEXT, **_PROVENANCE}
@@ -122,6 +186,77 @@ RUNS = Table(
     cores=OPTIONAL_INT,
     library_version=TEXT,
     benchmark_version=TEXT,
+    outcome=TEXT,
+    error=TEXT,
+    launch=OPTIONAL_INT,
+    cluster=TEXT,
+    variables=TEXT,
+    folder=TEXT,
+    **_CANDIDATE,
+)
+SCORES = Table(
+    "run_scores",
+    **_CURVE_START,
+    file=TEXT,
+    run=INT,
+    line=OPTIONAL_INT,
+    launch=INT,
+    hosts=TEXT,
+    peers=INT,
+    size_bytes=INT,
+    busbw_GBs=FLOAT,
+    best_busbw_GBs=FLOAT,
+    slowdown_percent=FLOAT,
+    small_slowdown_percent=FLOAT,
+    speed=TEXT,
+    sizes=TEXT,
+    cause=TEXT,
+    variant=TEXT,
+    **_PROVENANCE,
+)
+HOSTS = Table(
+    "sweep_hosts",
+    host=TEXT,
+    advice=TEXT,
+    group=OPTIONAL_INT,
+    runs=INT,
+    slow_runs=INT,
+    failed_runs=INT,
+    wrong_runs=INT,
+    slowdown_percent=FLOAT,
+    is_slow=BOOL,
+    causes_failures=BOOL,
+    causes_wrong_values=BOOL,
+)
+PAIRS = Table(
+    "pairs",
+    host_a=TEXT,
+    host_b=TEXT,
+    collective=TEXT,
+    world_size=OPTIONAL_INT,
+    status=TEXT,
+    run_again=BOOL,
+    size_bytes=OPTIONAL_INT,
+    busbw_GBs=FLOAT,
+    best_busbw_GBs=FLOAT,
+    slowdown_percent=FLOAT,
+    file=TEXT,
+    dtype=TEXT,
+    **_CANDIDATE,
+    **_PROVENANCE,
+)
+SETTINGS = Table(
+    "settings",
+    setting=TEXT,
+    rank=OPTIONAL_INT,
+    standing=TEXT,
+    time_over_best=FLOAT,
+    slowdown_percent=FLOAT,
+    points=INT,
+    runs=INT,
+    failed_runs=INT,
+    wrong_runs=INT,
+    **_CANDIDATE,
 )
 SUMMARY = Table(
     "sweep_summary",
@@ -186,6 +321,8 @@ CURVES = Table(
     dips=INT,
     variant=TEXT,
     **_PROVENANCE,
+    allowed_busbw_GBs=FLOAT,
+    percent_of_allowed=FLOAT,
 )
 DIPS = Table(
     "dips",

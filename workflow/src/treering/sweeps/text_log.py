@@ -9,10 +9,13 @@ import re
 from treering.core.errors import InputError, StrPath
 from treering.core.streams import LogLines, clean_line
 from treering.core.vocabulary import collectives
+from treering.sweeps import text_notes as notes
 from treering.sweeps import text_patterns as patterns
 from treering.sweeps.identify import named_collective
-from treering.sweeps.runs import CELLS_PER_HALF, Defect, Device, Layout, Run, decode_version
+from treering.sweeps.runs import CELLS_PER_HALF, Defect, Device, Layout, Run
+from treering.sweeps.shell_trace import EchoedVariables
 from treering.sweeps.table_rows import OpenRow, read_header
+from treering.sweeps.variables import tuning_variables
 
 
 def read_text_runs(path: StrPath) -> list[Run]:
@@ -22,6 +25,8 @@ def read_text_runs(path: StrPath) -> list[Run]:
     for line_number, line in lines:
         reader.read(line_number, clean_line(line))
     runs = reader.finish()
+    if runs and (lines.damage or lines.unended_line):
+        runs[-1].is_cut = True
     # If damage cuts a run short, that run is already reported as unfinished.
     if lines.damage and all(run.complete for run in runs):
         if not runs:
@@ -37,6 +42,7 @@ class _RunReader:
         self.runs: list[Run] = []
         self.next_run = Run(line=None)  # Collects what is printed before a run starts.
         self.echoed_commands: list[dict[str, str]] = []  # Their settings, since the last start.
+        self.variables = EchoedVariables()
         self.hosts: set[str] = set()
         self.open_row: OpenRow | None = None
         self.in_place_only = False
@@ -89,12 +95,14 @@ class _RunReader:
             return
         if level == "WARN":
             run.last_warning = message.strip()
-        elif match := patterns.SETTING.match(message):
-            run.settings[match["name"]] = match["value"]
+        elif match := patterns.VARIABLE.match(message):
+            run.logged_variables |= tuning_variables({match["name"]: match["value"]})
+            if patterns.SETTING.match(message):
+                run.settings[match["name"]] = match["value"]
         elif match := patterns.CHANNELS.match(message):
             run.channels_used = int(match["count"])
         elif match := patterns.LIBRARY_VERSION.match(message):
-            _note_library(run, match)
+            notes.note_library(run, match)
 
     def _without_host(self, text: str) -> str:
         """Remove the host name that ends `text`. It may be glued to a cell of a row."""
@@ -113,6 +121,7 @@ class _RunReader:
         return (
             self._read_structure(line_number, line)
             or self._read_description(line)
+            or self._read_launcher_error(line_number, line)
             or self._read_echo(line)
         )
 
@@ -123,7 +132,7 @@ class _RunReader:
         elif patterns.DEVICE_START.search(line) and self.open_run:
             self.open_run.torn_device_line = line_number
         elif patterns.RUN_START.search(line):
-            _note_options(self._start_run(line_number), line)
+            notes.note_options(self._start_run(line_number), line)
         elif layout := read_header(line, in_place_only=self.in_place_only):
             run = self.open_run or self._start_run(line_number)
             run.layout = layout
@@ -134,8 +143,7 @@ class _RunReader:
             self.runs[-1].footers += 1
             self.runs[-1].out_of_bounds += int(match["failed_checks"])
         elif match := patterns.FAILURE.search(line):
-            run = self.open_run or self.next_run
-            run.failure = run.failure or Defect(line_number, match[0].strip())
+            notes.note_failure(self._failing_run(), line_number, match)
         else:
             return False
         return True
@@ -146,15 +154,15 @@ class _RunReader:
         if match := patterns.TEST_NAME.search(line):
             self.next_run.printed_collective = named_collective(match["program"])
         elif match := patterns.RUNNER_BANNER.search(line):
-            _note_runner(self.next_run, match)
+            notes.note_runner(self.next_run, match)
         elif match := patterns.BENCHMARK_VERSION.search(line):
             # rccl-tests may print its version after the start line, but before the header.
             if run and not run.layout and match["benchmark"] == "rccl-tests":
-                _note_benchmark(run, match)
+                notes.note_benchmark(run, match)
             else:
-                _note_benchmark(self.next_run, match)
+                notes.note_benchmark(self.next_run, match)
         elif run and (match := patterns.LIBRARY_VERSION.search(line)):
-            _note_library(run, match)
+            notes.note_library(run, match)
         elif run and (match := patterns.REDUCED_MAX_BYTES.search(line)):
             run.reduced_max_bytes = int(match["size_bytes"])
         elif run and (match := patterns.FAILED_SOURCE_FILE.search(line)):
@@ -166,11 +174,37 @@ class _RunReader:
             return False
         return True
 
+    def _read_launcher_error(self, line_number: int, line: str) -> bool:
+        """Read an error of the launcher or the system. Returns whether the line was one."""
+        if line.startswith("#"):
+            return False
+        if match := patterns.START_FAILURE.search(line):
+            run = self._failing_run()
+            notes.note_failure(run, line_number, match)
+            if run is self.next_run:
+                self._start_run(line_number)
+        elif match := patterns.CRASH.search(line):
+            is_after_footer = self.runs and not self.open_run and not self.next_run.launch_lines
+            if not is_after_footer:
+                notes.note_failure(self._failing_run(), line_number, match)
+        return match is not None
+
+    def _failing_run(self) -> Run:
+        """The run that an error belongs to: that of the last command, or else the open one."""
+        if self.next_run.launch_lines:
+            return self.next_run
+        return self.open_run or self.next_run
+
     def _read_echo(self, line: str) -> bool:
         """Read a command or a variable that a shell printed. Returns whether the line had one."""
         if "concluded" in line:  # "Collective test concluded: all_reduce_perf" is no command.
             return False
         tests = patterns.ECHOED_TEST.findall(line)
+        if tests and patterns.LAUNCH_COMMAND.search(line):
+            if self.next_run.failure:  # The last command died before it printed a start line.
+                self._start_run(self.next_run.failure.line)
+            self.next_run.launch_lines.append(line)
+        sets_variable = self.variables.read(line, is_command=bool(tests))
         settings = dict(patterns.ECHOED_SETTING.findall(line))
         for test in tests:
             if collective := collectives.get(test):
@@ -178,7 +212,7 @@ class _RunReader:
         self.next_run.mentioned_settings.update(settings)
         if tests and settings not in self.echoed_commands:
             self.echoed_commands.append(settings)
-        return bool(tests or settings)
+        return bool(tests or settings or sets_variable)
 
     def _read_rest_of_row(self, line_number: int, line: str) -> None:
         if self.open_row:
@@ -204,6 +238,7 @@ class _RunReader:
             self._close_row()
         run = self.next_run
         run.line = line_number
+        run.echoed_variables = self.variables.take()
         # Several commands would be the text of a script, or belong to other runs.
         if len(self.echoed_commands) == 1:
             run.settings = self.echoed_commands[0] | run.settings
@@ -230,36 +265,3 @@ class _RunReader:
             run.rows.append(row.finish(self._layout(row)))
         except ValueError as error:
             run.unreadable_rows.append(Defect(row.line, f"this row is left out: {error}"))
-
-
-def _note_options(run: Run, start_line: str) -> None:
-    if match := patterns.GRAPH_REPLAYS.search(start_line):
-        run.graph_launches = int(match["count"])
-    if match := patterns.AGGREGATED_CALLS.search(start_line):
-        run.aggregated = int(match["count"])
-
-
-def _note_runner(run: Run, banner: re.Match[str]) -> None:
-    """Note the `key=value` facts that treering's own runners print."""
-    facts = dict(word.split("=", 1) for word in banner["facts"].split() if "=" in word)
-    run.benchmark_version = f"treering {banner['version']}"
-    run.simulated = banner["runner"] == "fabric"
-    run.backend = facts.get("backend", "unknown")
-    run.library_version = facts.get("library")
-    cores = facts.get("cores", "")
-    run.cores = int(cores) if cores.isdecimal() else None
-    if "algorithm" in facts:
-        run.settings["NCCL_ALGO"] = facts["algorithm"]
-
-
-def _note_benchmark(run: Run, match: re.Match[str]) -> None:
-    run.benchmark_version = f"{match['benchmark']} {match['version']}"
-    run.backend = match["benchmark"].removesuffix("-tests")
-    if match["library_code"]:
-        run.library_version = decode_version(int(match["library_code"]))
-
-
-def _note_library(run: Run, match: re.Match[str]) -> None:
-    run.library_version = match["version"]
-    if match["library"] == "RCCL":
-        run.backend = "rccl"

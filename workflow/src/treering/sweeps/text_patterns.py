@@ -21,6 +21,7 @@ TEST_NAME = re.compile(r"Collective test starting:\s*(?P<program>\S+)")
 # "# nThread 1 nGpus 1 minBytes 8 ... agg iters: 1 validation: 1 graph: 0"
 RUN_START = re.compile(r"\bnThread\s+\d+\s+nGpus\s+\d+")
 AGGREGATED_CALLS = re.compile(r"agg iters:\s*(?P<count>\d+)")
+UNALIGNED = re.compile(r"unalign:\s*[1-9]")
 GRAPH_REPLAYS = re.compile(r"graph:\s*(?P<count>\d+)")
 # "#  Rank  0 Group  0 Pid   4101 on     node-a device  0 [0000:18:00] NVIDIA H100"
 DEVICE = re.compile(
@@ -55,6 +56,8 @@ CELL_BEFORE_HOST = re.compile(r"N/A|-1|sum|none|\de[+-]\d\d|\d+(?=[A-Za-z][\w-]*
 LIBRARY_VERSION = re.compile(r"\b(?P<library>[NR]CCL) version\s*:?\s*(?P<version>\d+\.\d+\.\d+)")
 # "NCCL_ALGO set by environment to Tree"
 SETTING = re.compile(rf"(?P<name>{_SETTING_NAME}) set by environment to (?P<value>\S+?)\.?\s*$")
+# "NCCL_NET set by environment to AWS Libfabric"
+VARIABLE = re.compile(r"(?P<name>\w+) set by environment to (?P<value>.+?)\.?\s*$")
 # "8 coll channels, 8 p2p channels"
 CHANNELS = re.compile(r"(?P<count>\d+) coll channels")
 
@@ -64,4 +67,22 @@ CHANNELS = re.compile(r"(?P<count>\d+) coll channels")
 MPIRUN_TAG = re.compile(r"\[[\w@.-]+,\d+\](?:\[[^\]]*\])?<std(?:out|err)>:")
 # "+ NCCL_ALGO=Tree ./all_reduce_perf -b 8" matches both.
 ECHOED_TEST = re.compile(r"\b([a-z_]+)_perf(?:_mpi)?(?![\w.])")
+# "+ srun -N2 ./all_reduce_perf -b 8", as `set -x` or a prompt shows it.
+LAUNCH_COMMAND = re.compile(r"(?:^|\s)(?:\++|\$) .*_perf(?:_mpi)?\s+-")
+# Errors after which no rank runs: of Slurm, Open MPI, MPICH, Cray's PALS and the loader.
+START_FAILURE = re.compile(
+    r"CXI alloc failed.*|Couldn't allocate a port.*|launch failed on .*"
+    r"|srun: error: (?:Unable to (?:create|allocate)|Task launch .* failed).*"
+    r"|\w+ was unable to (?:launch|find the specified|reliably start).*"
+    r"|There are not enough slots available.*"
+    r"|An error occurred in MPI_Init.*|Fatal error in P?MPI_Init.*"
+    r"|\b\w+_perf\w*: (?:error while loading shared libraries|No such file|command not found).*"
+)
+# Errors that end a launch at any time. After a footer, they only repeat its exit status.
+CRASH = re.compile(
+    r"srun: error: \S+: tasks? [\d,-]+: .*|\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED.*"
+    r"|(?:mpirun|mpiexec|prterun) (?:noticed|detected) that .*|\w+ has lost communication.*"
+    r"|rank \d+ (?:exited with code [1-9]|died from signal).*|BAD TERMINATION OF .*"
+    r"|Segmentation fault.*|Bus error.*|Aborted\s+\(core dumped\)"
+)
 ECHOED_SETTING = re.compile(rf"""\b({_SETTING_NAME})=["']?([\w^,:;]+)""")

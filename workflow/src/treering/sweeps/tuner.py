@@ -120,12 +120,14 @@ def _split_candidates(samples: pd.DataFrame) -> tuple[Curves, Curves]:
     """
     selectable = {}
     unselectable = {}
+    has_one_variant = samples.variant.nunique(dropna=False) == 1
     for candidate, candidate_samples in groups_of(samples, CANDIDATE):
         algorithm = _ALGORITHMS.get(candidate["algorithm"])
         protocol = _PROTOCOLS.get(candidate["protocol"])
         channels = candidate["channels"] or _most_channels_used(candidate_samples)
         points = measure_points(candidate_samples)
-        if algorithm and protocol and channels and candidate["variant"] is None:
+        is_plain = has_one_variant or candidate["variant"] is None
+        if algorithm and protocol and channels and is_plain:
             selectable[f"{algorithm},{protocol},{channels}"] = points
         else:
             unselectable[str(candidate)] = points

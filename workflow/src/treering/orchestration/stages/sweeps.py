@@ -1,6 +1,7 @@
 """The sweeps stage: timings of collectives, measured or imported."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,30 @@ from treering.core.vocabulary import Origin
 from treering.measure.expand import expand_sweep
 from treering.measure.launches import DEBUG_FILE, PERF_FILE, SweepLaunch
 from treering.orchestration.project import Project, Source
-from treering.orchestration.stage import ConfigSection, FileKind, KeyTable, Stage
+from treering.orchestration.stage import (
+    CheckedSource,
+    CheckRequest,
+    ConfigSection,
+    FileKind,
+    KeyTable,
+    Stage,
+)
 from treering.report.contents import ReportPart, ShownTable, origin_from
 from treering.sweeps import schemas
+from treering.sweeps.text_patterns import FAILURE, LAUNCH_COMMAND, START_FAILURE
+from treering.sweeps.variables import find_environment_file
 
 
 def _resolve(project: Project) -> dict[str, Source]:
     sources = {}
     for name, sweep in project.entries("sweeps").items():
         if isinstance(sweep, ImportedSweep):
-            sources[name] = _resolve_imported(project, name, sweep)
+            source = _resolve_imported(project, name, sweep)
         else:
-            sources[name] = _resolve_measured(project, name, sweep)
+            source = _resolve_measured(project, name, sweep)
+        cluster = sweep.cluster or project.config.cluster
+        description = cluster.model_dump(exclude_none=True) if cluster else None
+        sources[name] = replace(source, params={**source.params, "cluster": description})
     return sources
 
 
@@ -42,6 +55,7 @@ def _resolve_imported(project: Project, name: str, sweep: ImportedSweep) -> Sour
                     cause = f"an earlier entry states another {label} for {file}"
                     raise ConfigError((key, cause))
     files = [log["path"] for log in logs.values()]
+    files = list(dict.fromkeys([*files, *filter(None, map(find_environment_file, files))]))
     project.input_files += files
     return Source(inputs=files, params={"logs": list(logs.values()), "skipped": []})
 
@@ -90,8 +104,14 @@ def _is_json_log(head: str) -> bool:
 
 
 def _is_text_log_line(line: str) -> bool:
-    """Whether this is the first line of a run, or the line of units above its table."""
-    return "nThread " in line or "(elements)" in line
+    """Whether this is the start of a run, the units of its table, or the error of a dead launch."""
+    if "nThread " in line or "(elements)" in line:
+        return True
+    if "_perf" in line and LAUNCH_COMMAND.search(line):
+        return True
+    if "Test " in line and "failure" in line:
+        return FAILURE.search(line) is not None
+    return "alloc" in line and START_FAILURE.search(line) is not None
 
 
 def _add_entries(files: Sequence[str], draft: ConfigDraft) -> None:
@@ -101,11 +121,17 @@ def _add_entries(files: Sequence[str], draft: ConfigDraft) -> None:
     add_sweeps(files, draft)
 
 
+def _check(request: CheckRequest) -> Sequence[CheckedSource]:
+    from treering.orchestration.checks.sweeps import check_sweeps
+
+    return check_sweeps(request)
+
+
 _CURVE_COLUMNS = "collective world_size nodes algorithm protocol channels variant dtype mode"
 
 STAGE = Stage(
     name="sweeps",
-    description="Timings, winners and tuner configs.",
+    description="Timings, faulty hosts, winners and tuner configs.",
     section=ConfigSection(
         key="sweeps",
         description="Collective timings, measured or imported.",
@@ -128,13 +154,28 @@ STAGE = Stage(
         matches_line=_is_text_log_line,
         add_entries=_add_entries,
     ),
-    rules=["parse_sweep", "summarize_sweep", "judge_sweep"],
+    check=_check,
+    rules=["parse_sweep", "judge_hosts", "summarize_sweep", "judge_sweep"],
     figure_rules=["plot_sweep"],
     report=ReportPart(
         title="Sweeps",
         source_noun="sweep",
         origin=origin_from(schemas.CURVES, "curves.csv"),
         tables=[
+            ShownTable(
+                "Hosts",
+                "hosts.csv",
+                schemas.HOSTS,
+                "host advice group runs slow_runs failed_runs wrong_runs slowdown_percent",
+                is_key=True,
+            ),
+            ShownTable(
+                "Settings",
+                "settings.csv",
+                schemas.SETTINGS,
+                "rank setting standing time_over_best points runs failed_runs wrong_runs",
+                is_key=True,
+            ),
             ShownTable(
                 "Winner segments",
                 "winner_segments.csv",
@@ -156,7 +197,12 @@ STAGE = Stage(
                 "suspect_hosts.csv",
                 schemas.SUSPECT_HOSTS,
                 "host slow_runs runs slowdown_percent",
-                is_key=True,
+            ),
+            ShownTable(
+                "Pairs of hosts",
+                "pairs.csv",
+                schemas.PAIRS,
+                "host_a host_b collective world_size status run_again busbw_GBs best_busbw_GBs",
             ),
             ShownTable(
                 "Slow runs",
@@ -175,7 +221,7 @@ STAGE = Stage(
                 "Runs",
                 "runs.csv",
                 schemas.RUNS,
-                "file run collective world_size nodes rows used problem",
+                "file run collective world_size nodes rows outcome problem",
             ),
         ],
     ),

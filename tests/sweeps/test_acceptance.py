@@ -1,0 +1,144 @@
+"""Slow hosts, slow pairs and groups of hosts."""
+
+import tarfile
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+import treering
+from support.perf_logs import line_points, perf_log
+from support.sweeps import judge
+from treering.figures.acceptance import draw_acceptance
+from treering.sweeps.collect import SweepLog
+from treering.sweeps.labels import describe_hosts
+from treering.sweeps.schemas import SUSPECT_HOSTS
+
+
+@pytest.fixture
+def run_on(make_log):
+    """Run once on each set of hosts. `slowdown` gives the factor by which a set takes longer."""
+
+    def run_on(host_sets, slowdown=lambda hosts: 1):
+        rng = np.random.default_rng(0)
+        return [
+            make_log(line_points(20, 10 / slowdown(hosts), rng, noise=0.01, drift=0.01), hosts)
+            for hosts in map("".join, host_sets)
+        ]
+
+    return run_on
+
+
+def test_a_slow_host_is_drained_and_its_partners_are_kept(run_on):
+    judged = judge(run_on(combinations("abcd", 2), lambda hosts: 2 if "c" in hosts else 1))
+    assert judged.errors == {"slow_host"}
+    finding = judged.findings["slow_host"]
+    assert finding.hosts == ("c",)
+    assert finding.cost_percent == pytest.approx(50, abs=2)
+    assert set(finding.files) == set(judged.outliers.file)
+    assert list(judged.hosts.advice) == ["drain", "keep", "keep", "keep"]
+    assert list(judged.suspects.host) == ["c"]
+    assert not judged.pairs.run_again.any()
+    assert judged.curves.peak_busbw_GBs.item() == pytest.approx(10, rel=0.03)
+
+
+def test_a_group_of_two_is_not_taken_for_two_slow_hosts(run_on):
+    pairs = combinations("abcdefgh", 2)
+    judged = judge(run_on(pairs, lambda hosts: 3 if len(set(hosts) & set("cf")) == 1 else 1))
+    assert judged.errors == {"host_groups"}
+    assert judged.findings["host_groups"].groups == (tuple("abdegh"), tuple("cf"))
+    (drawing,) = draw_acceptance(judged.pairs, judged.hosts, judged.curves)
+    labels = [label.get_text() for label in drawing.figure.axes[0].get_yticklabels()]
+    assert labels == list("abdeghcf")
+
+
+def test_a_slow_pair_of_one_round_blames_neither_host(run_on):
+    judged = judge(run_on(["ab", "cd", "ef", "gh", "ij"], lambda hosts: 2 if hosts == "cd" else 1))
+    assert judged.errors == {"slow_run"}
+    assert judged.findings["slow_run"].hosts == ("c", "d")
+    assert list(judged.suspects.host) == ["c or d"]
+    assert list(judged.pairs.host_a[judged.pairs.run_again]) == ["c"]
+
+
+def test_three_runs_blame_nobody(run_on):
+    judged = judge(run_on(combinations("abc", 2), lambda hosts: 4 if "a" in hosts else 1))
+    assert judged.errors == {"slow_run"}
+    assert len(judged.findings["slow_run"].files) == 2
+
+
+def test_a_host_that_is_slow_alone_explains_its_slow_pair(run_on):
+    host_sets = ["aa", "bb", "cc", "dd", "ab", "cd"]
+    judged = judge(run_on(host_sets, lambda hosts: 2 if "b" in hosts else 1))
+    assert judged.errors == {"slow_host"}
+    assert judged.findings["slow_host"].hosts == ("b",)
+
+
+def test_one_slow_run_of_many_hosts_blames_none_of_them(run_on):
+    host_sets = ["abcx", "abcd", "abce", "bcde", "acde"]
+    judged = judge(run_on(host_sets, lambda hosts: 5 if "x" in hosts else 1))
+    assert judged.errors == {"slow_run"}
+
+
+def test_a_host_that_is_slow_only_at_small_sizes_is_a_warning(make_log):
+    rng = np.random.default_rng(0)
+    logs = [
+        make_log(line_points(40 if "c" in hosts else 20, 10, rng, noise=0.01), hosts)
+        for hosts in combinations("abcde", 2)
+    ]
+    judged = judge(logs)
+    assert judged.errors == set()
+    assert judged.findings["suspect_host"].hosts == ("c",)
+
+
+@pytest.mark.parametrize("hosts", ["aa", "ab"])
+def test_a_busy_cpu_is_no_fault(write, hosts):
+    banner = "# treering 0.1 torch runner backend=gloo cores=2\n"
+    paths = [write(banner + perf_log(line_points(20, GBs), hosts), f"{GBs}.log") for GBs in (1, 3)]
+    assert judge(SweepLog(path=str(path), origin="measured") for path in paths).errors == set()
+
+
+def test_hosts_are_written_as_slurm_does():
+    hosts = ["gpu08", "gpu09", "gpu10", "gpu12", "n9", "n10", "login"]
+    assert describe_hosts(hosts) == "gpu[08-10,12],login,n[9-10]"
+
+
+def test_a_table_of_suspects_without_the_column_hosts_gets_it(write):
+    path = write("host,slow_runs,runs,slowdown_percent\nc or d,1,1,40\n", "suspect_hosts.csv")
+    assert list(SUSPECT_HOSTS.read(path).hosts) == ["c d"]
+
+
+def cnode2(*numbers):
+    return tuple(f"cnode2-{number:03}" for number in numbers)
+
+
+@pytest.mark.slow
+def test_two_real_clusters_in_one_folder_are_judged_apart(corpus, tmp_path):
+    for archive in (corpus / "acceptance").glob("*.tar.xz"):
+        with tarfile.open(archive) as members:
+            for member in filter(tarfile.TarInfo.isfile, members):
+                text = members.extractfile(member).read()
+                (tmp_path / member.name.rpartition("/")[2]).write_bytes(text)
+    verdict = treering.check(tmp_path)
+    assert len(verdict.sources) == 2
+    faults = {
+        finding.code: finding
+        for finding in verdict.findings
+        if finding.level in ("error", "warning")
+    }
+    assert set(faults) == {"failed_runs", "host_groups", "slow_run"}
+    assert {tuple(group) for group in faults["host_groups"].groups} == {
+        cnode2(1, 2, 3, 4, 6, 9, 12, 16, 17),
+        cnode2(5, 7, 8, 10, 11, 13, 14, 15),
+    }
+    assert tuple(faults["failed_runs"].hosts) == cnode2(3, 8, 16)
+    assert "34 of 810 runs failed" in faults["failed_runs"].message
+    assert sum("_G1_" in file for file in faults["slow_run"].files) == 8
+    assert not any("cnode3" in file for finding in faults.values() for file in finding.files)
+
+
+@pytest.mark.slow
+def test_a_real_run_without_the_network_plugin_is_slow(corpus):
+    judged = judge([corpus / "incidents/plugin_on_and_off.md"])
+    assert "5.43 GB/s" in judged.findings["slow_run"].message
+    assert "noisy_sweep" not in judged.findings
+    assert judged.curves.peak_busbw_GBs.item() == pytest.approx(123, abs=1)

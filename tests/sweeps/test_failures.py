@@ -1,0 +1,80 @@
+"""Runs that failed or computed wrong values, and the hosts that they follow."""
+
+from itertools import combinations
+
+import pytest
+
+import treering
+from support.perf_logs import FOOTER, HEADER, line_points, opening, perf_log
+from support.sweeps import judge
+from treering.sweeps.collect import SweepLog, collect_measurements
+
+LOG = perf_log(line_points(20, 10))
+COMMAND = "+ srun -N2 ./all_reduce_perf -b 8\n"
+NCCL_ERROR = "a: Test NCCL failure x.cu:1 'remote error'\n"
+EXIT_STATUS = "srun: error: node-a: task 0: Exited with exit code 1\n"
+NO_PORT = "Couldn't allocate a port for PMI\n"
+WRONG_FOOTER = FOOTER.replace("0 OK", "2 FAILED")
+
+
+@pytest.mark.parametrize(
+    ("content", "outcomes"),
+    [
+        (LOG.replace(FOOTER, NCCL_ERROR + EXIT_STATUS), ["failed"]),
+        (LOG.replace(FOOTER, "error: *** STEP 7.0 ON a CANCELLED AT 12:00 ***\n"), ["failed"]),
+        (LOG.replace(FOOTER, WRONG_FOOTER) + EXIT_STATUS, ["wrong_values"]),
+        (LOG + "a: Test CUDA failure x.cu:1 'no device'\n", ["finished", "failed"]),
+        (LOG + EXIT_STATUS, ["finished"]),
+        (NO_PORT * 2 + LOG, ["failed", "finished"]),
+        ((COMMAND + EXIT_STATUS) * 2 + COMMAND + LOG, ["failed", "failed", "finished"]),
+        (COMMAND + "CXI alloc failed on cxi0: request exceeds limits\n", ["failed"]),
+    ],
+    ids=range(8),
+)
+def test_a_failed_launch_is_counted_and_is_no_problem_of_the_input(write, content, outcomes):
+    collected = collect_measurements([SweepLog(path=str(write(content)))])
+    assert list(collected.runs.outcome) == outcomes
+    assert collected.input_problems == []
+    assert collected.can_be_judged
+
+
+def test_a_cut_paste_stays_a_problem(write):
+    judged = judge([write(LOG, "whole.log"), write(opening() + HEADER, "cut.log")])
+    assert judged.errors == set()
+    assert "unfinished" in judged.problems[0].problem
+    assert "unfinished_runs" in judged.findings
+
+
+def write_pairs(write, spoil):
+    """Run all pairs of five hosts. `spoil` changes each log of gpu03."""
+    paths = []
+    for index, pair in enumerate(combinations([f"gpu0{number}" for number in range(5)], 2)):
+        log = perf_log(line_points(20 + index / 100, 10), pair)
+        paths.append(write(spoil(log) if "gpu03" in pair else log, f"{'_'.join(pair)}.log"))
+    return paths
+
+
+@pytest.mark.parametrize(
+    ("spoil", "code"),
+    [
+        (lambda log: log.replace(FOOTER, WRONG_FOOTER), "wrong_values"),
+        (lambda log: log.partition(HEADER)[0], "failed_runs"),  # It hung.
+        (lambda log: NO_PORT, "failed_runs"),  # Only the file's name shows the hosts.
+    ],
+    ids=["wrong", "hung", "never started"],
+)
+def test_faults_follow_one_host_and_not_its_partners(write, spoil, code):
+    judged = judge(write_pairs(write, spoil))
+    assert judged.errors == {code}
+    assert judged.findings[code].hosts == ("gpu03",)
+    assert len(judged.findings[code].files) == 4
+    assert list(judged.hosts.host[judged.hosts.advice != "keep"]) == ["gpu03"]
+
+
+def test_logs_that_all_failed_still_get_a_verdict(write, tmp_path):
+    log = write(LOG.replace(FOOTER, NCCL_ERROR))
+    verdict = treering.check(log, report=tmp_path / "report.html")
+    (finding,) = verdict.findings
+    assert finding.code == "failed_runs"
+    assert not finding.hosts
+    assert "'remote error'" in (finding.message)

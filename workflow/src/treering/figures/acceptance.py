@@ -1,0 +1,175 @@
+"""Draw the hosts of a sweep: the matrix of pairs, and bandwidth against the number of nodes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import NullLocator
+
+from treering.core.phrases import counted
+from treering.core.sizes import format_size
+from treering.core.tables import groups_of, rows_of
+from treering.figures import style
+from treering.figures.style import Drawing, legend_below, new_figure, series_style
+from treering.sweeps.labels import (
+    candidate_names,
+    describe_curve,
+    describe_dtype_and_mode,
+    describe_origin,
+)
+from treering.sweeps.schemas import CANDIDATE, CURVE, PairStatus
+
+_TEST = [column for column in CURVE if column != "nodes"]
+_FAMILY = ("collective", "dtype", "mode", "backend", "device", "origin")
+
+# These, and the sizes of the figures, were chosen by eye.
+_MIN_PAIRS = 3
+_MAX_MATRICES = 12
+_MAX_HOSTS = 512  # A larger matrix has cells of less than a pixel.
+_MAX_LABELLED_HOSTS = 40
+_MAX_HOSTS_WITH_NUMBERS = 18
+_MAX_NAME_CHARS = 24
+_MAX_LEGEND_CHARS = 90
+_DARK_SHARE = 0.55  # Under this share of the colour scale, a cell needs white text.
+_FAULT_MARKERS = {
+    PairStatus.FAILED: ("X", "failed"),
+    PairStatus.WRONG_VALUES: ("D", "wrong values"),
+}
+
+
+def draw_acceptance(
+    pairs: pd.DataFrame, hosts: pd.DataFrame, curves: pd.DataFrame
+) -> Iterator[Drawing]:
+    """Draw a matrix for each test of pairs, the least even first, and then the scaling curves."""
+    order = list(hosts.sort_values(["group", "host"]).host)
+    group_of = dict(zip(hosts.host, hosts.group.fillna(0), strict=True))
+    tests = groups_of(pairs.dropna(subset="busbw_GBs"), _TEST)
+    tests.sort(key=lambda test: -(test[1].status != PairStatus.OK).sum())
+    for test, timed in tests[:_MAX_MATRICES]:
+        faults = _faults_of(test, pairs)
+        present = {*timed.host_a, *timed.host_b, *faults.host_a, *faults.host_b}
+        if len(timed) + len(faults) >= _MIN_PAIRS and len(present) <= _MAX_HOSTS:
+            shown_hosts = [host for host in order if host in present]
+            yield _draw_matrix(test, timed, faults, shown_hosts, group_of)
+    for family, family_curves in groups_of(curves, _FAMILY):
+        if family_curves.nodes.nunique() > 1:
+            yield _draw_scaling(family, family_curves)
+
+
+def _faults_of(test: Mapping[str, Any], pairs: pd.DataFrame) -> pd.DataFrame:
+    """Find the pairs that failed in this test, or in a launch that does not name its test."""
+    faults = pairs[pairs.status.isin(list(_FAULT_MARKERS))]
+    for column in ("collective", "world_size", *CANDIDATE):
+        faults = faults[faults[column].isna() | faults[column].isin([test[column]])]
+    return faults
+
+
+def _draw_matrix(
+    test: Mapping[str, Any],
+    timed: pd.DataFrame,
+    faults: pd.DataFrame,
+    hosts: Sequence[str],
+    group_of: Mapping[str, int],
+) -> Drawing:
+    size = format_size(timed.size_bytes.iloc[0])
+    title = f"Pairs of hosts at {size}: {describe_curve({**test, 'nodes': 2})}"
+    side = min(9.0, 4.5 + 0.22 * len(hosts))
+    figure, grid = new_figure(title, describe_origin(test), size=(side + 1.2, side + 0.5))
+    axes = grid[0, 0]
+    position = {host: index for index, host in enumerate(hosts)}
+    busbw_GBs = np.full((len(hosts), len(hosts)), np.nan)
+    rows, columns = _cells(timed, position)
+    busbw_GBs[rows, columns] = [*timed.busbw_GBs, *timed.busbw_GBs]
+    colours = colormaps["viridis"].with_extremes(bad=style.LIGHT_GREY)
+    image = axes.imshow(busbw_GBs, cmap=colours, vmin=0, interpolation="nearest")
+    figure.colorbar(image, label="bus bandwidth (GB/s)", shrink=0.8)
+    if len(hosts) <= _MAX_HOSTS_WITH_NUMBERS:
+        _write_numbers(axes, busbw_GBs)
+    handles: list[Any] = [Patch(color=style.LIGHT_GREY, label="not run")]
+    for status, (marker, label) in _FAULT_MARKERS.items():
+        rows, columns = _cells(faults[faults.status == status], position)
+        if rows:
+            size_pt = min(10, max(2, 250 / len(hosts)))
+            handles += axes.plot(columns, rows, marker, color=style.RED, ms=size_pt, label=label)
+    handles += _draw_group_borders(axes, [group_of[host] for host in hosts])
+    _label_hosts(axes, hosts)
+    legend_below(figure, handles)
+    caption = (
+        f"{title}. Hosts are ordered by group. A dark row is a slow host, a dark block is a slow "
+        "path between groups, and a lone dark cell is a slow pair."
+    )
+    return Drawing(f"pairs_{test['collective']}_{test['world_size']}", caption, figure)
+
+
+def _cells(pairs: pd.DataFrame, position: Mapping[str, int]) -> tuple[list[int], list[int]]:
+    """Give the rows and columns of each pair, on both sides of the diagonal."""
+    first = [position[host] for host in pairs.host_a]
+    second = [position[host] for host in pairs.host_b]
+    return first + second, second + first
+
+
+def _write_numbers(axes: Axes, busbw_GBs: np.ndarray) -> None:
+    dark_GBs = _DARK_SHARE * np.nanmax(busbw_GBs)
+    for row, column in np.argwhere(~np.isnan(busbw_GBs)):
+        value = busbw_GBs[row, column]
+        text = f"{value:.2g}" if value < 10 else f"{value:.0f}"
+        colour = "white" if value < dark_GBs else style.INK
+        axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=7)
+
+
+def _draw_group_borders(axes: Axes, groups: Sequence[int]) -> list[Line2D]:
+    lines = []
+    for index, (group, next_group) in enumerate(pairwise(groups)):
+        if group != next_group:
+            axes.axhline(index + 0.5, color=style.RED)
+            lines.append(axes.axvline(index + 0.5, color=style.RED, label="border of a group"))
+    return lines
+
+
+def _label_hosts(axes: Axes, hosts: Sequence[str]) -> None:
+    ticks = range(0, len(hosts), math.ceil(len(hosts) / _MAX_LABELLED_HOSTS))
+    names = [style.shortened(hosts[tick], _MAX_NAME_CHARS) for tick in ticks]
+    axes.set_xticks(ticks, names, rotation=90, fontsize=8)
+    axes.set_yticks(ticks, names, fontsize=8)
+
+
+def _draw_scaling(family: Mapping[str, Any], curves: pd.DataFrame) -> Drawing:
+    """Draw a line for each setting and each number of ranks on a node."""
+    title = (
+        f"{family['collective']} ({describe_dtype_and_mode(family)}): "
+        "peak bus bandwidth against the number of nodes"
+    )
+    curves = curves.assign(ranks_per_node=curves.world_size // curves.nodes)
+    candidates = groups_of(curves, CANDIDATE)
+    names = candidate_names([candidate for candidate, _ in candidates])
+    series = [
+        (name, layout["ranks_per_node"], rows_of(points.sort_values("nodes")))
+        for name, (_, candidate_curves) in zip(names, candidates, strict=True)
+        for layout, points in groups_of(candidate_curves, ["ranks_per_node"])
+    ]
+    figure, grid = new_figure(title, describe_origin(family), size=(8.5, 3.8 + 0.2 * len(series)))
+    axes = grid[0, 0]
+    lines = []
+    for index, (name, ranks_per_node, points) in enumerate(series):
+        label = f"{counted(ranks_per_node, 'rank')} on each node"
+        if len(names) > 1:
+            label = f"{style.shortened(name, _MAX_LEGEND_CHARS)}; {label}"
+        nodes = [point["nodes"] for point in points]
+        peaks_GBs = [point["peak_busbw_GBs"] for point in points]
+        lines += axes.plot(nodes, peaks_GBs, label=label, markersize=6, **series_style(index))
+    axes.set_xscale("log", base=2)
+    node_counts = sorted(set(curves.nodes))
+    axes.set_xticks(node_counts, map(str, node_counts))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.set(xlabel="nodes", ylabel="peak bus bandwidth (GB/s)", ylim=(0, None))
+    axes.grid(True)
+    legend_below(figure, lines, 1 if len(names) > 1 else 4)
+    caption = f"{title}. Slow runs are left out. One node uses only the links between its GPUs."
+    return Drawing(f"nodes_{family['collective']}_{family['dtype']}", caption, figure)

@@ -1,0 +1,127 @@
+"""Say which setting to use. A setting's name stands in brackets, since it may hold commas."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from treering.core.findings import Finding, Level
+from treering.core.phrases import counted, listed
+from treering.core.tables import rows_of
+from treering.core.vocabulary import Origin
+from treering.sweeps.codes import SweepCode
+from treering.sweeps.labels import describe_slowdown, lost_share_percent
+from treering.sweeps.schemas import CANDIDATE, Standing
+
+# A folder that is this much slower, with no other difference, may hide a fault. A judgement.
+_SLOW_FOLDER_PERCENT = 50.0
+
+
+def setting_findings(
+    settings: pd.DataFrame, runs: pd.DataFrame, summary: pd.DataFrame
+) -> Iterator[Finding]:
+    best = settings[settings.standing == Standing.BEST]
+    is_beaten = settings.standing.isin([Standing.SLOWER, Standing.DISQUALIFIED])
+    if len(best) and is_beaten.any():
+        is_simulated = bool((summary.origin == Origin.SIMULATED).any())
+        yield _best_setting(rows_of(best)[0], settings, runs, is_simulated=is_simulated)
+        yield from _slow_folders(rows_of(best)[0], settings, runs)
+    elif len(best):
+        compared = counted(int(settings["rank"].count()), "setting")
+        yield Finding(
+            code=SweepCode.NO_BEST_SETTING,
+            level=Level.NOTE,
+            message=f"Over all sizes and scales, none of the {compared} is clearly the fastest.",
+        )
+    clusters = sorted(set(runs.cluster[runs.used]))
+    if len(clusters) > 1:
+        yield Finding(
+            code=SweepCode.SEVERAL_CLUSTERS,
+            level=Level.NOTE,
+            message=f"The logs seem to come from {len(clusters)} clusters: {listed(clusters)}. "
+            "Runs of different clusters are not pooled.",
+            action="Give each cluster a sweep of its own.",
+        )
+
+
+def _best_setting(
+    best: Mapping[str, Any], settings: pd.DataFrame, runs: pd.DataFrame, *, is_simulated: bool
+) -> Finding:
+    slower = rows_of(settings[settings.standing == Standing.SLOWER])
+    tied = settings.setting[settings.standing == Standing.TIED]
+    disqualified = settings.setting[settings.standing == Standing.DISQUALIFIED]
+    sentences = [
+        f"Over all sizes and scales, the best of {len(settings)} settings is [{best['setting']}]."
+    ]
+    if unset := _variables_of(runs[runs.used]) - _variables_of(_runs_of(best, runs)):
+        sentences.append(f"It leaves {listed(sorted(unset))} unset.")
+    if best["failed_runs"]:
+        sentences.append(f"But {best['failed_runs']} of its {best['runs']} runs failed.")
+    if is_simulated:
+        sentences.append("These times are simulated.")
+    # The other names stay out of the message, so that it names only what to use.
+    details = [_describe_slower(slower)] if slower else []
+    if len(tied):
+        details.append(f"About as fast: {listed((f'[{name}]' for name in tied), 3)}.")
+    if len(disqualified):
+        names = listed((f"[{name}]" for name in disqualified), 3)
+        details.append(f"Disqualified for wrong values: {names}.")
+    return Finding(
+        code=SweepCode.BEST_SETTING,
+        level=Level.ADVICE,
+        message=" ".join(sentences),
+        details=details,
+        action="Use it if one setting must serve all sizes. settings.csv ranks them all.",
+        cost_percent=lost_share_percent(slower[-1]["slowdown_percent"]) if slower else None,
+    )
+
+
+def _describe_slower(slower: list[dict[str, Any]]) -> str:
+    ends = [slower[0], slower[-1]] if len(slower) > 1 else slower
+    parts = [
+        f"[{row['setting']}] takes {describe_slowdown(row['slowdown_percent'])}" for row in ends
+    ]
+    if len(slower) > 2:
+        return f"{len(slower)} settings are slower: {parts[0]}, and at worst {parts[1]}."
+    return f"{listed(parts)}."
+
+
+def _slow_folders(
+    best: Mapping[str, Any], settings: pd.DataFrame, runs: pd.DataFrame
+) -> Iterator[Finding]:
+    """Warn of a much slower setting for which the logs show no cause."""
+    best_runs = _runs_of(best, runs)
+    is_much_slower = settings.slowdown_percent > _SLOW_FOLDER_PERCENT
+    for setting in rows_of(settings[(settings.standing == Standing.SLOWER) & is_much_slower]):
+        slow_runs = _runs_of(setting, runs)
+        has_folder = slow_runs.folder.notna().any() or best_runs.folder.notna().any()
+        if has_folder and _conditions(slow_runs) == _conditions(best_runs):
+            yield Finding(
+                code=SweepCode.SLOW_FOLDER,
+                level=Level.WARNING,
+                message=f"Against [{best['setting']}], the runs of [{setting['setting']}] take "
+                f"{describe_slowdown(setting['slowdown_percent'])}. Their logs show no "
+                "difference in variables or versions.",
+                action="If the folders hold the same setting, this is a fault. Put the logs into "
+                "one folder, or state one `variant` for them, so that their hosts are compared.",
+                files=sorted(set(slow_runs.file)),
+                cost_percent=lost_share_percent(setting["slowdown_percent"]),
+            )
+
+
+def _runs_of(setting: Mapping[str, Any], runs: pd.DataFrame) -> pd.DataFrame:
+    runs = runs[runs.used]
+    for column in CANDIDATE:
+        value = setting[column]
+        runs = runs[runs[column].isna() if value is None else runs[column].isin([value])]
+    return runs
+
+
+def _conditions(runs: pd.DataFrame) -> set[tuple[object, ...]]:
+    columns = ["algorithm", "protocol", "channels", "variables", "library_version"]
+    return {tuple(row.values()) for row in rows_of(runs[columns])}
+
+
+def _variables_of(runs: pd.DataFrame) -> set[str]:
+    return {name for cell in set(runs.variables.dropna()) for name in json.loads(cell)}

@@ -1,0 +1,175 @@
+"""Label the runs of imported logs by what sets their settings apart.
+
+The label becomes the run's `variant`, so runs with different labels never share a curve. It holds
+only what differs within the sweep: variables, the library's version, the folder and the cluster.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+# Parts of a folder's name that give a scale or number a repeat: `N16`, `4nodes` or `rep2`.
+_SCALE_OR_REPEAT = re.compile(
+    r"(?:^|[-_])(?:(?:n|g|np|nodes?|gpus?|ranks?|rep|repeat|replicate|trial)[-_]?\d+"
+    r"|\d+[-_]?(?:n|nodes?|gpus?|ranks?))(?=[-_]|$)",
+    re.IGNORECASE,
+)
+_WORD_SEPARATORS = re.compile(r"[^A-Za-z0-9]+")
+
+
+class RunSetting(NamedTuple):
+    """All that is known of the conditions of one run."""
+
+    path: str
+    hosts: Sequence[str]
+    cluster: str
+    stated_variant: str | None
+    echoed_variables: Mapping[str, str]
+    logged_variables: Mapping[str, str]  # From NCCL's INFO lines, which show only what it read.
+    library: str | None  # Such as "NCCL 2.27.3".
+    test: Hashable | None  # Runs of one test would share a curve. None for a run that is not used.
+
+
+class Label(NamedTuple):
+    """What sets a run's setting apart. A part that does not is empty."""
+
+    stated_variant: str | None
+    variables: tuple[str, ...]
+    library: str | None
+    folder: str | None = None
+    cluster: str | None = None
+
+    @property
+    def text(self) -> str | None:
+        folder = self.folder and f"folder {self.folder}"
+        cluster = self.cluster and f"cluster {self.cluster}"
+        parts = (self.stated_variant, *self.variables, self.library, folder, cluster)
+        return ", ".join(part for part in parts if part) or None
+
+
+def label_settings(runs: Sequence[RunSetting]) -> list[Label]:
+    labels_by_index: dict[int, Label] = {}
+    for indices in _equal_items((run.cluster, run.stated_variant) for run in runs):
+        siblings = [runs[index] for index in indices]
+        labels_by_index.update(zip(indices, _label_within_cluster(siblings), strict=True))
+    labels = [labels_by_index[index] for index in range(len(runs))]
+    if not _would_pool_clusters(runs, labels):
+        return labels
+    return [label._replace(cluster=run.cluster) for run, label in zip(runs, labels, strict=True)]
+
+
+def _label_within_cluster(runs: Sequence[RunSetting]) -> list[Label]:
+    stated_variant = runs[0].stated_variant
+    labels = [
+        Label(stated_variant, tuple(variables), library)
+        for variables, library in zip(_variable_parts(runs), _libraries(runs), strict=True)
+    ]
+    if stated_variant:  # The user has said which logs belong together, whatever their folders.
+        return labels
+    for indices in _equal_items(labels):
+        folders = _folder_names([runs[index] for index in indices])
+        for index, folder in zip(indices, folders, strict=True):
+            labels[index] = labels[index]._replace(folder=folder or None)
+    return labels
+
+
+def _variable_parts(runs: Sequence[RunSetting]) -> list[list[str]]:
+    """List, for each run, the variables that it sets and that not all runs set alike."""
+    # NCCL may not have read a variable yet, so here a missing one is no difference.
+    logged_values = defaultdict(set)
+    for run in runs:
+        for name, value in run.logged_variables.items():
+            logged_values[name].add(value)
+    assignments = []
+    for run in runs:
+        logged = {
+            name: value
+            for name, value in run.logged_variables.items()
+            if len(logged_values[name]) > 1
+        }
+        assignments.append({*(logged | dict(run.echoed_variables)).items()})
+    # A launch that died may have printed nothing. It does not make the others' variables differ.
+    known = [
+        variables
+        for run, variables in zip(runs, assignments, strict=True)
+        if variables or run.test is not None
+    ]
+    shared = set.intersection(*known) if known else set()
+    return [
+        [f"{name}={value}" for name, value in sorted(variables - shared)]
+        for variables in assignments
+    ]
+
+
+def _libraries(runs: Sequence[RunSetting]) -> list[str | None]:
+    """Name each run's library if there are several. Its folder can tell a missing one."""
+    if len({run.library for run in runs} - {None}) < 2:
+        return [None] * len(runs)
+    libraries_by_folder = defaultdict(set)
+    for run in runs:
+        if run.library:
+            libraries_by_folder[PurePath(run.path).parent].add(run.library)
+    names = []
+    for run in runs:
+        libraries = {run.library} if run.library else libraries_by_folder[PurePath(run.path).parent]
+        names.append(min(libraries) if len(libraries) == 1 else None)
+    return names
+
+
+def _folder_names(runs: Sequence[RunSetting]) -> list[str]:
+    """Name each run's folder by the parts that differ between folders with the same test."""
+    whole_folders = [run.path.split("/")[:-1] for run in runs]
+    shared_parts = set.intersection(*map(set, whole_folders))
+    folders = [
+        _setting_parts([part for part in folder if part not in shared_parts], run.hosts)
+        for run, folder in zip(runs, whole_folders, strict=True)
+    ]
+    telling_parts: set[str] = set()
+    for indices in _equal_items(run.test for run in runs):
+        if runs[indices[0]].test is not None:
+            rivals = [set(folders[index]) for index in indices]
+            telling_parts |= set.union(*rivals) - set.intersection(*rivals)
+    # A folder in which every run failed has no test, and must not pass for another setting.
+    used_parts = {
+        part
+        for run, folder in zip(runs, folders, strict=True)
+        if run.test is not None
+        for part in folder
+    }
+    if telling_parts:
+        telling_parts |= {part for folder in folders for part in folder} - used_parts
+    return ["/".join(part for part in folder if part in telling_parts) for folder in folders]
+
+
+def _setting_parts(folder: Sequence[str], hosts: Sequence[str]) -> list[str]:
+    """Drop the parts of a run's folder that name its hosts, its scale or its repeat."""
+    host_words = [_spaced(host.partition(".")[0]) for host in hosts]
+    parts = []
+    for part in folder:
+        words = _spaced(part)
+        if not any(host in words for host in host_words):
+            parts.append(_SCALE_OR_REPEAT.sub("", part).strip("-_"))
+    return [part for part in parts if part not in ("", ".")]
+
+
+def _spaced(name: str) -> str:
+    """Put spaces around each word, so that `node1` is not found in `node12`."""
+    return f" {_WORD_SEPARATORS.sub(' ', name)} "
+
+
+def _would_pool_clusters(runs: Sequence[RunSetting], labels: Sequence[Label]) -> bool:
+    clusters_by_curve = defaultdict(set)
+    for run, label in zip(runs, labels, strict=True):
+        if run.test is not None:
+            clusters_by_curve[run.test, label].add(run.cluster)
+    return any(len(clusters) > 1 for clusters in clusters_by_curve.values())
+
+
+def _equal_items(items: Iterable[Hashable]) -> Iterable[list[int]]:
+    """Give the indices of each set of equal items."""
+    indices = defaultdict(list)
+    for index, item in enumerate(items):
+        indices[item].append(index)
+    return indices.values()
