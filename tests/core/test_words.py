@@ -51,6 +51,11 @@ def test_consecutive_numbers_become_a_span():
     assert numbered("rank", [3, 0, 1, 2, 7]) == "ranks 0-3 and 7"
 
 
-@given(st.sets(st.integers(0, 200), min_size=1))
+@given(st.lists(st.integers(0, 200), min_size=1))
 def test_a_group_survives_its_short_form(ranks):
-    assert list(parse_group(format_group(ranks))) == sorted(ranks)
+    assert list(parse_group(format_group(ranks))) == sorted(set(ranks))
+
+
+def test_a_repeated_rank_is_written_once():
+    assert format_group([3, 3]) == "3"
+    assert format_group([0, 2, 2, 4]) == "0..4/2"

@@ -8,8 +8,8 @@ _PROGRESSION = re.compile(r"(\d+)\.\.(\d+)(?:/(\d+))?")
 
 
 def format_group(ranks: Iterable[int]) -> str:
-    """`first..last/stride` for evenly spaced ranks, and else the ranks with commas."""
-    ordered = sorted(ranks)
+    """Write evenly spaced ranks as `first..last/stride`, and others with commas. Drop repeats."""
+    ordered = sorted(set(ranks))
     strides = {high - low for low, high in pairwise(ordered)}
     if len(strides) != 1:
         return ",".join(map(str, ordered))

@@ -23,4 +23,4 @@ def format_pair(rank: int | None, peer: int | None, members: Sequence[int] | Non
         global_peer = peer
     else:
         return None
-    return format_group({rank, global_peer})  # A set, since a rank may send to itself.
+    return format_group([rank, global_peer])
