@@ -107,7 +107,7 @@ def awkward(tmp_path_factory):
 
 def test_a_minimum_fails_the_run_after_the_report_and_a_mismatch_is_not_scheduled(awkward):
     workflow, console = awkward
-    assert "M1 is 0.0%, under the minimum of 50.0%" in console
+    assert "M1 (calls) is 0.0%, under the minimum of 50.0%" in console
     assert "so it is not scheduled" in (workflow.results / "summary.md").read_text()
     assert (
         json.loads((workflow.results / "workloads/w/schedule.json").read_text())["scheduled"]

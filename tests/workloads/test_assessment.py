@@ -96,6 +96,13 @@ def test_low_coverage_is_a_warning_and_the_largest_gap_has_a_fix(estimator):
     assert f"How to fix: {largest_gap.action}" in text
 
 
+def test_coverage_text_says_what_each_metric_and_reason_means(estimator):
+    assessment = assess(estimator)
+    text = describe_coverage(assessment.coverage_table(), assessment.gaps)
+    assert "50.0%  M5 (time, as PyTorch estimates it)" in text
+    assert "Never measured (unmapped): " in text
+
+
 def test_coverage_is_reported_before_and_after_filling(estimator, tmp_path):
     filled = small_estimator(tmp_path, [op_row("aten::sort", [contiguous(8, 8)], SORT_US)])
     assessment = assess(filled, estimator_before_filling=estimator)
@@ -155,7 +162,8 @@ def test_scaling_is_sorted_and_marks_a_world_size_that_was_not_measured(estimato
 def test_coverage_under_a_minimum_is_a_finding_and_an_error(estimator):
     assessment = assess(estimator)
     assert WorkloadCode.COVERAGE_BELOW_MINIMUM in findings_by_code(assessment, m5=0.6)
-    with pytest.raises(TreeringError, match=r"workload w: M5 is 50\.0%, under the minimum of 60"):
+    message = r"workload w: M5 \(time, as PyTorch estimates it\) is 50\.0%, under the minimum of 60"
+    with pytest.raises(TreeringError, match=message):
         require_minimums({"w": assessment.coverage_table()}, {"w": {"m5": 0.6}})
 
 

@@ -1,7 +1,12 @@
 """The coverage metrics M1 to M6, which come from Ascend's msmodeling project.
 
-M1 to M5 say how much of a workload was priced from measurements. M6 compares that price with a
-real step. docs/workloads.md defines them. The JSON keys are msmodeling's.
+A call is *covered* if its time was measured, or if it is *free*: it has no kernel of its own. M1 to
+M5 are the covered shares of the calls, the units, the working units, the pairs of op and shapes,
+and the time by PyTorch's own estimates. M6 is the predicted time of the measured calls, divided by
+the kernel time of a real step.
+
+The JSON keys are msmodeling's. In them `hr` is hit rate, `zc` is zero cost, `hcom` is
+communication, `fwd` is one step, `tc` marks what is predicted and `prof` what is profiled.
 
 A *fused group* is a set of ops that run as one kernel, given by prefixes of their names. A *unit*
 is a fused group, or one op outside any group. A *working* unit has a call that is not free.
@@ -38,6 +43,14 @@ RATE_KEYS = {
     "m3": "m3_fused_op_hr_no_zc",
     "m4": "m4_per_shape_hr",
     "m5": "m5_simulated_latency_coverage",
+}
+# What each rate is a share of, in the words that the user reads.
+_METRIC_WORDS = {
+    "m1": "calls",
+    "m2": "distinct ops",
+    "m3": "distinct ops that do work",
+    "m4": "input shapes",
+    "m5": "time, as PyTorch estimates it",
 }
 _REQUIRED_KEYS = ("func_name", "outcome", "shapes", "analytic_latency_s")
 _OPTIONAL_NAME_PREFIX = "torch.ops."
@@ -89,6 +102,11 @@ def end_to_end_ratio(
         "prof_trace": trace,
         "source_filter": ["INTERPOLATED", "MEASURED"],
     }
+
+
+def metric_label(metric: str) -> str:
+    """Name one of `m1` to `m5` for the user, such as "M1 (calls)"."""
+    return f"{metric.upper()} ({_METRIC_WORDS[metric]})"
 
 
 def longest_prefix(name: str, prefixes: Iterable[str]) -> str | None:

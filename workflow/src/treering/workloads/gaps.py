@@ -1,7 +1,8 @@
 """What an estimator misses of a workload, and how to fix that.
 
-A *gap* is all calls of one op that were missed for the same reason. Its *time at stake* is the
-time that the predicted step gives to those calls, and that no measurement supports.
+A call is *missed* if no measurement gives its time. A *gap* is all calls of one op that were missed
+for the same reason. Its `at_stake_us` is the time that the predicted step gives to those calls:
+the estimator's guess, or else PyTorch's. The percentages of time use PyTorch's estimates only.
 """
 
 from collections import defaultdict
@@ -13,29 +14,35 @@ import pandas as pd
 
 from treering.core.phrases import counted, duration
 from treering.core.tables import rows_of
-from treering.workloads.coverage import RATE_KEYS
+from treering.workloads.coverage import RATE_KEYS, metric_label
 from treering.workloads.pricing import Miss, MissReason, PricedNode
 from treering.workloads.schemas import GAPS
 
+_REASON_WORDS = {
+    MissReason.FITTED: "Fitted from other shapes",
+    MissReason.SHAPE_MISMATCH: "Measured only at other shapes or sizes",
+    MissReason.UNMAPPED: "Never measured",
+    MissReason.INVALID_ARGS: "Arguments unknown",
+    MissReason.NO_SUB_KERNELS: "Composite op without parts",
+    MissReason.PARTIAL: "Only some parts measured",
+}
+_SET_FILL = "Set `fill: true` on this workload to measure the missing calls."
+_ADD_TRACE = "Or add a trace of this model to the estimator."
 _OP_FIXES = {
-    MissReason.FITTED: (
-        "The time comes from a fit to other shapes. "
-        "Set `fill: true`, or add a trace of this model to the estimator."
-    ),
+    MissReason.FITTED: f"The time comes from a fit to other shapes. {_SET_FILL} {_ADD_TRACE}",
     MissReason.SHAPE_MISMATCH: (
-        "The op was measured only at other shapes. "
-        "Set `fill: true`, or add a trace of this model to the estimator."
+        f"The op was measured only at other shapes. {_SET_FILL} {_ADD_TRACE}"
     ),
     MissReason.UNMAPPED: (
-        "The op was never measured. Set `fill: true`, add a trace that runs it to the estimator, "
-        "or declare it under `coverage` in the config."
+        f"The op was never measured. {_SET_FILL} {_ADD_TRACE} "
+        "If the op launches no kernel, list it under `coverage.zero_cost`."
     ),
     MissReason.INVALID_ARGS: (
-        "The call is not an operator with known sizes and process groups. Dump the job's graphs "
-        "with `dump_compiled_graphs`, or declare the call under `coverage.accepted_misses`."
+        "The graph does not record this call's op, sizes or process group. Dump the job's graphs "
+        "with `dump_compiled_graphs`. To ignore the call, list it under `coverage.accepted_misses`."
     ),
     MissReason.NO_SUB_KERNELS: "List the parts of the op under `coverage.composites`.",
-    MissReason.PARTIAL: "Some parts of the op were never measured. Set `fill: true`.",
+    MissReason.PARTIAL: f"Some parts of the op were never measured. {_SET_FILL}",
 }
 _COLLECTIVE_FIX = (
     "Add a sweep of this collective to the estimator, with this message size and number of ranks."
@@ -54,14 +61,17 @@ class Gap:
 
     @property
     def is_unpriced(self) -> bool:
-        """Whether neither the estimator nor PyTorch has a usable time for these calls."""
+        """Whether neither the estimator nor PyTorch has a usable time for these calls.
+
+        If a call's arguments are unknown, any time that PyTorch gives is not for its real work.
+        """
         return self.miss.reason == MissReason.INVALID_ARGS or self.at_stake_us == 0
 
 
 def find_gaps(priced_nodes: Iterable[PricedNode]) -> list[Gap]:
     """Group the missed calls into gaps.
 
-    The reason with the most time at stake comes first, and within a reason the largest gap.
+    The reason with the most predicted time comes first, and within a reason the largest gap.
     """
     missed: dict[tuple[Miss, str], list[PricedNode]] = defaultdict(list)
     for priced in priced_nodes:
@@ -69,6 +79,7 @@ def find_gaps(priced_nodes: Iterable[PricedNode]) -> list[Gap]:
             missed[priced.miss, priced.node.target].append(priced)
     gaps = [_gap(miss, target, calls) for (miss, target), calls in missed.items()]
     total_us = {miss: _at_stake_us(group) for miss, group in _by_miss(gaps).items()}
+    # The label keeps the gaps of a reason together when two reasons have the same total.
     return sorted(
         gaps, key=lambda gap: (total_us[gap.miss], gap.miss.label, gap.at_stake_us), reverse=True
     )
@@ -82,7 +93,7 @@ def gap_table(gaps: Iterable[Gap]) -> pd.DataFrame:
             "calls": gap.calls,
             "shapes": gap.distinct_shapes,
             "at_stake_us": gap.at_stake_us,
-            "mend": gap.fix,
+            "mend": gap.fix,  # The stored name of the column.
         }
         for gap in gaps
     )
@@ -92,10 +103,11 @@ def describe_coverage(coverage: pd.DataFrame, gaps: Sequence[Gap]) -> str:
     """Make the text of coverage.txt: the metrics, and then the gaps with their fixes."""
     if coverage.empty:
         return "The workload names no estimator, so it has no coverage.\n"
-    lines = [_describe_metrics(row) for row in rows_of(coverage)]
+    lines = [line for row in rows_of(coverage) for line in _describe_metrics(row)]
     for miss, group in _by_miss(gaps).items():
         lines.append("")
-        lines.append(f"{miss.label}: {duration(_at_stake_us(group))} at stake")
+        total = duration(_at_stake_us(group))
+        lines.append(f"{_REASON_WORDS[miss.reason]} ({miss.label}): {total} of predicted time")
         lines.extend(_describe_gaps(group))
     return "\n".join(lines) + "\n"
 
@@ -123,12 +135,15 @@ def _at_stake_us(gaps: Iterable[Gap]) -> float:
     return sum(gap.at_stake_us for gap in gaps)
 
 
-def _describe_metrics(row: dict[str, Any]) -> str:
-    metrics = [f"{metric.upper()} {row[f'{metric}_percent']:.1f}%" for metric in RATE_KEYS]
+def _describe_metrics(row: dict[str, Any]) -> Iterator[str]:
+    yield f"How much of the workload the measurements cover, {row['tables']}:"
+    for metric in RATE_KEYS:
+        yield f"  {row[f'{metric}_percent']:5.1f}%  {metric_label(metric)}"
+    if fitted_percent := row["fitted_time_percent"]:
+        yield f"  {fitted_percent:5.1f}%  more of that time is fitted from other shapes"
     if row["m6_ratio"] is not None:
-        metrics.append(f"M6 {row['m6_ratio']:.2f}")
-    fitted = f"another {row['fitted_time_percent']:.1f}% of the time is fitted from other shapes"
-    return f"{row['tables']}: {'  '.join(metrics)}  ({fitted})"
+        meaning = "predicted time of the measured calls / real kernel time; 1 is ideal"
+        yield f"  {row['m6_ratio']:6.2f}  M6 ({meaning})"
 
 
 def _describe_gaps(gaps: Iterable[Gap]) -> Iterator[str]:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from treering.core.errors import TreeringError
 from treering.core.tables import rows_of
+from treering.workloads.coverage import metric_label
 
 # Coverage that equals its minimum must pass, although coverage.csv keeps only 12 digits.
 _ROUNDING_PERCENT = 1e-9
@@ -14,7 +15,7 @@ _ROUNDING_PERCENT = 1e-9
 def describe_shortfalls(coverage: pd.DataFrame, minimums: Mapping[str, float]) -> list[str]:
     """Give a clause for each metric that is too low. `minimums` maps `m1` to `m5` to fractions.
 
-    Only the last row of the coverage table counts, which is the one after any filling.
+    Only the last row of the coverage table counts, which includes what `fill` has measured.
     """
     if coverage.empty:
         return []
@@ -23,8 +24,8 @@ def describe_shortfalls(coverage: pd.DataFrame, minimums: Mapping[str, float]) -
     for metric, minimum in minimums.items():
         percent = final[f"{metric}_percent"]
         if percent < 100 * minimum - _ROUNDING_PERCENT:
-            clause = f"{metric.upper()} is {percent:.1f}%, under the minimum of {minimum:.1%}"
-            clauses.append(clause)
+            label = metric_label(metric)
+            clauses.append(f"{label} is {percent:.1f}%, under the minimum of {minimum:.1%}")
     return clauses
 
 
@@ -38,4 +39,7 @@ def require_minimums(
         for clause in describe_shortfalls(coverage, minimums[name])
     ]
     if shortfalls:
-        raise TreeringError(f"{'; '.join(shortfalls)}. The report lists what was not measured")
+        raise TreeringError(
+            f"measurements cover too little of {'; '.join(shortfalls)}. "
+            "See the workload's coverage.txt for what is missing and how to measure it"
+        )

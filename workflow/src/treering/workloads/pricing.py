@@ -1,6 +1,7 @@
-"""Price each node of a graph, and say whether measurements covered it.
+"""Price each graph node, and say whether measurements covered it.
 
 To *price* a node is to give it a time. The estimator answers from its measurements where it can.
+A call is *covered* if its time was measured or it is free. Otherwise it is a *miss*.
 The *analytical* time is PyTorch's own estimate, from FLOPs, bytes and the GPU's data sheet.
 A *composite* is an op that can be priced as the sum of other ops, its *parts*.
 """
@@ -32,14 +33,14 @@ _DEFAULT_COMPOSITES = {
     "aten.baddbmm.": ["aten::bmm", "aten::add"],
     "aten.clone.": ["aten::copy_"],
 }
-# A sum of parts has an interval of this factor to either side. A judgement, not a fit.
+# A sum of parts has an interval of this factor to either side. Not tuned. It does not move the sum.
 _PARTS_INTERVAL_FACTOR = 1.5
 # Written in place of a dimension whose length depends on the data.
 _UNKNOWN_LENGTH = -1
 
 
 class MissReason(StrEnum):
-    """Why measurements do not cover a call. All words but `fitted` are msmodeling's."""
+    """Why measurements do not cover a call. The words are stored in the output files."""
 
     FITTED = "fitted"  # It was priced by a fit to other shapes.
     SHAPE_MISMATCH = "shape_mismatch"  # It was measured only at other shapes or sizes.
@@ -65,7 +66,7 @@ class Miss(NamedTuple):
 class PricedNode:
     node: Node
     shapes: list[list[int]]
-    """Those of its input tensors."""
+    """The shapes of its input tensors."""
     analytical_us: float
     estimate: Estimate | None
     outcome: Outcome
@@ -117,7 +118,8 @@ def price_graph(
             continue
         inputs = [tensor for name in node.inputs for tensor in tensors_in(values.get(name))]
         price = _price_node(node, inputs, estimator, rules)
-        # PyTorch charges a wait for its bytes, which would count in M5 as covered time.
+        # PyTorch estimates a time for `wait_tensor`, though it launches nothing. That time would
+        # raise the covered share of the time (M5), so it is set to 0.
         launches_nothing = price.estimate is FREE_ESTIMATE
         priced_nodes.append(
             PricedNode(

@@ -1,4 +1,8 @@
-"""The tables of a workload. docs/workloads.md explains every column."""
+"""The tables of a workload. Their column names are a stored format.
+
+`node` is the name of a graph node (not a machine), and `target` is the op that it calls. `order`
+holds an orders.Order: the graph's original order, or one that the scheduler chose.
+"""
 
 from treering.core.errors import StrPath
 from treering.core.files import read_json
@@ -8,52 +12,79 @@ from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, Table
 COVERAGE_VERSION = 1
 SCHEDULE_VERSION = 1
 
+# One row per graph node that calls something.
 ESTIMATES = Table(
     "estimates",
-    graph=INT,
+    graph=INT,  # The graph's index in the step.
     node=TEXT,
     target=TEXT,
-    shapes=TEXT,
-    estimate_us=FLOAT,
-    low_us=FLOAT,
+    shapes=TEXT,  # Of the input tensors, as JSON.
+    estimate_us=FLOAT,  # Empty if the estimator has no answer.
+    low_us=FLOAT,  # With `high_us`, the interval of the estimate.
     high_us=FLOAT,
-    source=TEXT,
-    analytical_us=FLOAT,
-    outcome=TEXT,
-    miss_reason=TEXT,
+    source=TEXT,  # Where the estimate comes from, in words.
+    analytical_us=FLOAT,  # PyTorch's own estimate.
+    outcome=TEXT,  # A coverage.Outcome.
+    miss_reason=TEXT,  # A pricing.Miss's label. Empty if the call is covered.
 )
+# One row per state of the estimator. coverage.py defines the metrics M1 to M6.
 COVERAGE = Table(
     "coverage",
-    tables=TEXT,
-    m1_percent=FLOAT,
-    m2_percent=FLOAT,
-    m3_percent=FLOAT,
-    m4_percent=FLOAT,
-    m5_percent=FLOAT,
-    fitted_time_percent=FLOAT,
-    m6_ratio=FLOAT,
+    tables=TEXT,  # The state: "as given", or "before filling" and "after filling" with `fill`.
+    m1_percent=FLOAT,  # Covered calls.
+    m2_percent=FLOAT,  # Covered ops. Those of a fused group count as one.
+    m3_percent=FLOAT,  # The same without the ops whose calls are all free.
+    m4_percent=FLOAT,  # Covered pairs of op and input shapes.
+    m5_percent=FLOAT,  # Covered time, by PyTorch's own estimates.
+    fitted_time_percent=FLOAT,  # Time, weighted as in M5, of calls priced by a fit to other shapes.
+    m6_ratio=FLOAT,  # Predicted time of measured calls / real kernel time. Empty without a trace.
 )
-GAPS = Table("gaps", reason=TEXT, target=TEXT, calls=INT, shapes=INT, at_stake_us=FLOAT, mend=TEXT)
-FILLED = Table("filled", target=TEXT, shapes=TEXT, time_us=FLOAT, not_run=TEXT)
+# One row per op and reason why measurements do not cover its calls.
+GAPS = Table(
+    "gaps",
+    reason=TEXT,  # A pricing.Miss's label.
+    target=TEXT,
+    calls=INT,  # How many calls were missed.
+    shapes=INT,  # How many distinct input shapes they have.
+    at_stake_us=FLOAT,  # Their predicted time, added up.
+    mend=TEXT,  # How to fix the gap, in words.
+)
+# One row per distinct missed call that `fill` tried to measure.
+FILLED = Table(
+    "filled",
+    target=TEXT,
+    shapes=TEXT,
+    time_us=FLOAT,  # Empty if it was not measured.
+    not_run=TEXT,  # Why it was not measured.
+)
+# One row per order of the graph nodes, with the predicted times of one step.
 SCHEDULES = Table(
     "schedules",
     order=TEXT,
     step_us=FLOAT,
     compute_us=FLOAT,
     communication_us=FLOAT,
-    exposed_communication_us=FLOAT,
+    exposed_communication_us=FLOAT,  # The part of `communication_us` in which no compute runs.
 )
+# One row per world size and order. The times are as in SCHEDULES.
 SCALING = Table(
     "scaling",
     world_size=OPTIONAL_INT,
     order=TEXT,
     step_us=FLOAT,
     exposed_communication_us=FLOAT,
-    unmeasured_percent=FLOAT,
-    extrapolated=BOOL,
+    unmeasured_percent=FLOAT,  # Of the predicted time of all calls, that of the missed ones.
+    extrapolated=BOOL,  # A collective, or too much of the time, lies outside the measurements.
 )
+# One row per order and graph node, in the predicted step.
 TIMELINE = Table(
-    "timeline", order=TEXT, stream=TEXT, node=TEXT, target=TEXT, start_us=FLOAT, duration_us=FLOAT
+    "timeline",
+    order=TEXT,
+    stream=TEXT,  # A replay.Stream: compute or communication.
+    node=TEXT,
+    target=TEXT,
+    start_us=FLOAT,  # From the start of the step.
+    duration_us=FLOAT,
 )
 
 
