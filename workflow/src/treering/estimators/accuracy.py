@@ -29,9 +29,9 @@ from treering.estimators.schemas import ACCURACY, NEXT_SIZES, VALIDATION, CallKi
 
 Row = dict[str, Any]
 
-# These three are judgements.
+# These three are not tuned. They change the validation and the advice, and never an estimate.
 # At most this many sizes of a curve are left out, because each needs a new fit.
-_MOST_SIZES_LEFT_OUT = 24
+_MAX_SIZES_LEFT_OUT = 24
 # A size is worth measuring if its interval reaches more than this far above the estimate.
 _WORTH_MEASURING_PERCENT = 25.0
 # The sizes that may be suggested: the powers of two from 1 KiB to 1 GiB.
@@ -68,7 +68,7 @@ def _validate_curve(place: Place, observations: Sequence[Observation]) -> Iterat
     sizes = sorted({observation.size_bytes for observation in observations})
     if len(sizes) < 2:
         return
-    step = math.ceil(len(sizes) / _MOST_SIZES_LEFT_OUT)
+    step = math.ceil(len(sizes) / _MAX_SIZES_LEFT_OUT)
     for size in sizes[::step]:
         left_out = [point for point in observations if point.size_bytes == size]
         others = [point for point in observations if point.size_bytes != size]

@@ -7,7 +7,7 @@ There are three kinds:
 - far: unlike any known system, such as gloo on a CPU, or Ethernet.
 
 The constants were tuned by hand on held-out scores of the public single-node curves
-(docs/benchmarks.md). Those curves say little about the far candidates, which rest on judgement.
+(docs/benchmarks.md). Those curves say little about the far candidates, so those are not tuned.
 """
 
 from functools import cache, lru_cache

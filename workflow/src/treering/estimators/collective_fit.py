@@ -25,13 +25,15 @@ _REQUIRED_COLUMNS = ("collective", "world_size", "nodes", "size_bytes", "time_us
 _OPTIONAL_COLUMNS = ("group", "samples", "scatter_percent", "includes_waiting")
 _NUMBER_COLUMNS = ("world_size", "nodes", "size_bytes", "time_us", "samples", "scatter_percent")
 
-# These constants are judgements.
+# These constants are not tuned.
 # If a time includes waiting, the transfer may be ten times shorter. The interval reaches that far.
 _WAITING_LOG_WIDTH = float(np.log(10))
 # A call that a trace shows only once or twice is assumed to scatter by at least 5%.
+# The more a time scatters, the less closely the curve follows it.
 _SAMPLES_TO_SHOW_SCATTER = 3
 _ASSUMED_SCATTER = 0.05
-_LARGEST_SCATTER = 1.0
+# Scatter is capped at 100%, so that even a very noisy time keeps some weight in the fit.
+_MAX_SCATTER = 1.0
 
 
 class Observation(NamedTuple):
@@ -81,7 +83,7 @@ def _to_observation(row: Mapping[str, Any], world_size: int) -> Observation:
     scatter = (row.get("scatter_percent") or 0) / 100
     if group and samples < _SAMPLES_TO_SHOW_SCATTER:
         scatter = max(scatter, _ASSUMED_SCATTER)
-    standard_error = MEDIAN_ERROR_FACTOR * min(scatter, _LARGEST_SCATTER) / np.sqrt(samples)
+    standard_error = MEDIAN_ERROR_FACTOR * min(scatter, _MAX_SCATTER) / np.sqrt(samples)
     return Observation(
         size_bytes=row["size_bytes"],
         time_us=row["time_us"],

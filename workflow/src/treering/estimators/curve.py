@@ -14,7 +14,7 @@ WAITING_REMARK = "(times include waiting)"
 # The sizes at which every curve is evaluated, as log2 of bytes: 1 B to 1 TiB, two per doubling.
 GRID_LOG2_SIZES = [half_steps / 2 for half_steps in range(81)]
 
-# A size counts as measured within 1% of a measured one (a judgement), to allow for padding.
+# A size counts as measured within 1% of a measured one, to allow for padding. Not tuned.
 _SAME_SIZE_TOLERANCE = 0.01
 _LOG_2 = math.log(2)
 

@@ -27,13 +27,14 @@ from treering.estimators.student_t import Floats, LogPoints, ResidualProcess, co
 SD_PER_MEDIAN_DEVIATION = 1.48
 MEDIAN_ERROR_FACTOR = 1.25
 
-# A size has stalled if it took this many times as long as two or more larger sizes (a judgement).
+# A size has stalled if it took this many times as long as two or more larger sizes. It is then left
+# out of the fit. Not tuned: a lower factor would also leave out real slow sizes.
 STALL_FACTOR = 3.0
-_STALL_WITNESSES = 2
+_MIN_FASTER_LARGER_SIZES = 2
 
 _BINS_PER_DOUBLING = 4
 # A grid size gives way to a measured size that is at most this many doublings away.
-_LEAST_KNOT_DISTANCE = 0.05
+_MIN_KNOT_DISTANCE = 0.05
 # Half the width of the 90% interval. A normal distribution would need 1.645.
 _INTERVAL_SDS = 1.7
 # To save time, a candidate is dropped if it weighs less than exp(-9) times the best one.
@@ -41,9 +42,10 @@ _NEGLIGIBLE_LOG_WEIGHT = 9
 _MEDIAN_ITERATIONS = 4
 # The median acts like a mean among candidates that are within about 5% of it.
 _MEDIAN_SOFTNESS = 0.05
-_LEAST_VARIANCE = 1e-6  # Only avoids a division by zero.
+_MIN_VARIANCE = 1e-6  # Only avoids a division by zero.
 
-# A trace's curve either follows the sweep's closely, or drifts far from it. Both are judgements.
+# A trace's curve either follows the sweep's closely, or drifts far from it. Not tuned: larger
+# deviations (`_sd`) let a few traced times move the curve further from the sweep's.
 _BASE_CURVE_PROCESSES = (
     ResidualProcess(probability=0.9, offset_sd=0.5, rough_sd=0.1, smooth_sd=0.1, noise_sd=0.02),
     ResidualProcess(probability=0.1, offset_sd=1.0, rough_sd=0.1, smooth_sd=0.7, noise_sd=0.02),
@@ -90,7 +92,7 @@ def fit_curve(points: Points, prior: Prior, place: Place, base: Curve | None = N
     else:
         prediction = _blend_candidates(prior, place, sound, knots)
 
-    weights = 1 / (prediction.variance + _LEAST_VARIANCE)
+    weights = 1 / (prediction.variance + _MIN_VARIANCE)
     log_times = isotonic_regression(prediction.log_times, weights=weights).x
     # Where the measured times fall with size, the curve cannot follow but its interval must.
     adjustment = log_times - prediction.log_times
@@ -148,7 +150,7 @@ def _distance_to_nearest(log2_sizes: Floats, measured_log2_sizes: Floats) -> Flo
 def _choose_knots(measured_log2_sizes: Floats) -> Floats:
     """Join the measured sizes with the sizes of the grid that are not right beside them."""
     grid = np.array(GRID_LOG2_SIZES)
-    is_apart = _distance_to_nearest(grid, measured_log2_sizes) > _LEAST_KNOT_DISTANCE
+    is_apart = _distance_to_nearest(grid, measured_log2_sizes) > _MIN_KNOT_DISTANCE
     return np.union1d(grid[is_apart], measured_log2_sizes)
 
 
@@ -156,7 +158,7 @@ def _find_stalls(log_times: Floats) -> NDArray[np.bool_]:
     """Flag the sizes that took far longer than larger ones. They would lift all that follows."""
     is_far_slower = log_times[:, None] - log_times[None] > np.log(STALL_FACTOR)
     faster_larger_sizes = np.triu(is_far_slower).sum(axis=1)
-    return np.asarray(faster_larger_sizes >= _STALL_WITNESSES)
+    return np.asarray(faster_larger_sizes >= _MIN_FASTER_LARGER_SIZES)
 
 
 def _bend_base_curve(base: Curve, points: LogPoints, knots: Floats) -> _Prediction:

@@ -73,7 +73,11 @@ class Estimator:
         try:
             return cls(description, ops, ranks_per_node)
         except (KeyError, TypeError) as error:
-            cause = f"is damaged ({error!r}); build the estimator again"
+            if isinstance(error, KeyError):
+                damage = f"it lacks the key {error}"
+            else:
+                damage = "a field is missing, unknown or of the wrong type"
+            cause = f"is damaged ({damage}); build the estimator again"
             raise InputError(description_file, cause) from None
 
     def __reduce__(self) -> tuple[Any, ...]:

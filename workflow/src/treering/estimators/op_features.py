@@ -51,7 +51,8 @@ RESIZING_OPS = re.compile(
     r"upsample|repeat|pad|slice_backward|select_backward|new_(zeros|ones|full)"
 )
 
-# The side of the square of output that one block of a matmul kernel computes. It is a judgement.
+# The side of the square of output that one block of a matmul kernel computes. Not tuned:
+# a larger tile charges small matmuls for more padding.
 _TILE_LENGTH = 64
 # The fastest matmul kernels need each row to start at a multiple of this.
 _ALIGNMENT_BYTES = 16

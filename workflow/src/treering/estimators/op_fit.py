@@ -20,8 +20,8 @@ from treering.estimators.op_lookup import Row
 from treering.estimators.op_model import Fit, call_from_cells
 from treering.ops.calls import FREE_OPS, OpCall
 
-# The constants below are judgements, whose effect on public traces is measured by
-# tests/benchmarks/op_accuracy.py.
+# The constants below are not tuned. tests/benchmarks/op_accuracy.py measures their effect on
+# public traces.
 
 _MAX_SAMPLES = 200  # In one fit, so that a lookup stays under 100 µs.
 _MAX_FOLDS = 60  # For one fit, so that a build stays quick.

@@ -13,7 +13,7 @@ _DEPENDS_ON_OPTIONS = re.compile(rf"conv|pool|index|{RESIZING_OPS.pattern}")
 # The scalars of these ops, such as `is_causal`, must match for the same reason.
 _DEPENDS_ON_SCALARS = re.compile(r"^aten::.*(?:attention|conv)")
 
-# These widen the interval if a slightly different call was measured. Both are judgements.
+# These widen the interval if a slightly different call was measured. They are not tuned.
 _OTHER_STRIDES_FACTOR = 1.3
 _OTHER_ARGUMENTS_FACTOR = 3.0
 

@@ -2,7 +2,8 @@
 
 In a fit, the *roofline* is a weighted sum of a call's terms. A *miss* is the logarithm of a
 measured time over its roofline. A prediction is the roofline, corrected by the misses of the
-nearest measured calls. `op_features` explains terms, positions and variants.
+nearest measured calls. `op_features` explains terms, positions and variants. A miss here is a
+residual, and has nothing to do with the missed calls of a workload's coverage.
 """
 
 import json
@@ -24,8 +25,8 @@ FREE_ESTIMATE = Estimate(0.0, 0.0, 0.0, "free: it launches nothing", Basis.FREE)
 _CALL_COLUMNS = ("shapes", "strides", "dtypes", "options", "scalars")
 _InputsKey = tuple[tuple[Shape, str], ...]  # The shape and dtype of each input.
 
-# The constants below are judgements, whose effect on public traces is measured by
-# tests/benchmarks/op_accuracy.py. Changing one changes the answers of stored estimators.
+# The constants below are not tuned. tests/benchmarks/op_accuracy.py measures their effect on
+# public traces. Changing one changes the answers of stored estimators.
 
 # Added to each squared distance, so that a call at the same position has a finite weight.
 _DISTANCE_SQ_FLOOR = 0.1
@@ -36,9 +37,9 @@ _MIN_TIME_US = 1.0
 # Beyond this distance from the nearest measured call, the interval grows.
 _TRUSTED_DISTANCE = 1.0
 # It grows by this much, in logarithms, for each further unit of distance,
-_DOUBT_PER_DISTANCE = 0.15
+_WIDTH_PER_DISTANCE = 0.15
 # and by this much more, divided by the square of the number of measured calls.
-_DOUBT_OF_FEW_SHAPES = 0.4
+_WIDTH_OF_FEW_SHAPES = 0.4
 
 
 class _Names(NamedTuple):
@@ -114,9 +115,9 @@ class Fit:
 
     def _interval_factor(self, nearest_distance: float) -> float:
         """The ratio of the interval's upper end to the predicted time."""
-        doubt_per_distance = _DOUBT_PER_DISTANCE + _DOUBT_OF_FEW_SHAPES / len(self.misses) ** 2
-        doubt = doubt_per_distance * max(0.0, nearest_distance - _TRUSTED_DISTANCE)
-        return math.exp(math.hypot(self.reach, doubt))
+        width_per_distance = _WIDTH_PER_DISTANCE + _WIDTH_OF_FEW_SHAPES / len(self.misses) ** 2
+        extra_width = width_per_distance * max(0.0, nearest_distance - _TRUSTED_DISTANCE)
+        return math.exp(math.hypot(self.reach, extra_width))
 
 
 class OpModel:

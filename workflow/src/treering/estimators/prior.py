@@ -35,8 +35,9 @@ LARGEST_FITTED_WORLD_SIZE = FITTED_WORLD_SIZES[-1]
 _LIKE_ALL_TO_ALL = (Collective.SEND_RECV, Collective.GATHER, Collective.SCATTER)
 # Past one node, their latency is assumed to grow like the depth of a tree, not a ring's length.
 _LOGARITHMIC_LATENCY = (Collective.ALL_REDUCE, Collective.ALL_TO_ALL)
-# A judgement, so that the latency still grows if the fitted curves happen to show no growth.
-_LEAST_LATENCY_GROWTH = 0.05
+# Makes the latency grow with the ranks even if the fitted curves show no growth. Not tuned: a
+# larger value predicts slower small messages beyond the largest fitted world size.
+_MIN_LATENCY_GROWTH = 0.05
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -81,7 +82,7 @@ def _extrapolate(
 ) -> list[float]:
     """Go on adding the latency that was added from 4 to 8 ranks: per doubling, or per 4 ranks."""
     added_share = 1 - math.exp(at_4_ranks[LATENCY] - at_8_ranks[LATENCY])
-    added_share = max(_LEAST_LATENCY_GROWTH, added_share)
+    added_share = max(_MIN_LATENCY_GROWTH, added_share)
     if family in _LOGARITHMIC_LATENCY:
         additions = math.log2(world_size / 8)
     else:

@@ -25,10 +25,10 @@ _TREND_SHARE = 0.4
 # How much of the disagreement between two world sizes counts as width.
 _DISAGREEMENT_SHARE = 0.7
 
-# These two are judgements.
+# These two are not tuned. They widen the interval, and do not move the estimate.
 # A network may be 20 times slower than the links inside a node.
 _UNMEASURED_NETWORK_WIDTH = math.log(20)
-# Another number of ranks on each node may change the time by half, in either direction.
+# Another number of ranks on each node may make it slower or faster by a factor of 1.5.
 _OTHER_PLACEMENT_WIDTH = math.log(1.5)
 
 _ALL_TO_ALL = (Collective.ALL_TO_ALL, Collective.ALL_TO_ALLV)

@@ -1,4 +1,9 @@
-"""The files and tables of an estimator. docs/estimators.md explains every column."""
+"""The files and tables of an estimator. Their column names are a stored format.
+
+A *point* is one typical time, made from the samples of one call. `source` names the sweep or trace
+that it is from, and `origin` says whether that was measured here, imported or simulated. *PGE* is
+PyTorch's profile-guided estimator, whose method is the baseline for accuracy.
+"""
 
 from enum import StrEnum
 from pathlib import Path
@@ -49,70 +54,75 @@ class CallKind(StrEnum):
     OP = "op"
 
 
+# One row per point of a collective.
 COLLECTIVE_POINTS = Table(
     "estimator_collectives",
     collective=TEXT,
-    world_size=INT,
-    nodes=OPTIONAL_INT,
+    world_size=INT,  # How many ranks took part. 2 for a send.
+    nodes=OPTIONAL_INT,  # How many machines they ran on. Empty if unknown.
     size_bytes=INT,
     time_us=FLOAT,
-    samples=INT,
-    scatter_percent=FLOAT,
-    group=TEXT,
-    includes_waiting=BOOL,
-    algorithm=TEXT,
+    samples=INT,  # How many times `time_us` summarizes.
+    scatter_percent=FLOAT,  # Their relative standard deviation. Overstated if `includes_waiting`.
+    group=TEXT,  # The ranks, as `format_group` writes them. Empty for a sweep.
+    includes_waiting=BOOL,  # Whether the time may include waiting for other ranks.
+    algorithm=TEXT,  # How a sweep differed from the defaults, such as `Ring / LL`.
     source=TEXT,
     backend=TEXT,
     device=TEXT,
     origin=TEXT,
 )
+# One row per point of an op: an op with one set of arguments.
 OP_POINTS = Table(
     "estimator_ops",
     name=TEXT,
-    shapes=TEXT,
+    shapes=TEXT,  # This and the next two have an entry for each input tensor.
     strides=TEXT,
     dtypes=TEXT,
-    options=TEXT,
-    scalars=TEXT,
-    time_us=FLOAT,
-    low_us=FLOAT,
+    options=TEXT,  # The arguments that are lists of integers, such as a convolution's padding.
+    scalars=TEXT,  # The integer and boolean arguments, as pairs of position and value.
+    time_us=FLOAT,  # The median of the samples.
+    low_us=FLOAT,  # With `high_us`, a 90% interval.
     high_us=FLOAT,
     samples=INT,
-    time_kind=TEXT,
+    time_kind=TEXT,  # A traces.schemas.TimeKind: GPU time or CPU time.
     source=TEXT,
     device=TEXT,
     origin=TEXT,
 )
+# One row per point that was left out of a fit, and then predicted from the others.
 VALIDATION = Table(
     "validation",
-    kind=TEXT,
-    name=TEXT,
-    case=TEXT,
+    kind=TEXT,  # A CallKind.
+    name=TEXT,  # The collective, or the op's family.
+    case=TEXT,  # The point in words.
     measured_us=FLOAT,
-    predicted_us=FLOAT,
-    low_us=FLOAT,
+    predicted_us=FLOAT,  # Empty if the estimator had no answer.
+    low_us=FLOAT,  # With `high_us`, the interval of the prediction.
     high_us=FLOAT,
-    pge_us=FLOAT,
+    pge_us=FLOAT,  # What PGE's method predicts. Empty for ops.
 )
+# One row per collective or family of ops. It summarizes their rows in VALIDATION.
 ACCURACY = Table(
     "accuracy",
     kind=TEXT,
     name=TEXT,
-    points=INT,
-    answered=INT,
-    median_error_percent=FLOAT,
-    p90_error_percent=FLOAT,
-    in_interval_percent=FLOAT,
-    pge_answered=INT,
+    points=INT,  # How many were left out.
+    answered=INT,  # How many of those got a prediction.
+    median_error_percent=FLOAT,  # Of |predicted / measured - 1|.
+    p90_error_percent=FLOAT,  # The 90th percentile of the same.
+    in_interval_percent=FLOAT,  # Of the answered points, those measured inside their interval.
+    pge_answered=INT,  # This and the next two are the same figures for PGE's method.
     pge_median_error_percent=FLOAT,
     pge_p90_error_percent=FLOAT,
 )
+# One row per size that is worth measuring next, the least certain first.
 NEXT_SIZES = Table(
     "next_sizes",
     collective=TEXT,
     world_size=INT,
     nodes=OPTIONAL_INT,
     size_bytes=INT,
-    time_us=FLOAT,
-    uncertainty_percent=FLOAT,
+    time_us=FLOAT,  # The present estimate.
+    uncertainty_percent=FLOAT,  # How far its interval reaches above `time_us`.
 )

@@ -1,7 +1,12 @@
 """Turn the collectives in a job's traces into points for an estimator.
 
-An "instance" is one collective whose calls were matched across ranks, so its transfer time is
-known. A call that could not be matched has only its duration, which includes waiting for others.
+A *point* is one typical time for a collective, process group and size. An *instance* is one run of
+a collective whose calls were matched across ranks. The *arrivals* table lists each instance's
+calls. A point is made from one of three kinds of sample:
+
+- The transfer time of an instance that has all ranks of its group. It includes no waiting.
+- The transfer time of an instance that lacks some ranks. It may include waiting for those.
+- The duration of a call that could not be matched. It includes waiting for all other ranks.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,8 +21,10 @@ from treering.core.vocabulary import Collective
 from treering.estimators.curve_fit import SD_PER_MEDIAN_DEVIATION
 from treering.estimators.schemas import COLLECTIVE_POINTS, SourceKind
 from treering.hardware.placement import count_nodes_if_known
+from treering.traces.calls import Backend
 
 # Samples that agree in these columns make one point. `pair` holds the two ranks of a send.
+# A pair that sends in two process groups gets a point for each, and the fit uses both.
 _POINT_KEYS = [
     "collective",
     "group",
@@ -27,7 +34,8 @@ _POINT_KEYS = [
     "backend",
     "pair",
 ]
-# Among calls that include waiting, the quickest waited least. The exact quantile is a judgement.
+# Among calls that include waiting, the quickest waited least. Not tuned: a higher quantile lets in
+# more waiting, and a lower one depends more on a single quick call.
 _QUANTILE_WITH_WAITING = 0.1
 
 
@@ -45,13 +53,18 @@ class _JobPlacement:
             return None
         return count_nodes_if_known(parse_group(group), self._ranks_per_node, self._host_by_rank)
 
-    def placed_pair(self, ranks: Sequence[int | None]) -> str | None:
-        """Write the two ranks of a send as a group. None unless it is known where both ran."""
+    def pair_if_nodes_known(self, ranks: Sequence[int | None]) -> str | None:
+        """Write the two ranks of a send as a group. None unless it is known where both ran.
+
+        A send's time depends on whether it leaves the node. Sends of unknown placement are
+        therefore pooled without a pair, and make no claim about a certain link.
+        """
         distinct = {rank for rank in ranks if rank is not None}
         if len(distinct) != 2:
             return None
         pair = format_group(distinct)
-        return pair if self.count_nodes(pair) else None
+        nodes_are_known = self.count_nodes(pair) is not None
+        return pair if nodes_are_known else None
 
 
 def traced_collective_points(
@@ -79,32 +92,35 @@ def traced_collective_points(
         & (samples.time_us > 0)
         & (samples.backend == _main_backend(traces, calls))
     )
-    rows = []
-    for key, alike in groups_of(samples[is_usable.fillna(False)], _POINT_KEYS):
-        labels = {
-            "source": f"{SourceKind.TRACE} {name}",
-            "device": traces.device.mode()[0],
-            "origin": traces.origin[0],
-        }
-        rows.append(_summarize_samples(key, alike.time_us, placement) | labels)
-    return COLLECTIVE_POINTS.from_rows(rows)
+    usable = samples[is_usable.fillna(False)]
+    if usable.empty:
+        return COLLECTIVE_POINTS.from_rows([])
+    labels = {
+        "source": f"{SourceKind.TRACE} {name}",
+        "device": traces.device.mode().iloc[0],  # Ranks may differ, so take the most common.
+        "origin": traces.origin.iloc[0],  # All traces of a job have the same.
+    }
+    return COLLECTIVE_POINTS.from_rows(
+        _summarize_samples(key, point_samples.time_us, placement) | labels
+        for key, point_samples in groups_of(usable, _POINT_KEYS)
+    )
 
 
 def _matched_samples(
     instances: pd.DataFrame, arrivals: pd.DataFrame, placement: _JobPlacement
 ) -> pd.DataFrame:
     """Give the transfer times of the instances in which all ranks moved the same amount."""
-    even = instances[instances.even]
-    sends = even.instance[even.collective == Collective.SEND_RECV]
-    send_arrivals = arrivals[arrivals.instance.isin(sends)]
+    equal_sized = instances[instances.even]
+    send_instance_ids = equal_sized.instance[equal_sized.collective == Collective.SEND_RECV]
+    send_arrivals = arrivals[arrivals.instance.isin(send_instance_ids)]
     pair_by_instance = {
-        instance: placement.placed_pair(ranks.tolist())
+        instance: placement.pair_if_nodes_known(ranks.tolist())
         for instance, ranks in send_arrivals.groupby("instance")["rank"]
     }
-    samples = even.assign(
-        time_us=even.transfer_us,
-        includes_waiting=~even.complete,
-        pair=even.instance.map(pair_by_instance).astype(object),
+    samples = equal_sized.assign(
+        time_us=equal_sized.transfer_us,
+        includes_waiting=~equal_sized.complete,
+        pair=equal_sized.instance.map(pair_by_instance).astype(object),
     )
     return samples[[*_POINT_KEYS, "time_us"]]
 
@@ -117,7 +133,7 @@ def _unmatched_samples(
     matched_ids = pd.MultiIndex.from_frame(arrivals[["trace", "event"]])
     unmatched = calls[~call_ids.isin(matched_ids)].reset_index(drop=True)
     sends = unmatched.loc[unmatched.collective == Collective.SEND_RECV, ["rank", "peer"]]
-    pairs = [placement.placed_pair([send["rank"], send["peer"]]) for send in rows_of(sends)]
+    pairs = [placement.pair_if_nodes_known([send["rank"], send["peer"]]) for send in rows_of(sends)]
     samples = unmatched.assign(
         time_us=unmatched.duration_us,
         includes_waiting=True,
@@ -126,15 +142,18 @@ def _unmatched_samples(
     return samples[[*_POINT_KEYS, "time_us"]]
 
 
-def _main_backend(traces: pd.DataFrame, calls: pd.DataFrame) -> str:
-    """Name the backend whose times count.
+def _main_backend(traces: pd.DataFrame, calls: pd.DataFrame) -> Backend:
+    """Name the backend whose times count: NCCL for a GPU job, and gloo for a CPU job.
 
-    A scheduler asks about the main library's collectives, so custom kernels must not answer. Nor
-    must gloo in a job on NCCL, where it carries only bookkeeping, or in a trace of a GPU job that
-    recorded only the host.
+    Custom kernels are ignored, because a scheduler asks about NCCL's collectives. In a GPU job,
+    gloo is ignored too, because it carries only bookkeeping there.
     """
-    uses_nccl = traces.backend.str.contains("nccl").any() or (calls.backend != "gloo").any()
-    return "nccl" if uses_nccl or traces.host_only.any() else "gloo"
+    is_gpu_job = (
+        traces.backend.str.contains(Backend.NCCL).any()
+        or (calls.backend != Backend.GLOO).any()
+        or traces.host_only.any()
+    )
+    return Backend.NCCL if is_gpu_job else Backend.GLOO
 
 
 def _summarize_samples(
@@ -143,6 +162,10 @@ def _summarize_samples(
     times_us = samples_us.to_numpy()
     quantile = _QUANTILE_WITH_WAITING if key["includes_waiting"] else 0.5
     time_us = float(np.quantile(times_us, quantile))
+    # The scatter is measured around `time_us`. Without waiting that is the median, and the scatter
+    # estimates the standard deviation of the log times. With waiting it is a low quantile, so the
+    # scatter also holds the typical wait: for log-normal times it is about 1.9 standard
+    # deviations. The fit then trusts such a point less.
     median_deviation = float(np.median(np.abs(np.log(times_us / time_us))))
     if key["collective"] == Collective.SEND_RECV:
         # A send involves two ranks, however large its process group is.

@@ -31,8 +31,8 @@ _NESTING_COLUMNS = ["event", "parent_event"]
 _OP_NAME = re.compile(r"(?!profiler::)\w+::\w+")
 _INTEGER = re.compile(r"-?\d+")
 _FLAG_VALUES = {"False": 0, "True": 1}
-# For one call in one file. It is a judgement that bounds the memory and is plenty for a median.
-_MOST_SAMPLES = 512
+# For one call in one file. Not tuned: it bounds the memory, and is plenty for a median.
+_MAX_SAMPLES = 512
 
 
 class TracedOp(NamedTuple):
@@ -64,7 +64,7 @@ def collect_op_times(
             if call := call_from_trace(row):
                 op = TracedOp(call, trace["time_kind"], trace["device"], trace["origin"])
                 samples_us = row["inclusive_time_us_list"]
-                step = math.ceil(len(samples_us) / _MOST_SAMPLES)
+                step = math.ceil(len(samples_us) / _MAX_SAMPLES)
                 times_us[op] += samples_us[::step]
     return times_us
 

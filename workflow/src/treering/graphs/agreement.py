@@ -1,4 +1,9 @@
-"""Check that the members of a process group all use that group, and call it in the same order."""
+"""Check that the members of a process group all use that group, and call it in the same order.
+
+A group's *members* are the ranks that it holds, and its *users* are the ranks whose graphs call it.
+Its *position* on a rank counts that rank's groups in order of first use. Where ranks disagree, each
+votes against those that differ from it, and the ranks with the most votes are blamed.
+"""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +19,7 @@ Item = TypeVar("Item")
 Groups = Mapping[str, str | None]
 
 _DEFAULT_GROUP_NAME = "0"
-_MOST_STUCK_CALLS_SHOWN = 4  # A judgement, to keep the message short.
+_MAX_STUCK_CALLS_SHOWN = 4  # Keeps the message short. Not tuned.
 
 
 class GroupConflict(NamedTuple):
@@ -26,7 +31,10 @@ class GroupConflict(NamedTuple):
 
 
 def check_groups(groups_of_rank: Mapping[int, Groups]) -> GroupConflict | None:
-    """Check that the n-th groups of all ranks fit together. Their graphs must have one digest."""
+    """Check that the n-th groups of all ranks fit together.
+
+    The ranks' graphs must have the same digest, so that they use groups at the same places.
+    """
     return _check_members(groups_of_rank) or _check_names(groups_of_rank)
 
 
@@ -171,7 +179,7 @@ def check_order(graphs: Sequence[RankGraph]) -> GroupConflict | None:
     return GroupConflict(
         sorted(rank for ranks in stuck_ranks.values() for rank in ranks),
         "the job would hang, because the members of a group do not make the same call: "
-        + "; ".join(places[:_MOST_STUCK_CALLS_SHOWN]),
+        + "; ".join(places[:_MAX_STUCK_CALLS_SHOWN]),
     )
 
 

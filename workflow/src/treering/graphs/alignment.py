@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 # The cost of a search grows with the square of its edits, so after this many it starts again from
-# its best path. The result may then be longer than the shortest. The number is a judgement.
-_MOST_EDITS_IN_ONE_SEARCH = 200
+# its best path. The result may then have more edits than needed. Not tuned: a larger number
+# finds shorter diffs between very different graphs, and takes longer.
+_MAX_EDITS_IN_ONE_SEARCH = 200
 
 
 class Pair(NamedTuple):
@@ -70,7 +71,7 @@ def _common_subsequence(left: list[str], right: list[str]) -> list[tuple[int, in
     edit_count = 0
     while best.left_end < len(left) and best.right_end < len(right):
         edit_count += 1
-        if edit_count % _MOST_EDITS_IN_ONE_SEARCH == 0:
+        if edit_count % _MAX_EDITS_IN_ONE_SEARCH == 0:
             paths = [best]
         paths = [
             follow_equal(left_start, left_start - diagonal, path)

@@ -20,7 +20,7 @@ from treering.graphs.format import read_lazily
 from treering.graphs.variants import GraphVariant, describe_tolerated, describe_variant
 
 SPMD_VERSION = 1
-_MOST_DIFFS = 4  # Variants beyond these are only counted. A judgement, to keep the report short.
+_MAX_DIFFS = 4  # Further variants are only counted, to keep the report short. Not tuned.
 
 # Graphs that belong together, in order of rank.
 Graphs = list[RankGraph]
@@ -190,7 +190,7 @@ def _report_variants(
     reference, *others = variants
     for position, graphs in enumerate(variants):
         is_reference = position == 0
-        is_shown = position <= _MOST_DIFFS
+        is_shown = position <= _MAX_DIFFS
         example = graphs[0]
         difference = None
         if is_shown and not is_reference:
@@ -205,5 +205,5 @@ def _report_variants(
         report.variants.append(variant)
         if is_shown:
             report.lines += describe_variant(variant, is_only_variant=not others)
-    if len(others) > _MOST_DIFFS:
-        report.lines.append(f"  and {counted(len(others) - _MOST_DIFFS, 'more different graph')}")
+    if len(others) > _MAX_DIFFS:
+        report.lines.append(f"  and {counted(len(others) - _MAX_DIFFS, 'more different graph')}")

@@ -11,9 +11,9 @@ from treering.graphs.fingerprint import ComparedNode, RankGraph, compared_nodes
 from treering.graphs.format import Node, tensors_in
 from treering.graphs.node_text import format_node
 
-# Judgements, so that a diff fits on a screen.
-_MOST_CHANGES_SHOWN = 12
-_LONGEST_LINE = 160
+# These make a diff fit on a screen. They are not tuned, and do not change the verdict.
+_MAX_CHANGES_SHOWN = 12
+_MAX_LINE_LENGTH = 160
 
 # Gives what is compared of a process group, from the graph that uses it and its name there.
 GroupLabeller = Callable[[RankGraph, str], str]
@@ -72,7 +72,7 @@ def diff_graphs(
     return Difference(
         first_node=first_node,
         source=_first_source([changes[0].in_other, *changed_nodes]),
-        lines=[line[:_LONGEST_LINE] for line in _diff_lines(changes, reference, other)],
+        lines=[line[:_MAX_LINE_LENGTH] for line in _diff_lines(changes, reference, other)],
         changes=len(changes),
         only_in_reference=dict(reference_calls - other_calls),
         only_here=dict(other_calls - reference_calls),
@@ -149,7 +149,7 @@ def _first_source(nodes: list[Node | None]) -> str | None:
 
 
 def _diff_lines(changes: list[_Change], reference: RankGraph, other: RankGraph) -> Iterator[str]:
-    for change in changes[:_MOST_CHANGES_SHOWN]:
+    for change in changes[:_MAX_CHANGES_SHOWN]:
         if change.in_reference:
             yield f"- {format_node(change.in_reference, reference.groups)}"
         if change.in_other:

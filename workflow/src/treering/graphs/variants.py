@@ -9,7 +9,7 @@ from treering.graphs.diff import Difference
 from treering.graphs.fingerprint import NodeFacts, RankGraph
 from treering.graphs.tolerance import Tolerance
 
-_MOST_NODES_NAMED = 3  # In one note. A judgement.
+_MAX_NODES_NAMED = 3  # Keeps a note short. Not tuned.
 _TOLERANCE_WORDS = {
     Tolerance.CONSTANT: "constants",
     Tolerance.SLICE_OFFSET: "slice offsets",
@@ -84,7 +84,7 @@ def describe_tolerated(graphs: Sequence[RankGraph]) -> Iterator[str]:
     node_names = _find_tolerated(graphs)
     for kind, words in _TOLERANCE_WORDS.items():
         if kind in node_names:
-            names = listed(dict.fromkeys(node_names[kind]), _MOST_NODES_NAMED)
+            names = listed(dict.fromkeys(node_names[kind]), _MAX_NODES_NAMED)
             yield f"ranks differ in {words} (at {names}). This is allowed."
 
 

@@ -14,9 +14,10 @@ from treering.hops.classes import LABELS
 from treering.hops.schemas import FITS, PAIRS, SLOW_LINKS, SUMMARY
 
 _LINK_COLUMNS = ["hop", "path", "source", "target", "source_host", "target_host"]
-# With fewer other links in its class, the median says too little about a link. A judgement.
+# These two are not tuned. Lower values find more slow links, and raise more false alarms.
+# A link is compared with its class only if the class has this many other links.
 _MIN_OTHER_LINKS = 2
-# A link must be slow at this many sizes, because one can be a hiccup of the machine. A judgement.
+# A link must be slow at this many sizes, because one slow size can be noise.
 _SIZES_THAT_MUST_AGREE = 2
 # A fitted time below this is rounding error: size has no effect, and bandwidth is unknown.
 _NEGLIGIBLE_NS = 1e-9

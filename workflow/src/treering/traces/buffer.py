@@ -10,7 +10,8 @@ from treering.core.errors import InputError, StrPath
 from treering.core.streams import Unpacked, detect_encoding
 
 MAX_UNPACK_RATIO = 500  # Ten times the ratio that the public traces stay under.
-_RATIO_FLOOR_BYTES = 128 << 20  # Up to this size any ratio is harmless. A judgement.
+# A file that unpacks to less than this is never refused for its ratio. Not tuned.
+_RATIO_FLOOR_BYTES = 128 << 20
 _ENCODING_SAMPLE_BYTES = 256  # As many as `detect_encoding` looks at.
 _PROGRESS_SECONDS = 10.0
 

@@ -127,7 +127,7 @@ def call_from_args(args: Args, groups: ProcessGroups, described_by: DescribedBy)
 def call_from_annotation(annotation: HostEvent, op: HostEvent | None) -> Call:
     """Read an `nccl:` or `gloo:` annotation, and the `c10d::` op that issued it.
 
-    The annotation holds the input. The op adds the output, and has the last word on the kind.
+    The annotation holds the input, and the op the output. If their kinds differ, the op's counts.
     """
     kind = collective_kind(op.name) if op else None
     kind = kind or collective_kind(annotation.name)
@@ -226,9 +226,9 @@ class Backend(StrEnum):
 
 
 class FoundCall(NamedTuple):
-    """A call, and where it is among the rows of a scan."""
+    """A call, and its two events. Both are indices into the arrays of LinkedEvents."""
 
-    row: int  # The kernel or the gloo annotation, whose duration is the call's.
-    issuer: int  # The host event that started it. `row` itself if the trace has none.
+    timed_index: int  # The kernel or the gloo annotation, whose duration is the call's.
+    issuer_index: int  # The CPU event that queued it, or `timed_index` if the trace has none.
     backend: Backend
     call: Call

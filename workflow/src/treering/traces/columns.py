@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from treering.core.tables import TEXT, Table
 
-ROW_GROUP_SIZE = 1 << 18  # A judgement: larger groups compress better and take more memory.
+ROW_GROUP_SIZE = 1 << 18  # Not tuned. Larger groups compress better and take more memory.
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]

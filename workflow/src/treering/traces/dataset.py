@@ -19,7 +19,15 @@ from treering.core.files import link_or_copy, read_json, short_digest, write_jso
 from treering.core.phrases import listed
 from treering.traces.ingest import INFO_FILE, TABLE_NAMES, ingest, table_file
 from treering.traces.link import STEP_PREFIX
-from treering.traces.schemas import COLLECTIVES, INFO_VERSION, KERNELS, OPS, STEPS, TRACES, TimeKind
+from treering.traces.schemas import (
+    COLLECTIVES,
+    INGESTED_VERSION,
+    KERNELS,
+    OPS,
+    STEPS,
+    TRACES,
+    TimeKind,
+)
 from treering.traces.timeline import KERNEL_COLUMNS, OP_COLUMNS, cpu_steps, device_steps
 
 _REFUSAL_FILE = "refused.json"
@@ -42,7 +50,7 @@ def ingest_batch(traces: Iterable[str], batch_dir: StrPath) -> None:
         try:
             ingest(trace, part)
         except InputError as error:
-            write_json(asdict(error.as_problem()), part / _REFUSAL_FILE, version=INFO_VERSION)
+            write_json(asdict(error.as_problem()), part / _REFUSAL_FILE, version=INGESTED_VERSION)
         else:
             STEPS.write(_summarize_steps(part), part / _STEPS_FILE)
 
@@ -56,7 +64,7 @@ def _part_name(trace: str) -> str:
 
 
 def _summarize_steps(part: Path) -> pd.DataFrame:
-    info = read_json(part / INFO_FILE, version=INFO_VERSION)
+    info = read_json(part / INFO_FILE, version=INGESTED_VERSION)
     if info["time_kind"] == TimeKind.CPU:
         rows = cpu_steps(
             ops=OPS.read(table_file(part, "ops"), OP_COLUMNS),
@@ -104,11 +112,14 @@ def gather_datasets(
     trace_by_fingerprint: dict[tuple[object, ...], str] = {}
     for part in _list_parts(batch_dirs):
         if (part / _REFUSAL_FILE).exists():
-            problems.append(Problem(**read_json(part / _REFUSAL_FILE, version=INFO_VERSION)))
+            problems.append(Problem(**read_json(part / _REFUSAL_FILE, version=INGESTED_VERSION)))
             continue
-        info = read_json(part / INFO_FILE, version=INFO_VERSION)
+        info = read_json(part / INFO_FILE, version=INGESTED_VERSION)
         steps = STEPS.read(part / _STEPS_FILE)
-        original = trace_by_fingerprint.setdefault(_fingerprint(info, steps), info["trace"])
+        fingerprint = _fingerprint(info, steps)
+        if fingerprint not in trace_by_fingerprint:
+            trace_by_fingerprint[fingerprint] = info["trace"]
+        original = trace_by_fingerprint[fingerprint]
         if original != info["trace"]:
             cause = f"is a copy of {original}, so it is left out"
             problems.append(Problem(info["trace"], None, cause))

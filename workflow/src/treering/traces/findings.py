@@ -14,7 +14,7 @@ from treering.traces.process_groups import GroupSource
 from treering.traces.schemas import TimeKind
 from treering.traces.timeline import whole_steps
 
-# All four are judgements.
+# These four are not tuned. Lower values give more advice and more warnings of late ranks.
 _MIN_UNLINKED_SHARE = 0.02  # Of all kernel time. Less is not worth profiling again for.
 _LATE_RANK_FACTOR = 2  # A rank is late if it causes this many times its even share of the waiting,
 _LATE_RANK_SHARE = 0.75  # or this share of it. Of two ranks, one always causes half.

@@ -30,7 +30,8 @@ from treering.traces.scan import is_op_or_annotation
 _GLOO_ANNOTATION_PREFIX = "gloo:"
 # gloo runs this op as an all-reduce of each tensor in its list, and they are listed as such.
 _LIST_REDUCE_SCATTER_OP = f"{EAGER_OP_PREFIX}reduce_scatter_"
-# Bounds the search when some ops never get an annotation. A judgement.
+# Bounds the search when some ops never get an annotation. Not tuned: if more ops than this are
+# queued at once, the oldest are forgotten, and annotations may be paired with later ops.
 _MAX_UNPAIRED_OPS = 512
 
 

@@ -60,7 +60,7 @@ def ingest(path: StrPath, out_dir: StrPath, *, chunk_bytes: int = CHUNK_BYTES) -
         info = _write_linked_tables(stream, scan, table_paths)
         problems = list(_list_problems(stream, scan, host_only=info["host_only"]))
         info["problems"] = [asdict(problem) for problem in problems]
-        write_json(info, info_path, version=schemas.INFO_VERSION)
+        write_json(info, info_path, version=schemas.INGESTED_VERSION)
     return problems
 
 

@@ -1,7 +1,8 @@
 """Tie device work to its kernel launch, that to the op around it, and each op to its parent.
 
 Device work is a kernel, a copy or a memset. A kernel launch is the call on the host that queued
-it, and the two share a correlation id. A row is an index into `Scan.kept`.
+it, and the two share a correlation id. A scan is what scan.py kept of a trace. A row is one
+event's index in `Scan.kept` and in the arrays here; it is not a row of an output table.
 """
 
 import re
@@ -49,6 +50,10 @@ class LinkedEvents:
     """The number of the profiler's step, or NO_STEP."""
     is_replayed: Flags
     """Whether device work ran as part of a CUDA or HIP graph."""
+
+    @property
+    def event_count(self) -> int:
+        return len(self.role)
 
     def has_name(self, test: Callable[[str], object]) -> Flags:
         """Flag the rows whose name passes a test."""
@@ -183,7 +188,7 @@ def _nearest_ops(parent: Ints, role: Roles) -> Ints:
 
 
 def _ops_by_external_id(scan: Scan, work: Ints, role: Roles) -> Ints:
-    """Find the ops of device work the second way, for where its kernel launch leads to none."""
+    """Find the ops of device work by external id. Used where the kernel launch leads to no op."""
     external_ids = scan.kept["external_id"]
     # In 2022 and 2023, a kernel's external id was its correlation id, and named no op.
     names_an_op = external_ids[work] != scan.correlations[work]

@@ -98,13 +98,15 @@ def _describe(calls: Calls, members: Ints, pairing: Pairing) -> _Instance:
         root = int(np.nanargmax(sizes))
         described_call = calls.records[members[root]]
         sizes = sizes[root : root + 1]
-    size_bytes = None if np.isnan(sizes).any() else int(sizes.max())
-    is_even = not np.ptp(sizes) > 0  # Also if a size is unknown.
+    has_unknown_size = bool(np.isnan(sizes).any())
+    size_bytes = None if has_unknown_size else int(sizes.max())
+    # Sizes count as equal unless they are known to differ.
+    equal_sizes = has_unknown_size or bool(np.ptp(sizes) == 0)
     group_size = described_call["group_size"] if described_call["route"] == NO_ROUTE else 2
 
     duration_us = calls.duration_us[members]
     start_us = calls.start_us[members] - pairing.clock_offsets_us
-    if calls.synchronises[members[0]] and is_even:
+    if calls.synchronises[members[0]] and equal_sizes:
         split = _split_by_shortest_call(duration_us)
     else:
         split = _split_by_last_start(start_us, duration_us)
@@ -118,7 +120,7 @@ def _describe(calls: Calls, members: Ints, pairing: Pairing) -> _Instance:
         "size_bytes": size_bytes,
         "ranks": len(members),
         "complete": len(members) == group_size,
-        "even": is_even,
+        "even": equal_sizes,
         "transfer_us": split.transfer_us,
         "median_duration_us": float(np.median(duration_us)),
         "max_wait_us": float(split.waits_us.max()),

@@ -28,8 +28,9 @@ _SYNCHRONISING = (
     BARRIER,
 )
 
-# All these limits are judgements. For scale: in the public 8-rank DLRM traces, the kernels of one
-# instance end within 7 µs of each other, while their starts differ by milliseconds.
+# These limits are not tuned. Looser ones pair more calls, with more risk of pairing wrong ones.
+# For scale: in the public 8-rank DLRM traces, the kernels of one instance end within 7 µs of each
+# other, while their starts differ by milliseconds.
 _MAX_GAP_US = 100.0  # From the first end to the last start. With exact clocks it is negative.
 _MAX_END_SPREAD_US = 1000.0  # Or the length of the shortest kernel, if that is more.
 _MAX_CLOCK_OFFSET_US = 1e6
@@ -164,7 +165,7 @@ def _blocks_by_sequence(group: pd.DataFrame) -> Iterator[Ints]:
 
 
 def _pair_by_order(calls: Calls, calls_by_rank: list[Ints]) -> Pairing | Refusal:
-    """Pair the n-th calls of all ranks, if what they did and when they ran bears that out."""
+    """Pair the n-th calls of all ranks, if they agree in kind, dtype, size and time."""
     counts = {len(rank_calls) for rank_calls in calls_by_rank}
     counts_are_equal = len(counts) == 1
     shared_count = min(counts)

@@ -100,23 +100,30 @@ class ProcessGroups:
     def _name_in(self, args: Args) -> str | None:
         if args.group_name is not None:
             return str(args.group_name)
-        if args.group_id is not None:  # Spring 2024 had an id in place of the name.
+        # PyTorch builds from spring 2024 write "Process Group ID" in place of the group's name.
+        if args.group_id is not None:
             return self._name_by_id.get(str(args.group_id), str(args.group_id))
         return None
 
-    def guess(self, size: int | None, *, subgroups_seen: bool, traces_lone_ranks: bool) -> Group:
+    def guess(
+        self, size: int | None, *, subgroups_seen: bool, records_one_rank_groups: bool
+    ) -> Group:
         """Guess the group of a collective that names none.
 
         `size` is the group size that its buffers imply, if any. `subgroups_seen` says that some
-        collective of the trace ran in a group other than the world. `traces_lone_ranks` says that
-        the backend leaves events even for a group of one rank, as gloo does.
+        collective of the trace may have run in a group other than the world.
+        `records_one_rank_groups` says that the backend leaves events even for a group of one
+        rank, as gloo does.
         """
         world_size = self.world_size
         listed = self._listed.values()
-        may_be_alone = traces_lone_ranks and any(group.size == 1 for group in listed)
+        size_is_known = size is not None
+        has_one_rank_group = any(group.size == 1 for group in listed)
+        may_be_alone = not size_is_known and records_one_rank_groups and has_one_rank_group
+        may_be_in_unlisted_group = not size_is_known and subgroups_seen
 
         # In a world of two, every group of more than one rank is the world.
-        must_be_pair = size is None and world_size == 2 and not may_be_alone
+        must_be_pair = not size_is_known and world_size == 2 and not may_be_alone
         if world_size and (size == world_size or must_be_pair):
             return _group_of(range(world_size), GroupSource.DEDUCED)
 
@@ -128,12 +135,12 @@ class ProcessGroups:
         }
         if len(candidates) == 1:
             candidate = next(iter(candidates))
-            if self._all_are_listed and (size or not may_be_alone):
+            if self._all_are_listed and not may_be_alone:
                 return candidate._replace(source=GroupSource.DEDUCED)
-            if size or not subgroups_seen:
+            if not may_be_in_unlisted_group:
                 return candidate._replace(source=GroupSource.ASSUMED)
 
-        if world_size and size is None and not candidates and not subgroups_seen:
+        if world_size and not size_is_known and not candidates and not subgroups_seen:
             return _group_of(range(world_size), GroupSource.ASSUMED)
         return Group(size=size)
 

@@ -56,7 +56,8 @@ _ID_MASK = 2**63 - 1  # Makes any id fit a signed 64-bit column.
 NO_CORRELATION = NO_ARGS.correlation & _ID_MASK
 NO_EXTERNAL_ID = NO_ARGS.external_id
 
-# Near damage, events come one at a time, which is too few for NumPy. A judgement.
+# Near damage, events come one at a time, and NumPy is slow on so few. So they are collected into
+# batches of this size. Not tuned: it changes only the speed.
 _MIN_BATCH_EVENTS = 512
 
 _KEPT_FIELDS = np.dtype(

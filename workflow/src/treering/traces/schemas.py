@@ -1,50 +1,62 @@
-"""The tables of the trace stage. docs/traces.md explains every column."""
+"""The tables of the trace stage. Their column names are a stored format.
+
+These columns mean the same in every table:
+- `trace` is the path of the trace file, and `rank` is empty if that file names none.
+- `event` numbers the timed events of one trace. With `trace`, it joins the tables.
+- `step` is the N of the profiler's `ProfilerStep#N`, and is empty outside any step.
+- `time_kind` holds a TimeKind.
+- `start_us` is as the trace has it, so it counts from that trace's `base_time_ns`.
+- `start_ns` and `issued_ns` have `base_time_ns` added, so that ranks can be compared.
+"""
 
 from enum import StrEnum
 
 from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, Table
 
-INFO_VERSION = 1  # The format of ingested.json.
+INGESTED_VERSION = 1  # The format of ingested.json.
 
 
 class TimeKind(StrEnum):
-    """Whose time a trace shows. One without kernels has only the CPU's."""
+    """Whether times are GPU times or CPU times. A trace without kernels has only CPU times."""
 
     DEVICE = "device"
     CPU = "cpu"
 
 
+# One row per event that has a start and a duration.
 EVENTS = Table(
     "events",
     trace=TEXT,
     event=INT,
-    category=TEXT,
+    category=TEXT,  # Such as `kernel` or `cpu_op`. Older spellings are converted.
     name=TEXT,
-    pid=TEXT,
-    tid=TEXT,
+    pid=TEXT,  # The process, or the device for work on a GPU.
+    tid=TEXT,  # The thread, or the stream for work on a GPU.
     start_us=FLOAT,
     duration_us=FLOAT,
 )
+# One row per call of a PyTorch op. Its times are those of its GPU work if `time_kind` is `device`.
 OPS = Table(
     "ops",
     trace=TEXT,
     rank=OPTIONAL_INT,
     event=INT,
-    parent_event=OPTIONAL_INT,
+    parent_event=OPTIONAL_INT,  # The op that this one ran inside.
     name=TEXT,
     step=OPTIONAL_INT,
     time_kind=TEXT,
-    own_time_us=FLOAT,
-    inclusive_time_us=FLOAT,
-    communication_us=FLOAT,
-    kernels=INT,
+    own_time_us=FLOAT,  # Without the ops inside it.
+    inclusive_time_us=FLOAT,  # With the ops inside it.
+    communication_us=FLOAT,  # In communication kernels, with those of the ops inside it.
+    kernels=INT,  # How many kernels, copies and memsets it and the ops inside it launched.
     start_us=FLOAT,
-    cpu_us=FLOAT,
-    shapes=TEXT,
+    cpu_us=FLOAT,  # Its duration on the CPU, whatever `time_kind` is.
+    shapes=TEXT,  # This and the next three are JSON lists with an entry for each argument.
     strides=TEXT,
     dtypes=TEXT,
-    scalars=TEXT,
+    scalars=TEXT,  # The values of the arguments that are not tensors.
 )
+# One row per kernel, copy or memset on a GPU.
 KERNELS = Table(
     "kernels",
     trace=TEXT,
@@ -52,74 +64,78 @@ KERNELS = Table(
     event=INT,
     category=TEXT,
     name=TEXT,
-    device=TEXT,
+    device=TEXT,  # The GPU's number.
     stream=TEXT,
     start_us=FLOAT,
     duration_us=FLOAT,
-    step=OPTIONAL_INT,
+    step=OPTIONAL_INT,  # The step that launched it. It may run later.
     is_communication=BOOL,
-    launch_event=OPTIONAL_INT,
-    op_event=OPTIONAL_INT,
-    link=TEXT,
+    launch_event=OPTIONAL_INT,  # The call on the CPU that queued it.
+    op_event=OPTIONAL_INT,  # The innermost op around that call.
+    link=TEXT,  # An op_tables.Link: whether it has an op with shapes, and if not, why.
 )
+# One row per call of a collective on one rank.
 COLLECTIVES = Table(
     "trace_collectives",
     collective=TEXT,
-    size_bytes=OPTIONAL_INT,
-    duration_us=FLOAT,
+    size_bytes=OPTIONAL_INT,  # Of the larger buffer.
+    duration_us=FLOAT,  # Includes waiting for other ranks.
     trace=TEXT,
     rank=OPTIONAL_INT,
-    event=INT,
+    event=INT,  # Its kernel, or its `gloo:` annotation.
     step=OPTIONAL_INT,
     start_ns=INT,
-    issued_ns=INT,
+    issued_ns=INT,  # When the CPU queued it. Equal to `start_ns` if the trace does not show that.
     time_kind=TEXT,
-    backend=TEXT,
+    backend=TEXT,  # A calls.Backend.
     dtype=TEXT,
     in_bytes=OPTIONAL_INT,
     out_bytes=OPTIONAL_INT,
-    group=TEXT,
+    group=TEXT,  # The ranks of its process group, as `format_group` writes them: `0..7`.
     group_size=OPTIONAL_INT,
-    group_name=TEXT,
-    group_source=TEXT,
-    direction=TEXT,
-    peer=OPTIONAL_INT,
-    sequence=OPTIONAL_INT,
-    coalesced=INT,
-    launched=BOOL,
-    described_by=TEXT,
+    group_name=TEXT,  # PyTorch's name for the process group.
+    group_source=TEXT,  # A process_groups.GroupSource: how `group` is known.
+    direction=TEXT,  # A calls.Direction. Only for a send or a receive.
+    peer=OPTIONAL_INT,  # The global rank at the other end of a send or a receive.
+    sequence=OPTIONAL_INT,  # PyTorch's number for the call within its process group.
+    coalesced=INT,  # How many calls ran as this one kernel. Usually 1.
+    launched=BOOL,  # False for a kernel whose launch is not in the trace, as it came earlier.
+    described_by=TEXT,  # A calls.DescribedBy: the event that gave its kind and size.
 )
+# One row per trace file.
 TRACES = Table(
     "traces",
     trace=TEXT,
     rank=OPTIONAL_INT,
     world_size=OPTIONAL_INT,
-    backend=TEXT,
-    device=TEXT,
-    origin=TEXT,
+    backend=TEXT,  # As the trace's `distributedInfo` names it.
+    device=TEXT,  # The model of the GPU or CPU.
+    origin=TEXT,  # An Origin: measured here, or imported.
     time_kind=TEXT,
-    host_only=BOOL,
-    host_digest=TEXT,
-    truncated=BOOL,
+    host_only=BOOL,  # The job used a GPU, but the trace has no kernels.
+    host_digest=TEXT,  # A hash of the host's name. Ranks on one host share it.
+    truncated=BOOL,  # The file is cut short.
     total_events=INT,
-    mended_events=INT,  # Events that were repaired.
-    skipped_events=INT,
-    ops=INT,
+    mended_events=INT,  # How many events had invalid JSON that was repaired.
+    skipped_events=INT,  # How many events were invalid, or lacked a start or a duration.
+    ops=INT,  # This and the next four are counts.
     ops_with_shapes=INT,
     kernels=INT,
     collectives=INT,
-    sized_collectives=INT,
-    kernel_time_us=FLOAT,
-    linked_us=FLOAT,
-    no_shapes_us=FLOAT,
-    graph_replay_us=FLOAT,
-    no_op_us=FLOAT,
-    no_launch_us=FLOAT,
-    base_time_ns=INT,
+    sized_collectives=INT,  # Those whose size is known.
+    kernel_time_us=FLOAT,  # Of all kernels. The next five split it by the kernels' `link`.
+    linked_us=FLOAT,  # In kernels of ops whose input shapes are known.
+    no_shapes_us=FLOAT,  # In kernels of ops whose input shapes were not recorded.
+    graph_replay_us=FLOAT,  # In replays of CUDA or HIP graphs, which hide the ops.
+    no_op_us=FLOAT,  # In kernels that were launched outside any op.
+    no_launch_us=FLOAT,  # In kernels that were launched before the recording began.
+    base_time_ns=INT,  # The time since 1970 from which the trace's `start_us` count.
 )
+# One row per instance: one run of a collective, made of the matching calls of several ranks.
+# The columns from `collective` to `step`, and `backend`, are as in COLLECTIVES.
 INSTANCES = Table(
     "instances",
-    instance=INT,
+    instance=INT,  # Its number, in order of start.
     collective=TEXT,
     size_bytes=OPTIONAL_INT,
     dtype=TEXT,
@@ -128,48 +144,63 @@ INSTANCES = Table(
     group_name=TEXT,
     group_source=TEXT,
     step=OPTIONAL_INT,
-    ranks=INT,
-    complete=BOOL,
-    even=BOOL,
-    transfer_us=FLOAT,
-    median_duration_us=FLOAT,
-    max_wait_us=FLOAT,
-    total_wait_us=FLOAT,
-    last_rank=INT,
-    end_spread_us=FLOAT,
-    busbw_GBs=FLOAT,
-    matched_by=TEXT,
+    ranks=INT,  # How many ranks' calls were matched.
+    complete=BOOL,  # Whether every member of the group was matched.
+    even=BOOL,  # Whether all ranks moved the same amount. Also true if a size is unknown.
+    transfer_us=FLOAT,  # Its time without waiting. Only an upper bound unless `complete`.
+    median_duration_us=FLOAT,  # Over its calls, with their waiting.
+    max_wait_us=FLOAT,  # The longest wait of one rank.
+    total_wait_us=FLOAT,  # The sum of all ranks' waits.
+    last_rank=INT,  # The rank that arrived last, for which the others waited.
+    end_spread_us=FLOAT,  # From the first rank's end to the last rank's end.
+    busbw_GBs=FLOAT,  # The bus bandwidth as nccl-tests defines it, from `transfer_us`.
+    matched_by=TEXT,  # A pairing.MatchedBy: by sequence number, or by order.
     time_kind=TEXT,
     backend=TEXT,
 )
+# One row per rank of each instance. `trace` and `event` name that rank's row in COLLECTIVES.
 ARRIVALS = Table(
-    "arrivals", instance=INT, trace=TEXT, rank=INT, event=INT, duration_us=FLOAT, wait_us=FLOAT
+    "arrivals",
+    instance=INT,
+    trace=TEXT,
+    rank=INT,
+    event=INT,
+    duration_us=FLOAT,
+    wait_us=FLOAT,  # The part of `duration_us` before the last rank arrived.
 )
+# One row per rank, with totals over all its instances.
 WAITS = Table(
     "waits",
     rank=INT,
-    instances=INT,
-    transfer_us=FLOAT,
-    wait_us=FLOAT,
-    times_last=INT,
-    caused_wait_us=FLOAT,
+    instances=INT,  # How many it took part in.
+    transfer_us=FLOAT,  # Its time in them without waiting.
+    wait_us=FLOAT,  # How long it waited for other ranks.
+    times_last=INT,  # In how many of them it arrived last.
+    caused_wait_us=FLOAT,  # How long the other ranks waited in those, added up.
 )
+# One row per trace, device and step.
 STEPS = Table(
     "steps",
     trace=TEXT,
     rank=OPTIONAL_INT,
-    device=TEXT,
+    device=TEXT,  # The GPU's number, or `cpu`.
     step=OPTIONAL_INT,
     time_kind=TEXT,
-    span_us=FLOAT,
-    compute_us=FLOAT,
-    overlapped_communication_us=FLOAT,
-    exposed_communication_us=FLOAT,
-    copy_us=FLOAT,
-    idle_us=FLOAT,
-    compute_sum_us=FLOAT,
-    communication_sum_us=FLOAT,
+    span_us=FLOAT,  # The length of the step. The next five add up to it.
+    compute_us=FLOAT,  # Compute runs, and no communication.
+    overlapped_communication_us=FLOAT,  # Compute and communication both run.
+    exposed_communication_us=FLOAT,  # Communication runs, and no compute.
+    copy_us=FLOAT,  # Only copies or memsets run.
+    idle_us=FLOAT,  # Nothing runs.
+    compute_sum_us=FLOAT,  # All compute durations added up. Work that runs at once counts twice.
+    communication_sum_us=FLOAT,  # All communication durations, added up in the same way.
 )
+# One row per name of a compute op and `time_kind`, with totals over all ranks.
 TOP_OPS = Table(
-    "top_ops", name=TEXT, time_kind=TEXT, calls=INT, own_time_us=FLOAT, share_percent=FLOAT
+    "top_ops",
+    name=TEXT,
+    time_kind=TEXT,
+    calls=INT,
+    own_time_us=FLOAT,  # Without the ops inside it.
+    share_percent=FLOAT,  # Of the `own_time_us` of all rows with this `time_kind`.
 )

@@ -24,7 +24,7 @@ from treering.traces.buffer import ReadBuffer, read_blocks
 from treering.traces.events import Event, decode_events
 from treering.traces.repair import decode_or_repair
 
-# These four sizes change the speed and never the result. They are judgements.
+# These four sizes change the speed and never the result. They are not tuned.
 CHUNK_BYTES = 1 << 18  # The largest window.
 _WINDOW_STEP_BYTES = 64  # Lets a window grow again after it has shrunk to nothing.
 _FIRST_SEARCH_BYTES = 4096
