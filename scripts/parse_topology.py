@@ -27,4 +27,6 @@ with logged(snakemake):
     schemas.LINKS.write(topology.links, output.links)
     schemas.TUNING_CHOICES.write(topology.tuning_choices, output.tuning_choices)
     schemas.TUNING_MODEL.write(topology.tuning_model, output.tuning_model)
+    schemas.HOSTS.write(topology.hosts, output.hosts)
+    schemas.WARNINGS.write(topology.warnings, output.warnings)
     write_findings(topology.findings, output.findings)

@@ -60,10 +60,22 @@ def facts_expected(reference):
 
 
 @pytest.mark.slow
+def test_the_warnings_of_a_normal_shutdown_are_a_short_list_without_an_error(corpus):
+    topology = read_topology_log(corpus / "incidents/warnings_only_8node.log.gz")
+    assert list(topology.warnings["count"]) == [64, 301, 301]
+    assert set(topology.warnings.effect) == {"harmless"}
+    assert len(topology.hosts) == 8
+    assert "error" not in {finding.level for finding in topology.findings}
+
+
+@pytest.mark.slow
 def test_every_public_log_gives_its_facts(expected):
     references = expected("nccl-logs")
     assert len(references) == 12
     for path, reference in references.items():
         topology = read_topology_log(path)
         assert set(topology.communicators.status) <= {"valid", "incomplete"}, path
+        for finding in topology.findings:
+            assert finding.level != "error", path
+            assert finding.code not in ("nic_mismatch", "network_within_host"), path
         assert Counter(facts_found(topology)) == Counter(facts_expected(reference)), path

@@ -13,6 +13,8 @@ rule parse_topology:
             links="links.csv",
             tuning_choices="tuning_choices.csv",
             tuning_model="tuning_model.csv",
+            hosts="hosts.csv",
+            warnings="warnings.csv",
             findings="findings.csv",
             problems="problems.csv",
         ),

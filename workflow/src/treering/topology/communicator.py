@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from functools import cache
 
 from treering.topology.grouping import Group, GroupedBy
-from treering.topology.records import Member, Route
+from treering.topology.records import SWITCH, Member, Route
 
 
 class Communicator:
@@ -43,8 +43,10 @@ class Communicator:
     def _index_transports(self) -> None:
         for member in self.by_rank.values():
             for link in member.links:
-                name = _transport_name(link.route)
                 low, high = _in_order(link.source, link.target)
+                if low == SWITCH:
+                    continue
+                name = _transport_name(link.route)
                 self._transport_by_channel[link.channel, low, high] = name
                 self._first_transport.setdefault((low, high), name)
 

@@ -13,23 +13,24 @@ from treering.core.errors import InputError, Problem, StrPath
 from treering.core.phrases import counted
 from treering.topology import grammar
 from treering.topology.grammar import CommEvent, CommLine, ModelColumn
-from treering.topology.messages import Message, MessageFinder, MessageKind, Writer
+from treering.topology.messages import Message, MessageFinder, MessageKind
+from treering.topology.network_lines import NETWORK_LINE_STARTS, read_network_line
 from treering.topology.records import (
     DebugLog,
     Link,
     LooseLink,
     Member,
-    NcclWarning,
     Process,
     RingOrder,
+    Writer,
 )
 from treering.topology.trees_line import parse_trees
+from treering.topology.warning_groups import WarningCollector
 
 _VERSION = re.compile(r"\b(?P<library>[NR]CCL) version\s*:?\s*(?P<number>\d+\.\d+\.\d+)")
 _ABOUT_WIRING = re.compile(r"^(?:Trees|Channel|Ring) |- Init ")
 _SETTING = re.compile(r"(?P<variable>NCCL_\w+) set by environment to (?P<value>.*?)\.?\s*$")
 _CHANNEL_COUNT = re.compile(r"(?P<count>\d+) coll channels")
-_NUMBER = re.compile(r"0x[0-9a-f]+|\d+")
 _NO_COMM_ID = "0x0"
 
 
@@ -58,6 +59,7 @@ class _Reader:
     def __init__(self) -> None:
         self.log = DebugLog()
         self.finder = MessageFinder(self.log.problems)
+        self.warnings = WarningCollector(self.log)
         self.members_by_rank: dict[tuple[Process, int], list[Member]] = defaultdict(list)
         self.member_by_address: dict[tuple[Process, str | None], Member] = {}
         # These start afresh with each file.
@@ -73,7 +75,9 @@ class _Reader:
             if message.kind is MessageKind.INFO:
                 self._read_info(message)
             elif message.kind is MessageKind.WARN:
-                self._read_warning(message)
+                self.warnings.add(message, path)
+            elif message.kind is MessageKind.FAILURE:
+                self.log.reports_failure = True
             elif message.kind is MessageKind.TORN:
                 if _ABOUT_WIRING.search(message.text):
                     self.torn_lines.append(message.line)
@@ -106,8 +110,13 @@ class _Reader:
             self.log.settings.setdefault(match["variable"], set()).add(match["value"])
         elif version := _parse_version(text):
             self.log.versions.setdefault(version, set()).add(message.writer.process.host)
-        elif text.startswith("Using network ") and message.reaches_line_end:
-            self.log.networks[message.writer.process] = text.removeprefix("Using network ").strip()
+        elif text.startswith(NETWORK_LINE_STARTS):
+            if message.reaches_line_end:
+                read_network_line(text, self.log.setups[message.writer.process])
+        elif text.startswith(("CollNet ", "Coll ")) and " via " in text:
+            self._read_link(message)
+        elif " -> " in text:
+            self.warnings.note_error_trace(message)
         elif "|" in text:
             self._read_tuning_model(message)
 
@@ -157,6 +166,7 @@ class _Reader:
             member.started = True
         elif comm.event is CommEvent.COMPLETE:
             member.completed = True
+            self.warnings.note_init_complete(message.writer)
             del self.threads[message.writer].initialising[comm.rank]
 
     def _read_trees(self, message: Message) -> None:
@@ -241,13 +251,6 @@ class _Reader:
             thread.model_columns = columns
         elif member := thread.latest_member:
             member.tuning_model += grammar.parse_model_row(cells, thread.model_columns)
-
-    def _read_warning(self, message: Message) -> None:
-        text = message.text.strip()
-        kind = _NUMBER.sub("#", text)
-        warning = self.log.warnings.setdefault(kind, NcclWarning(text, self.file, message.line))
-        warning.count += 1
-        warning.processes.add(message.writer.process)
 
 
 def _parse_version(text: str) -> str | None:

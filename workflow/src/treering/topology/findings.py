@@ -1,6 +1,7 @@
 """Findings about a job's communicators and about its log as a whole.
 
-Those about transports are in `transport_findings`. docs/topology.md lists all codes.
+The others are in `transport_findings`, `host_findings` and `warning_findings`.
+docs/topology.md lists all codes.
 """
 
 from collections import Counter, defaultdict
@@ -37,6 +38,9 @@ class TopologyCode(StrEnum):
     SHARED_MEMORY_ON_SOME_LINKS = "shared_memory_on_some_links"
     SHARED_MEMORY_ON_ALL_LINKS = "shared_memory_on_all_links"
     MIXED_NCCL_VERSIONS = "mixed_nccl_versions"
+    NETWORK_WITHIN_HOST = "network_within_host"
+    NIC_MISMATCH = "nic_mismatch"
+    NO_COMMUNICATOR = "no_communicator"
     NCCL_WARNING = "nccl_warning"
     NCCL_CHOICES = "nccl_choices"
 
@@ -69,11 +73,34 @@ def communicator_findings(
         yield from _unfinished_init(check.communicator, namer)
 
 
-def log_findings(log: DebugLog, namer: SubjectNamer) -> Iterator[Finding]:
-    """Report mixed versions, NCCL's own warnings, and the algorithms that it chose."""
+def log_findings(log: DebugLog) -> Iterator[Finding]:
+    """Report mixed versions, and the algorithms that NCCL chose."""
     yield from _mixed_versions(log)
-    yield from _nccl_warnings(log, namer)
     yield from _choices(log)
+
+
+def no_communicator(log: DebugLog, *, has_fatal_warning: bool) -> Finding:
+    """Say why a log that names no communicator has no trees and rings to check."""
+    # NCCL logs its bootstrap address only if it would log communicators too.
+    started = [process for process, setup in log.setups.items() if setup.bootstrap_address]
+    if started and not has_fatal_warning:
+        subjects = name_hosts(process.host for process in started)
+        return Finding(
+            code=TopologyCode.NO_COMMUNICATOR,
+            level=Level.WARNING,
+            message=f"NCCL started on {subjects.text}, but the log ends before any communicator.",
+            action=(
+                "Unless the log is cut off, check that every rank was launched, "
+                "and that the hosts can reach each other at the addresses in hosts.csv."
+            ),
+            hosts=subjects.hosts,
+        )
+    return Finding(
+        code=TopologyCode.NO_COMMUNICATOR,
+        level=Level.NOTE,
+        message="The log names no communicator, so no trees, rings or links were checked.",
+        action="" if log.setups or log.settings else "NCCL_DEBUG=INFO would show them.",
+    )
 
 
 def _invalid(checks: Sequence[CommunicatorCheck], namer: SubjectNamer) -> Iterator[Finding]:
@@ -180,44 +207,17 @@ def _mixed_versions(log: DebugLog) -> Iterator[Finding]:
         f"{version} on {name_hosts(hosts).text}" if hosts else version
         for version, hosts in sorted(log.versions.items())
     )
-    all_hosts = name_hosts(host for hosts in log.versions.values() for host in hosts)
+    groups = sorted(log.versions.values(), key=len, reverse=True)
+    has_majority = len(groups[0]) > len(groups[1]) > 0
+    odd_groups = groups[1:] if has_majority else groups
+    odd_hosts = name_hosts(host for hosts in odd_groups for host in hosts)
     yield Finding(
         code=TopologyCode.MIXED_NCCL_VERSIONS,
         level=Level.WARNING,
         message=f"The job mixes library versions: {versions}.",
         action="Use the same version on every host.",
-        hosts=all_hosts.hosts,
+        hosts=odd_hosts.hosts,
     )
-
-
-def _nccl_warnings(log: DebugLog, namer: SubjectNamer) -> Iterator[Finding]:
-    """Quote the warnings in the order of the log. Later ones often follow from the first."""
-    warnings = list(log.warnings.values())
-    for warning in warnings[:_MAX_CASES_QUOTED]:
-        subjects = namer.of_processes(warning.processes)
-        yield Finding(
-            code=TopologyCode.NCCL_WARNING,
-            level=Level.WARNING,
-            message=(
-                f"NCCL warned {counted(warning.count, 'time')} on {subjects.text}: "
-                f'"{warning.message}" (first at {warning.file}:{warning.line}).'
-            ),
-            hosts=subjects.hosts,
-            ranks=subjects.ranks,
-            files=(warning.file,),
-        )
-    if rest := warnings[_MAX_CASES_QUOTED:]:
-        processes = {process for warning in rest for process in warning.processes}
-        subjects = namer.of_processes(processes)
-        yield Finding(
-            code=TopologyCode.NCCL_WARNING,
-            level=Level.WARNING,
-            message=f"The log has {counted(len(rest), 'more kind')} of NCCL warning.",
-            action="Search the log for NCCL WARN to see them all.",
-            hosts=subjects.hosts,
-            ranks=subjects.ranks,
-            files=tuple(dict.fromkeys(warning.file for warning in rest)),
-        )
 
 
 def _choices(log: DebugLog) -> Iterator[Finding]:

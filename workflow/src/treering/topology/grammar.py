@@ -20,6 +20,7 @@ from treering.core.vocabulary import (
     protocols,
 )
 from treering.topology.records import (
+    SWITCH,
     Choice,
     Link,
     ModelCell,
@@ -34,6 +35,8 @@ _LINK = re.compile(
     r"(?:Channel|Ring) (\d+)(?:/\d+)? : (\d+)(?:\[(\w+)\])? -> (\d+)(?:\[(\w+)\])? "
     r"(?:\[(send|receive)\] )?via (.*)"
 )
+# CollNet 00/0 : 2 [receive] via COLLNET/SHARP/0/GDRDMA
+_COLLNET_LINK = re.compile(r"Coll(?:Net)? (\d+)(?:/\d+)? : (\d+) \[(send|receive)\] via (.*)")
 _VIA = re.compile(
     r"(?:P2P/direct pointer|direct shared memory|(?:P2P|SHM)/\w+|(?:COLL)?NET/\w[\w .+-]*/\d+)\S*"
 )
@@ -65,7 +68,7 @@ def parse_link(message: str, line: int) -> tuple[Link, str | None] | None:
     """Parse a transport line. Also returns the communicator's address, which only RCCL adds."""
     match = _LINK.match(message)
     if match is None:
-        return None
+        return _parse_collnet_link(message, line)
     channel, source, source_device, target, target_device, side, rest = match.groups()
     via, _, rccl_suffix = rest.partition(" comm ")
     route = _parse_route(via)
@@ -76,6 +79,21 @@ def parse_link(message: str, line: int) -> tuple[Link, str | None] | None:
     link = Link(int(channel), int(source), int(target), route, logged_by_target, peer_device, line)
     address, _, _ = rccl_suffix.partition(" ")
     return link, address or None
+
+
+def _parse_collnet_link(message: str, line: int) -> tuple[Link, str | None] | None:
+    match = _COLLNET_LINK.match(message)
+    if match is None:
+        return None
+    channel, rank, side, rest = match.groups()
+    via, _, rccl_suffix = rest.partition(" comm ")
+    route = _parse_route(via)
+    if route is None:
+        return None
+    logged_by_target = side == "receive"
+    source, target = (SWITCH, int(rank)) if logged_by_target else (int(rank), SWITCH)
+    address, _, _ = rccl_suffix.partition(" ")
+    return Link(int(channel), source, target, route, logged_by_target, None, line), address or None
 
 
 @cache

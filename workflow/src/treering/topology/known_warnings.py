@@ -29,6 +29,8 @@ class KnownWarning:
     effect: Effect
     meaning: str
     remedy: str = ""
+    variables: tuple[str, ...] = ()
+    """The settings that may have caused it. Their values are quoted if the log has them."""
     can_recover: bool = False
     """It did not end the job if the same thread went on to complete a communicator."""
 
@@ -47,6 +49,7 @@ def known_warnings() -> tuple[KnownWarning, ...]:
             effect=Effect(entry["effect"]),
             meaning=entry["meaning"],
             remedy=entry.get("remedy", ""),
+            variables=tuple(entry.get("variables", ())),
             can_recover=entry.get("can_recover", False),
         )
         for name, entry in table.items()

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 from treering.core.errors import InputError, Problem
 from treering.core.streams import LogLines, clean_line
-from treering.topology.records import UNKNOWN_HOST, Process
+from treering.topology.log_services import may_be_wrapped, oldest_first, repeats_row, unwrap
+from treering.topology.records import UNKNOWN_HOST, Process, Writer
 
 # treering's torch runner imitates NCCL's lines under its own name.
 _TAG = re.compile(r"(?P<library>NCCL|TREERING) (?P<level>INFO|WARN) ")
@@ -25,6 +26,9 @@ _AFTER_HOST = re.compile(r":(\d+):(\d+) \[(-?\d+)\] (?:[^\[\]]*:\d+ (?:\(\S*\) )
 _HOST = re.compile(r"[\w.-]{1,253}$", re.ASCII)  # 253 characters are the limit of DNS.
 # Frameworks print the version that they were built against, but without the build's suffix.
 _BANNER = re.compile(r"\b(NCCL version \d+\.\d+\.\d+\+|RCCL version\s*:?\s*\d+\.\d+\.\d+)")
+# How nccl-tests and PyTorch say that a call to NCCL failed.
+_FAILURE = re.compile(r"Test NCCL failure|NCCL [Ee]rror(?: in:|:| \d)")
+_SOURCE = re.compile(r"(\S+:\d+) (?:\(\S*\) )?$")
 _RAY_SUFFIX = re.compile(r" \[repeated \d+x across cluster\].*")
 
 # These three are judgements. A prefix is searched for only this far before its tag.
@@ -35,13 +39,6 @@ _MAX_HOSTS_COMPARED = 64
 _MIN_LINES_OF_TRUSTED_HOST = 3
 
 
-class Writer(NamedTuple):
-    """The thread that wrote a message."""
-
-    process: Process
-    tid: int | None
-
-
 _UNKNOWN_WRITER = Writer(Process(UNKNOWN_HOST, None), None)
 
 
@@ -50,6 +47,7 @@ class MessageKind(Enum):
     WARN = auto()
     BANNER = auto()  # The library's version, printed without a prefix.
     TORN = auto()  # An INFO message that lost its prefix.
+    FAILURE = auto()  # The job's own report that a call to NCCL failed.
 
 
 class Message(NamedTuple):
@@ -61,6 +59,7 @@ class Message(NamedTuple):
     from_treering: bool = False
     prefix_chars: int = 0
     reaches_line_end: bool = True  # False if another message or the file's end cuts it off.
+    source: str = ""  # For a warning, the `file:line` in NCCL that printed it.
 
 
 # A prefix's writer, device and position in the line. A plain tuple, because each line has one.
@@ -80,10 +79,7 @@ class MessageFinder:
         lines = LogLines(path)
         has_messages = False
         has_reported_ray = False
-        for number, raw_line in lines:
-            if "CCL " not in raw_line and "TREERING " not in raw_line:
-                continue
-            line = clean_line(raw_line)
+        for number, line, is_whole in _nccl_lines(lines):
             if " across cluster]" in line:
                 line = _RAY_SUFFIX.sub("", line)
                 if not has_reported_ray and _TAG.search(line):
@@ -92,14 +88,17 @@ class MessageFinder:
                     self.problems.append(Problem(path, number, cause))
             if tags := list(_TAG.finditer(line)):
                 has_messages = True
-                has_line_end = lines.unended_line != number
-                yield from self._split_line(line, tags, number, has_line_end)
+                yield from self._split_line(line, tags, number, is_whole)
             elif banner := _BANNER.search(line):
                 yield Message(MessageKind.BANNER, banner[0], number)
+            elif _FAILURE.search(line):
+                yield Message(MessageKind.FAILURE, line, number)
         if lines.damage:
             self.problems.append(Problem(path, None, f"{lines.damage}; the rest is lost"))
         elif not has_messages:
-            raise InputError(path, "has no NCCL INFO line; run the job with NCCL_DEBUG=INFO")
+            raise InputError(
+                path, "has no NCCL INFO or WARN line; run the job with NCCL_DEBUG=INFO"
+            )
 
     def _split_line(
         self, line: str, tags: list[re.Match[str]], number: int, has_line_end: bool
@@ -115,8 +114,11 @@ class MessageFinder:
             end = len(line)
             if not is_last:
                 _, _, end = prefixes[index + 1]
+            source = ""
             if tag["level"] == "WARN":
                 kind = MessageKind.WARN
+                if source_match := _SOURCE.search(line, start, tag.start()):
+                    source = source_match[1]
             elif writer is _UNKNOWN_WRITER and (index > 0 or self.hosts_by_pid):
                 # Among messages with a prefix, one without could be filed under the wrong rank.
                 kind = MessageKind.TORN
@@ -127,7 +129,15 @@ class MessageFinder:
             prefix_chars = tag.end() - start
             reaches_line_end = has_line_end and is_last
             yield Message(
-                kind, text, number, writer, device, from_treering, prefix_chars, reaches_line_end
+                kind,
+                text,
+                number,
+                writer,
+                device,
+                from_treering,
+                prefix_chars,
+                reaches_line_end,
+                source,
             )
 
     def _read_prefix(self, line: str, tag_start: int, *, is_glued: bool) -> _Prefix:
@@ -153,6 +163,25 @@ class MessageFinder:
         known_hosts[host] += 1
         start = host_end - min(len(host), len(printed_name))
         return _writer(host, pid, tid), int(device), start
+
+
+def _nccl_lines(lines: LogLines) -> Iterator[tuple[int, str, bool]]:
+    """Yield each line that NCCL may have written, with its number and whether its end is intact."""
+    candidates = ((number, line) for number, line in lines if "CCL " in line or "TREERING " in line)
+    previous_line = ""
+    for number, raw_line in oldest_first(candidates):
+        line = clean_line(raw_line)
+        if line in previous_line and repeats_row(line, previous_line):
+            continue
+        previous_line = line
+        is_whole = lines.unended_line != number
+        if may_be_wrapped(line):
+            for inner_line in unwrap(line):
+                # Text after the message, such as a closing quote, shows that it was not cut.
+                is_closed = not line.endswith(inner_line)
+                yield number, clean_line(inner_line), is_whole or is_closed
+        else:
+            yield number, line, is_whole
 
 
 @lru_cache

@@ -8,18 +8,21 @@ from typing import Any
 import pandas as pd
 
 from treering.core.errors import InputError, Problem, StrPath
-from treering.core.findings import Finding
+from treering.core.findings import Finding, sort_findings
 from treering.core.vocabulary import Origin
 from treering.topology import schemas
 from treering.topology.checks import CommunicatorCheck, check_communicator
 from treering.topology.communicator import Communicator
 from treering.topology.debug_log import parse_debug_logs
-from treering.topology.findings import communicator_findings, log_findings
+from treering.topology.findings import communicator_findings, log_findings, no_communicator
 from treering.topology.grouping import group_members
+from treering.topology.host_findings import host_findings
+from treering.topology.hosts import describe_hosts, host_row
 from treering.topology.records import DebugLog, Link
 from treering.topology.schemas import Status
 from treering.topology.subjects import SubjectNamer
 from treering.topology.transport_findings import transport_findings
+from treering.topology.warning_findings import judge_warnings, warning_findings, warning_row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +37,10 @@ class Topology:
     links: pd.DataFrame
     tuning_choices: pd.DataFrame
     tuning_model: pd.DataFrame
+    hosts: pd.DataFrame
+    warnings: pd.DataFrame
     findings: list[Finding]
+    """The most severe comes first, and among NCCL's warnings the likeliest root cause."""
     problems: list[Problem]
 
 
@@ -42,12 +48,12 @@ def read_topology_log(*paths: StrPath) -> Topology:
     """Rebuild and check the communicators in the NCCL_DEBUG=INFO output of one job.
 
     Takes one merged log or a file per process. A file that cannot be used is listed in the
-    result's `problems`; InputError is raised if no communicator is found at all.
+    result's `problems`; InputError is raised if there is no communicator, host or warning at all.
     """
     if not paths:
         raise TypeError("read_topology_log needs at least one path")
     topology = build_topology(paths)
-    if topology.communicators.empty:
+    if not is_usable(topology, origin=Origin.IMPORTED):
         first = topology.problems[0]
         raise InputError(first.file, first.problem, first.line)
     return topology
@@ -60,15 +66,17 @@ def build_topology(paths: Iterable[StrPath], *, origin: str = Origin.IMPORTED) -
         # gloo's own algorithms log no wiring, so a launch may leave an empty log.
         paths = [path for path in paths if Path(path).stat().st_size > 0]
     log = parse_debug_logs(paths)
-    if paths and not log.members and not log.problems:
+    topology = analyze_log(log, origin=origin)
+    if paths and not topology.problems and not is_usable(topology, origin=Origin.IMPORTED):
         cause = "names no communicator; run the job with NCCL_DEBUG_SUBSYS=INIT,GRAPH"
-        log.problems.append(Problem(str(paths[0]), None, cause))
-    return analyze_log(log, origin=origin)
+        topology.problems.append(Problem(str(paths[0]), None, cause))
+    return topology
 
 
 def is_usable(topology: Topology, *, origin: str) -> bool:
-    """Whether the logs gave what they should. Only a measured sweep may log no communicator."""
-    return origin == Origin.MEASURED or not topology.communicators.empty
+    """Whether the logs gave what they should. Only a measured sweep may log nothing of use."""
+    tables = (topology.communicators, topology.hosts, topology.warnings)
+    return origin == Origin.MEASURED or not all(table.empty for table in tables)
 
 
 def analyze_log(log: DebugLog, *, origin: str) -> Topology:
@@ -81,6 +89,19 @@ def analyze_log(log: DebugLog, *, origin: str) -> Topology:
     ring_rows = [row for check in checks for row in check.wiring.ring_rows]
     links = schemas.LINKS.from_tuples(list(_link_rows(communicators, log)))
     namer = SubjectNamer(communicators)
+    hosts = describe_hosts(log, links)
+    warnings = judge_warnings(log)
+    # Within a level, a finding that names a cause comes before one that names its effect.
+    findings = [
+        *(host_findings(hosts) if _may_span_hosts(communicators) else ()),
+        *transport_findings(links, communicators, log, namer),
+        *communicator_findings(checks, namer),
+        *log_findings(log),
+        *warning_findings(warnings, namer),
+    ]
+    if not communicators and (hosts or warnings):
+        has_fatal_warning = any(warning.is_fatal for warning in warnings)
+        findings.append(no_communicator(log, has_fatal_warning=has_fatal_warning))
     return Topology(
         communicators=schemas.COMMUNICATORS.from_rows(
             _communicator_row(check, log, origin) for check in checks
@@ -92,12 +113,18 @@ def analyze_log(log: DebugLog, *, origin: str) -> Topology:
         links=links,
         tuning_choices=schemas.TUNING_CHOICES.from_rows(_choice_rows(communicators, log)),
         tuning_model=schemas.TUNING_MODEL.from_rows(_tuning_model_rows(communicators)),
-        findings=[
-            *communicator_findings(checks, namer),
-            *transport_findings(links, log, namer),
-            *log_findings(log, namer),
-        ],
+        hosts=schemas.HOSTS.from_rows(map(host_row, hosts)),
+        warnings=schemas.WARNINGS.from_rows(map(warning_row, warnings)),
+        findings=sort_findings(findings),
         problems=[*log.problems, *_contradictions(checks)],
+    )
+
+
+def _may_span_hosts(communicators: Sequence[Communicator]) -> bool:
+    """Whether the hosts may talk to each other. If not, their networks need not be alike."""
+    return not communicators or any(
+        len(communicator.hosts) > 1 or communicator.node_count > 1 or communicator.missing_ranks()
+        for communicator in communicators
     )
 
 

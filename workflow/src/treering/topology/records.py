@@ -1,20 +1,30 @@
 """What debug logs say, line by line, before ranks are sorted into communicators."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from treering.core.errors import Problem
 from treering.core.vocabulary import Collective
+from treering.topology.known_warnings import KnownWarning
 
 # Stands for the host of a message that has no `host:pid:tid` prefix.
 UNKNOWN_HOST = "unknown"
+# Stands for the far end of a CollNet link, which is a switch and not a rank.
+SWITCH = -1
 
 
 class Process(NamedTuple):
     host: str
     pid: int | None
+
+
+class Writer(NamedTuple):
+    """The thread that wrote a message."""
+
+    process: Process
+    tid: int | None
 
 
 class TreeEntry(NamedTuple):
@@ -165,15 +175,65 @@ class Member:
         return self.process.host
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class NcclWarning:
-    """One kind of warning, with the text and the place of its first occurrence."""
+    """Warnings that differ only in numbers and addresses, with the text and place of the first."""
 
     message: str
     file: str
     line: int
+    known: KnownWarning | None = None
     count: int = 0
     processes: set[Process] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+    peers: set[str] = field(default_factory=set)
+    """The addresses or names that the warnings give for the other end."""
+    unrecovered: set[Writer] = field(default_factory=set)
+    """The threads that completed no communicator afterwards."""
+    failed_threads: set[Writer] = field(default_factory=set)
+    """The threads in which NCCL traced the error up to its caller."""
+
+
+class Nic(NamedTuple):
+    """A port of a network card, as one process lists it."""
+
+    number: int  # Transport lines name it by this. Fused ports share one.
+    name: str | None  # The libfabric plugin only counts its NICs.
+    link_layer: str  # `IB`, `RoCE`, `TCP`, or a libfabric provider such as `efa`.
+
+
+@dataclass(slots=True)
+class NetworkSetup:
+    """What one process logged about its network. None means that it did not say."""
+
+    network: str | None = None
+    """The one that it chose, such as `IB` or `Socket`."""
+    rdma_nics: list[Nic] | None = None
+    socket_nics: list[Nic] | None = None
+    provider_nics: list[Nic] | None = None
+    provider: str | None = None
+    plugin: str | None = None
+    plugin_release: str | None = None
+    libfabric: str | None = None
+    cuda_driver: str | None = None
+    gpu_direct: bool | None = None
+    """Whether any of its NICs can use GPUDirect RDMA."""
+    speeds_mbps: dict[str, int] = field(default_factory=dict)
+    bootstrap_address: str | None = None
+    addresses: set[str] = field(default_factory=set)
+
+    @property
+    def nics(self) -> list[Nic] | None:
+        """The NICs of the network that it uses. NCCL may list those of the others too."""
+        if self.network and "socket" in self.network.lower():
+            if self.socket_nics is None and self.rdma_nics == []:
+                return []
+            return self.socket_nics
+        if self.provider and not (self.network or "").startswith("IB"):
+            return self.provider_nics
+        if self.network:
+            return self.rdma_nics or None
+        return self.rdma_nics or self.socket_nics
 
 
 @dataclass(slots=True)
@@ -186,10 +246,11 @@ class DebugLog:
     """How often each rank 0 made each choice. The member is None if the log does not tell it."""
     versions: dict[str, set[str]] = field(default_factory=dict)
     """The hosts that run each version, such as `NCCL 2.22.3`."""
-    networks: dict[Process, str] = field(default_factory=dict)
-    """The network that each process chose, such as `IB` or `Socket`."""
+    setups: dict[Process, NetworkSetup] = field(default_factory=lambda: defaultdict(NetworkSetup))
     settings: dict[str, set[str]] = field(default_factory=dict)
     """The values of each environment variable that NCCL read."""
     warnings: dict[str, NcclWarning] = field(default_factory=dict)
-    """By their text, with its numbers masked."""
+    """By their text, with its numbers and addresses masked."""
+    reports_failure: bool = False
+    """The job itself says that a call to NCCL failed."""
     problems: list[Problem] = field(default_factory=list)

@@ -111,6 +111,35 @@ LINKS = Table(
     logged_by_host=TEXT,
     line=INT,
 )
+HOSTS = Table(
+    "topology_hosts",
+    host=TEXT,
+    nics=OPTIONAL_INT,
+    link_layer=TEXT,
+    gpu_direct=OPTIONAL_BOOL,
+    plugin=TEXT,
+    library=TEXT,
+    libfabric=TEXT,
+    cuda_driver=TEXT,
+    network=TEXT,
+    nic_names=TEXT,
+    nics_used=TEXT,
+    slowest_nic_gbps=FLOAT,
+    addresses=TEXT,
+    processes=INT,
+)
+WARNINGS = Table(
+    "nccl_warnings",
+    level=TEXT,
+    warning=TEXT,
+    count=INT,
+    kind=TEXT,
+    effect=TEXT,
+    hosts=TEXT,
+    peers=TEXT,
+    file=TEXT,
+    line=INT,
+)
 TUNING_CHOICES = Table(
     "tuning_choices",
     communicator=OPTIONAL_INT,

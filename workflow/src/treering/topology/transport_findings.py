@@ -5,15 +5,16 @@ read and write GPU memory, without a copy through host memory. Within a node, sh
 is slower than P2P, which goes straight from GPU to GPU.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from treering.core.findings import Finding, Level
 from treering.core.phrases import listed
+from treering.topology.communicator import Communicator
 from treering.topology.findings import TopologyCode
-from treering.topology.records import DebugLog, Transport
+from treering.topology.records import UNKNOWN_HOST, DebugLog, Transport
 from treering.topology.subjects import SubjectNamer, Subjects
 
 _CHECK_RDMA = "check that their InfiniBand or RoCE ports are up, and visible inside the job."
@@ -24,18 +25,97 @@ _CHECK_GPU_DIRECT = (
 
 
 def transport_findings(
-    links: pd.DataFrame, log: DebugLog, namer: SubjectNamer
+    links: pd.DataFrame, communicators: Sequence[Communicator], log: DebugLog, namer: SubjectNamer
 ) -> Iterator[Finding]:
     """Report sockets, missing GPUDirect RDMA and shared memory. `links` is a `LINKS` table."""
     network_links = links[links.transport == Transport.NET]
+    network_count = network_links.network.nunique()
+    stays_on_host = _stays_on_host(network_links, communicators, log)
+    yield from _network_within_host(network_links[stays_on_host], namer)
+    network_links = network_links[~stays_on_host]
     is_socket = network_links.network.str.contains("socket", case=False)
     socket_links = network_links[is_socket]
     rdma_links = network_links[~is_socket]
     yield from _sockets(socket_links, rdma_links, namer)
     yield from _gpu_direct(rdma_links, namer)
     yield from _shared_memory(links, namer)
-    if links.network.nunique() < 2:  # Otherwise the links have shown the mix already.
+    if network_count < 2:  # Otherwise the links have shown the mix already.
         yield from _mixed_networks(log, namer)
+
+
+def _stays_on_host(
+    links: pd.DataFrame, communicators: Sequence[Communicator], log: DebugLog
+) -> "pd.Series[bool]":
+    """Tell for each link whether both its ends are surely on one machine."""
+    machine_of = {
+        (communicator.number, rank): machine
+        for communicator in communicators
+        for rank, machine in _machines(communicator, log).items()
+    }
+    # A link that is logged late may name no communicator. That is no matter if all are alike.
+    is_one_machine = len(set(machine_of.values())) == 1 and len(machine_of) == sum(
+        communicator.world_size for communicator in communicators
+    )
+    if is_one_machine:
+        return pd.Series(True, index=links.index, dtype=bool)
+    numbers = links.communicator.fillna(-1).tolist()
+    ends = zip(numbers, links.source_rank.tolist(), links.target_rank.tolist(), strict=True)
+    stays = [
+        (number, source) in machine_of
+        and machine_of[number, source] == machine_of.get((number, target))
+        for number, source, target in ends
+    ]
+    return pd.Series(stays, index=links.index, dtype=bool)
+
+
+def _machines(communicator: Communicator, log: DebugLog) -> dict[int, str]:
+    """Map ranks to their host's name, but only if that name stands for one machine.
+
+    Several machines can all be called `ubuntu`. They then differ in their addresses, repeat a
+    GPU's bus id, or count as more nodes than there are names.
+    """
+    by_host = defaultdict(list)
+    for member in communicator.by_rank.values():
+        if member.host != UNKNOWN_HOST and not member.from_treering:
+            by_host[member.host].append(member)
+    machines = {}
+    for host, members in by_host.items():
+        setups = [log.setups[member.process] for member in members if member.process in log.setups]
+        addresses = {setup.bootstrap_address for setup in setups} - {None}
+        gpus = {member.bus_id or member.device for member in members}
+        is_one_node = all(member.node_count == 1 for member in members)
+        has_extra_nodes = communicator.node_count > len(by_host)
+        has_one_address = len(addresses) == 1 or not (addresses or has_extra_nodes)
+        if is_one_node or (has_one_address and len(gpus) == len(members)):
+            machines.update({member.rank: host for member in members})
+    return machines
+
+
+def _network_within_host(links: pd.DataFrame, namer: SubjectNamer) -> Iterator[Finding]:
+    if links.empty:
+        return
+    subjects = namer.of_links(links)
+    is_socket = links.network.str.contains("socket", case=False)
+    network = (
+        "TCP sockets" if is_socket.all() else f"the network ({listed(links.network.unique())})"
+    )
+    message = (
+        f"GPUs within one host talk over {network}, and not by P2P or shared memory: "
+        f"{subjects.text}."
+    )
+    if not is_socket.any():
+        message += " NCCL also does this on purpose where it expects the NICs to be faster."
+    yield _finding(
+        TopologyCode.NETWORK_WITHIN_HOST,
+        Level.WARNING,
+        subjects,
+        message=message,
+        action=(
+            "Run all ranks of a host in one container, or let their containers share /dev/shm and "
+            "see each other's GPUs. Check that NCCL_P2P_DISABLE, NCCL_SHM_DISABLE and NCCL_HOSTID "
+            "are not set."
+        ),
+    )
 
 
 def _sockets(
@@ -135,8 +215,9 @@ def _shared_memory(links: pd.DataFrame, namer: SubjectNamer) -> Iterator[Finding
 
 def _mixed_networks(log: DebugLog, namer: SubjectNamer) -> Iterator[Finding]:
     """Report ranks that chose different networks. They usually fail before they log a link."""
-    on_sockets = [process for process, name in log.networks.items() if name == "Socket"]
-    other_networks = Counter(name for name in log.networks.values() if "socket" not in name.lower())
+    networks = {process: setup.network for process, setup in log.setups.items() if setup.network}
+    on_sockets = [process for process, name in networks.items() if name == "Socket"]
+    other_networks = Counter(name for name in networks.values() if "socket" not in name.lower())
     if not (on_sockets and other_networks):
         return
     subjects = namer.of_processes(on_sockets)

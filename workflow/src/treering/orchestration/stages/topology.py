@@ -1,16 +1,24 @@
 """The topology stage: NCCL's trees, rings and links, from its debug logs."""
 
-from pathlib import PurePosixPath
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 
 from treering.config.errors import ConfigError
 from treering.config.sweeps import MeasuredSweep
 from treering.config.topologies import TopologySource
 from treering.core.vocabulary import Origin
 from treering.orchestration.project import Project, Source
-from treering.orchestration.stage import ConfigSection, FileKind, KeyTable, Stage
+from treering.orchestration.stage import (
+    CheckedSource,
+    CheckRequest,
+    ConfigSection,
+    FileKind,
+    KeyTable,
+    Stage,
+)
 from treering.report.contents import GeneralSection, ReportPart, ShownTable, origin_from
 from treering.topology import schemas
-from treering.topology.draft import add_topologies, is_wiring_line
+from treering.topology.draft import add_topologies, is_topology_line
 
 
 def _resolve(project: Project) -> dict[str, Source]:
@@ -42,6 +50,19 @@ def _imported_topologies(project: Project) -> dict[str, Source]:
     return sources
 
 
+def _check(request: CheckRequest) -> Sequence[CheckedSource]:
+    from treering.orchestration.checks.topology import check_topologies
+
+    return check_topologies(request)
+
+
+def _origin(folder: Path) -> str:
+    describe = origin_from(
+        schemas.COMMUNICATORS, "communicators.csv", lambda row: f"{row['origin']}, {row['library']}"
+    )
+    return describe(folder) or "NCCL's log, which names no communicator"
+
+
 STAGE = Stage(
     name="topology",
     description="Trees, rings and links.",
@@ -53,18 +74,15 @@ STAGE = Stage(
     ),
     resolve=_resolve,
     file_kind=FileKind(
-        description="an NCCL debug log", matches_line=is_wiring_line, add_entries=add_topologies
+        description="an NCCL debug log", matches_line=is_topology_line, add_entries=add_topologies
     ),
+    check=_check,
     rules=["parse_topology", "summarize_double_trees"],
     figure_rules=["plot_topology", "plot_double_trees"],
     report=ReportPart(
         title="Topology",
         source_noun="topology",
-        origin=origin_from(
-            schemas.COMMUNICATORS,
-            "communicators.csv",
-            lambda row: f"{row['origin']}, {row['library']}",
-        ),
+        origin=_origin,
         tables=[
             ShownTable(
                 "Communicators",
@@ -73,6 +91,8 @@ STAGE = Stage(
                 "communicator world_size nodes status ranks_logged channels tree_channels detail",
                 is_key=True,
             ),
+            ShownTable("Hosts", "hosts.csv", schemas.HOSTS),
+            ShownTable("NCCL's warnings", "warnings.csv", schemas.WARNINGS),
             ShownTable("Trees", "active_tree_summary.csv", schemas.CHANNELS),
             ShownTable("What NCCL chose", "tuning_choices.csv", schemas.TUNING_CHOICES),
             ShownTable("NCCL's own model", "tuning_model.csv", schemas.TUNING_MODEL),
