@@ -4,12 +4,21 @@ Snakemake imports this on every start. So a stage's module imports nothing at it
 pandas, scipy, matplotlib or torch.
 """
 
-from treering.orchestration.stages import estimators, hops, sweeps, topology, traces, workloads
+from treering.orchestration.stages import (
+    estimators,
+    hangs,
+    hops,
+    sweeps,
+    topology,
+    traces,
+    workloads,
+)
 
 STAGES = (
     sweeps.STAGE,
     topology.STAGE,
     traces.STAGE,
+    hangs.STAGE,
     estimators.STAGE,
     workloads.STAGE,
     hops.STAGE,

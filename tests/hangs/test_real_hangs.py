@@ -1,0 +1,74 @@
+"""Real hangs: of gloo ranks, staged now or recorded earlier, and public incidents."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.hangs import blamed, judge
+from treering import check
+
+TESTS = Path(__file__).parents[1]
+ANSWERS = {
+    "skipped_collective": {"hang_absent_rank": [2]},
+    "wrong_size": {"hang_mismatch": [1]},
+    "killed_rank": {"hang_absent_rank": [1]},
+    "stalled_subgroup": {"hang_absent_rank": [3]},
+}
+RECORDED = TESTS / "cases" / "gloo-hangs"
+
+
+def errors(*paths):
+    findings = check(*paths)["findings"]
+    return {found["code"]: found["ranks"] for found in findings if found["level"] == "error"}
+
+
+@pytest.mark.parametrize("dumps", ["dump_?", "dump_?.json"])
+@pytest.mark.parametrize("hang", ANSWERS)
+def test_recorded_gloo_hangs(hang, dumps):
+    files = [*(RECORDED / hang).glob(dumps), *(RECORDED / hang).glob("*.log")]
+    assert blamed(*files) == ANSWERS[hang]
+
+
+@pytest.mark.parametrize("hang", ["skipped_collective", "wrong_size", "stalled_subgroup"])
+def test_gloo_dumps_suffice_without_logs(hang):
+    findings = blamed(*(RECORDED / hang).glob("dump_?"))
+    assert ANSWERS[hang].items() <= findings.items()
+
+
+def test_a_missing_gloo_dump_alone_makes_only_a_suspect():
+    assert blamed(*(RECORDED / "killed_rank").glob("dump_?")) == {"hang_suspect_rank": [1]}
+
+
+def test_the_stack_of_a_dump_shows_where_the_ranks_are():
+    finding = judge(*(RECORDED / "skipped_collective").iterdir())["hang_absent_rank"]
+    assert "in skipped_collective" in finding.message
+    assert "in run_rank" in finding.details[0]
+
+
+@pytest.mark.slow
+def test_gloo_hangs_that_are_staged_now(tmp_path):
+    subprocess.run([sys.executable, TESTS / "support/hanging_job.py", tmp_path], check=True)
+    assert {hang: errors(tmp_path / hang) for hang in ANSWERS} == ANSWERS
+
+
+@pytest.mark.parametrize(
+    ("incident", "ranks"),
+    [("flight_recorder_gpu_error", [12, 14]), ("flight_recorder_stuck_host", [9, 14])],
+)
+def test_public_dumps(corpus, incident, ranks):
+    assert blamed(*(corpus / "incidents" / incident).iterdir()) == {"hang_absent_rank": ranks}
+
+
+def test_the_public_log_of_a_rank_that_ran_out_of_memory(corpus):
+    [finding] = judge(corpus / "incidents/watchdog_rank7_out_of_memory.log.gz").values()
+    assert finding.ranks == [7]
+    assert "CUDA out of memory" in finding.message
+
+
+@pytest.mark.slow
+def test_no_public_debug_log_is_taken_for_a_hang(corpus):
+    logs = [*(corpus / "nccl-logs").iterdir(), *(corpus / "nccl-tests").glob("*split_rows*")]
+    for log in logs:
+        assert set(judge(log)) <= {"no_hang", "rank_failed"}, log
