@@ -16,7 +16,7 @@ from support.hangs import Recorder
 
 ENTRIES = 2000
 TP_SIZE = 8
-STUCK_RANK = 77
+STUCK_RANK = 13
 FRAMES = [{"name": f"layer{n}", "filename": "/job/model.py", "line": 10 * n} for n in range(8)]
 
 

@@ -46,7 +46,7 @@ class Device(NamedTuple):
 
     host: str
     pid: int
-    index: int
+    number: int
 
 
 @dataclass(slots=True)
@@ -139,8 +139,8 @@ def global_ranks(members: Sequence[Member]) -> dict[Device, int]:
             ranks.setdefault(member.device, member.rank)
     if not ranks and is_one_host:  # A paste without `Init` lines.
         devices = {member.device for member in members}
-        if sorted(device.index for device in devices) == list(range(world_size)):
-            return {device: device.index for device in devices}
+        if sorted(device.number for device in devices) == list(range(world_size)):
+            return {device: device.number for device in devices}
     return ranks
 
 

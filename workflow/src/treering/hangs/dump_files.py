@@ -8,7 +8,6 @@ from typing import Any
 from treering.core.errors import InputError
 from treering.core.streams import decode, open_unpacked
 from treering.hangs.records import MAX_RANKS
-from treering.hangs.safe_pickle import load_plain_pickle
 
 # A dump of the default 2,000 entries has a few MB. These keep a load under about 1 GB.
 MAX_DUMP_BYTES = 64 << 20
@@ -44,6 +43,9 @@ def split_dump_name(file: str) -> tuple[str, int]:
 
 def load_dump(file: str) -> dict[Any, Any]:
     """Load a dump. Nothing in the result can be trusted to have the right type."""
+    # Imported here, since its pattern is slow to compile and Snakemake imports this module.
+    from treering.hangs.safe_pickle import load_plain_pickle
+
     with open_unpacked(file) as stream:
         data = stream.read(MAX_DUMP_BYTES + 1)
     if stream.damage:

@@ -37,6 +37,8 @@ def scan_log(file: str) -> Log:
     log = Log(file)
     lines = LogLines(file)
     scanner = _Scanner(file)
+    if label := launchers.file_label(file):  # Even an empty file shows that its rank exists.
+        log.events.append(Event(file, 0, Speaker(None, (label,)), Mark.HEARD))
     for number, line in lines:
         for speaker, fact in scanner.parse(number, clean_line(line)):
             log.events.append(Event(file, number, speaker, fact))

@@ -44,12 +44,13 @@ def rank_table(diagnosis: Diagnosis) -> pd.DataFrame:
     for wait, needed in _needed_ranks(diagnosis).items():
         text = format_group(needed) or None
         waits_for.update({rank: text for rank in wait.ranks if rank not in needed})
-    rows = [
-        _rank_row(rank, diagnosis) | {"waits_for": waits_for.get(rank.number)}
-        for rank in diagnosis.job.ranks.values()
-    ]
     order = list(Role)
-    return RANKS.from_rows(sorted(rows, key=lambda row: order.index(row["role"])))
+    ranks = sorted(
+        diagnosis.job.ranks.values(), key=lambda rank: order.index(role_of(rank, diagnosis))
+    )
+    return RANKS.from_rows(
+        _rank_row(rank, diagnosis) | {"waits_for": waits_for.get(rank.number)} for rank in ranks
+    )
 
 
 def _rank_row(rank: Rank, diagnosis: Diagnosis) -> dict[str, Any]:
