@@ -38,8 +38,14 @@ def wrapped(wrapper):
     return [wrapper(time, line) for time, line in zip(times, LINES, strict=True)]
 
 
-def assert_same_as_plain(write, lines):
-    plain = read_topology_log(write("\n".join(LINES) + "\n", "plain.log"))
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    path = tmp_path_factory.mktemp("plain") / "job.log"
+    path.write_text("\n".join(LINES) + "\n")
+    return read_topology_log(path)
+
+
+def assert_same_tables(plain, write, lines):
     exported = read_topology_log(write("\n".join(lines) + "\n"))
     assert not exported.problems
     for table in ("communicators", "hosts", "links", "trees", "warnings"):
@@ -48,9 +54,9 @@ def assert_same_as_plain(write, lines):
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
-def test_a_wrapped_log_gives_the_same_tables(write, name):
-    assert_same_as_plain(write, wrapped(WRAPPERS[name]))
+def test_a_wrapped_log_gives_the_same_tables(plain, write, name):
+    assert_same_tables(plain, write, wrapped(WRAPPERS[name]))
 
 
-def test_a_log_that_is_newest_first_gives_the_same_tables(write):
-    assert_same_as_plain(write, wrapped(WRAPPERS["json"])[::-1])
+def test_a_log_that_is_newest_first_gives_the_same_tables(plain, write):
+    assert_same_tables(plain, write, wrapped(WRAPPERS["json"])[::-1])

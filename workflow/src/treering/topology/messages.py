@@ -37,6 +37,8 @@ _MAX_PREFIX_CHARS = 400
 _MAX_HOSTS_COMPARED = 64
 # After this many lines from a host, a name that lacks the host's start counts as damaged.
 _MIN_LINES_OF_TRUSTED_HOST = 3
+# Bounds the memory when every line starts differently, as with a time.
+_MAX_PREFIXES_REMEMBERED = 1 << 16
 
 
 _UNKNOWN_WRITER = Writer(Process(UNKNOWN_HOST, None), None)
@@ -73,6 +75,8 @@ class MessageFinder:
         self.problems = problems
         # How many lines each host wrote with each pid. Containers can all have the same pid.
         self.hosts_by_pid: dict[str, Counter[str]] = defaultdict(Counter)
+        # By the text before the tag. A thread starts all its lines alike.
+        self._trusted_prefixes: dict[str, _Prefix] = {}
 
     def read_file(self, path: str) -> Iterator[Message]:
         """Yield the messages of a file. Raises InputError if it is intact but has none."""
@@ -142,6 +146,9 @@ class MessageFinder:
 
     def _read_prefix(self, line: str, tag_start: int, *, is_glued: bool) -> _Prefix:
         """Read the prefix backwards from its tag."""
+        line_start = line[:tag_start]
+        if not is_glued and (prefix := self._trusted_prefixes.get(line_start)):
+            return prefix
         numbers = _AFTER_HOST.search(line, max(0, tag_start - _MAX_PREFIX_CHARS), tag_start)
         if numbers is None:
             return _UNKNOWN_WRITER, None, tag_start
@@ -162,7 +169,12 @@ class MessageFinder:
             host = _repair_host(printed_name, known_hosts, is_glued=is_glued)
         known_hosts[host] += 1
         start = host_end - min(len(host), len(printed_name))
-        return _writer(host, pid, tid), int(device), start
+        prefix = _writer(host, pid, tid), int(device), start
+        is_trusted = host == printed_name and known_hosts[host] >= _MIN_LINES_OF_TRUSTED_HOST
+        has_room = len(self._trusted_prefixes) < _MAX_PREFIXES_REMEMBERED
+        if is_trusted and has_room and tag_start <= _MAX_PREFIX_CHARS:
+            self._trusted_prefixes[line_start] = prefix
+        return prefix
 
 
 def _nccl_lines(lines: LogLines) -> Iterator[tuple[int, str, bool]]:
