@@ -36,6 +36,7 @@ def test_a_data_sheet_stands_for_a_name():
         ("gpu: gb200x", "did you mean 'gb200'?"),
         ("gpu:\n  nvlink_gbs: 3", ":2: gpu.nvlink_gbs: unknown key; did you mean 'nvlink_GBs'?"),
         ("cluster:\n  gpu: t4\n  nic_gbps: 0", ":3: cluster.nic_gbps: should be greater than 0"),
+        ("# Nothing yet.", "cluster.yaml: is empty"),
         ("nic_gbps: 400", "gpu: this key is required"),
     ],
 )

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Discriminator, Tag
 
 from treering.config.base import Count, Positive, Section
 from treering.config.load import read_yaml, validate
-from treering.core.errors import StrPath
+from treering.core.errors import InputError, StrPath
 from treering.core.vocabulary import normalise, suggest
 from treering.hardware.cluster import Cluster, resolve_cluster
 from treering.hardware.gpus import Gpu, find_gpu, known_gpus
@@ -88,6 +88,8 @@ def read_cluster(given: ClusterDescription | Mapping[str, Any] | StrPath) -> Clu
         return given
     files = [] if isinstance(given, Mapping) else [given]
     data = given if isinstance(given, Mapping) else read_yaml(given)
+    if files and not data:
+        raise InputError(files[0], "is empty; it needs at least a line such as `gpu: h100_sxm`")
     if "cluster" in data:
         return validate(_ClusterKey, {"cluster": data["cluster"]}, files).cluster
     return validate(ClusterDescription, data, files)
