@@ -23,16 +23,15 @@ class _Room(NamedTuple):
     details: int
     names: int  # Hosts in one list.
     groups: int
-    files: int
     paragraph_lines: int
 
 
 # From the most generous to the tightest.
 _ROOMS = (
-    _Room(details=10, names=64, groups=8, files=3, paragraph_lines=10),
-    _Room(details=5, names=32, groups=6, files=2, paragraph_lines=8),
-    _Room(details=2, names=16, groups=4, files=1, paragraph_lines=6),
-    _Room(details=0, names=12, groups=4, files=1, paragraph_lines=5),
+    _Room(details=10, names=64, groups=8, paragraph_lines=10),
+    _Room(details=5, names=32, groups=6, paragraph_lines=8),
+    _Room(details=2, names=16, groups=4, paragraph_lines=6),
+    _Room(details=0, names=12, groups=4, paragraph_lines=5),
 )
 _FIRST_ROOM = {Level.ERROR: 0, Level.WARNING: 1, Level.ADVICE: 1, Level.NOTE: 2}
 
@@ -110,11 +109,11 @@ def _subjects(finding: VerdictFinding, room: _Room) -> list[str]:
     if len(finding.groups) > room.groups:
         subjects.append(f"And {counted(len(finding.groups) - room.groups, 'more group')}.")
     if finding.hosts and not finding.groups:
-        subjects.append(f"Hosts: {listed(finding.hosts, room.names)}")
+        subjects.append(f"Hosts: {listed(sorted(finding.hosts), room.names)}")
     if finding.ranks:
-        subjects.append(numbered("Rank", finding.ranks))
+        subjects.append(f"Concerns {numbered('rank', finding.ranks)}.")
     if finding.files and not finding.groups:
-        subjects.append(f"Files: {listed(finding.files, room.files)}")
+        subjects.append(f"Files: {listed(finding.files, 1)}")
     return subjects
 
 

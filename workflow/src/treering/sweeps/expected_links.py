@@ -54,7 +54,7 @@ class Limit(NamedTuple):
     allowed_GBs: float
     link: Link
     basis: str
-    """The hardware behind the figure, such as "8 cards of 400 Gb/s a node"."""
+    """The hardware behind the figure, such as "the links between GPUs"."""
     doubts: tuple[Doubt, ...] = ()
 
     @property
@@ -117,7 +117,7 @@ def _nvlink_limit(curve: Curve, cluster: Cluster) -> Limit | None:
     ranks = ranks_per_node(curve)
     if gpu.nvlink_GBs is None:
         return None
-    whole = Limit(gpu.nvlink_GBs, Link.NVLINK, f"{gpu.nvlink_GBs:g} GB/s between GPUs")
+    whole = Limit(gpu.nvlink_GBs, Link.NVLINK, "the links between GPUs")
     if gpu.name in _SWITCHED_GPUS or cluster.nvlink_domain_nodes > 1:
         return whole
     if ranks == 1:
@@ -133,7 +133,7 @@ def _nvlink_limit(curve: Curve, cluster: Cluster) -> Limit | None:
     peers = 1 if is_one_peer else ranks - 1
     if gpu.name in _MESH_GPUS or cluster.gpus_per_node <= _MAX_MESH_GPUS:
         all_peers = cluster.gpus_per_node - 1
-        basis = f"{whole.basis}, of which the links to {peers} of {all_peers} peers are used"
+        basis = f"a GPU's links to {peers} of its {all_peers} peers"
         mesh = Limit(gpu.nvlink_GBs * peers / all_peers, Link.NVLINK, basis)
         return whole if peers == all_peers else mesh
     if ClusterKey.GPUS_PER_NODE in cluster.assumed and ranks <= _MAX_MESH_GPUS:
@@ -156,9 +156,7 @@ def _network_limit(curve: Curve, cluster: Cluster, joined_nodes: int = 1) -> Lim
     is_one_sender = curve["collective"] == Collective.SEND_RECV
     cards = _cards_of(1 if is_one_sender else ranks, cluster)
     allowed_GBs = cards * cluster.nic_GBs
-    basis = f"{counted(cards, 'card')} of {cluster.nic_gbps:g} Gb/s a node"
-    if cards < cluster.nics_per_node:
-        basis += f", of its {cluster.nics_per_node}"
+    basis = f"{counted(cards, 'card')} of {cluster.nic_gbps:g} Gb/s in use on each node"
     if curve["collective"] == Collective.ALL_TO_ALL:
         allowed_GBs /= ranks * leaving_share(curve["world_size"], ranks * joined_nodes)
     elif not is_one_sender:
