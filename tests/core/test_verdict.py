@@ -39,6 +39,7 @@ def test_nothing_to_judge_and_input_that_was_left_out_do_not_pass():
     assert verdict.verdict == "warn"
     assert verdict.findings[0].details == ["0.log:3: is cut short. Likewise 89 others."]
     assert len(verdict.findings[0].files) == 90
+    assert "Left out in whole or in part: 90 files." in format_verdict(verdict)
 
 
 def test_one_code_is_merged_across_sources_and_each_text_keeps_its_source():

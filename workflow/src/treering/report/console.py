@@ -55,14 +55,16 @@ def format_verdict(verdict: Verdict) -> str:
 
 def _tighten(rooms: list[int], findings: Sequence[VerdictFinding]) -> bool:
     """Take one step towards a shorter text. Returns False if there is none."""
-    # Everything about faults is worth more than anything else. An error or warning is
-    # dropped only when all are as short as they can be.
-    last_is_fault = findings[len(rooms) - 1].level in _FAULT_LEVELS
+    # A level is dropped whole before a worse level loses anything.
+    last_level = findings[len(rooms) - 1].level
     can_shrink = [
         index
         for index, room in enumerate(rooms)
-        if room < len(_ROOMS) - 1 and (last_is_fault or findings[index].level not in _FAULT_LEVELS)
+        if room < len(_ROOMS) - 1 and findings[index].level == last_level
     ]
+    # But the first warnings are worth more than an error's long lists.
+    if not can_shrink and last_level == Level.WARNING:
+        can_shrink = [index for index, room in enumerate(rooms) if room < _FIRST_ROOM[Level.NOTE]]
     if can_shrink:
         rooms[min(reversed(can_shrink), key=rooms.__getitem__)] += 1
     elif len(rooms) > 1:
@@ -77,13 +79,17 @@ def _header(verdict: Verdict) -> list[str]:
     if verdict.sources:
         files = f" from {counted(verdict.input_files, 'file')}" if verdict.input_files else ""
         lines += _wrap(f"Judged {listed(verdict.sources, 4)}{files}.", "", "", 3)
+    # Here, since the findings that say why may not fit.
+    if left_out := {problem["file"] for problem in verdict.problems}:
+        lines.append(f"Left out in whole or in part: {counted(len(left_out), 'file')}.")
     return lines
 
 
 def _finding_lines(finding: VerdictFinding, room: _Room, names_source: bool) -> list[str]:
     title = f"{finding.level.upper()} {finding.code}"
     if names_source and finding.sources:
-        title += f" ({listed(finding.sources, 1)})"
+        first, *others = finding.sources
+        title += f" ({first}; also in {len(others):,} more)" if others else f" ({first})"
 
     def paragraph(text: str, bullet: str = "") -> list[str]:
         return _wrap(text, _INDENT + bullet, _INDENT + " " * len(bullet), room.paragraph_lines)
@@ -91,8 +97,9 @@ def _finding_lines(finding: VerdictFinding, room: _Room, names_source: bool) -> 
     lines = _wrap(f"{title}: {finding.message}", "", _INDENT, room.paragraph_lines)
     for detail in finding.details[: room.details]:
         lines += paragraph(detail, "- ")
-    if room.details and len(finding.details) > room.details:
-        lines += paragraph(f"And {len(finding.details) - room.details:,} more.", "- ")
+    hidden_details = len(finding.details) - room.details
+    if hidden_details > 0 and (room.details or finding.level in _FAULT_LEVELS):
+        lines += paragraph(f"And {hidden_details:,} more.", "- ")
     if finding.level in _FAULT_LEVELS:
         for subject in _subjects(finding, room):
             lines += paragraph(subject)
