@@ -55,8 +55,9 @@ def test_one_sample_of_one_size_fails_only_when_grossly_slower(compare, factor, 
     assert compare(perf_log(old_points), perf_log(new_points)) == status
 
 
+@pytest.mark.slow  # It saves a figure.
 def test_a_run_that_broke_in_new_does_not_pass(compare):
     all_reduce = perf_log(line_points(20, 10))
     broadcast = perf_log(line_points(20, 10), collective="broadcast")
     wrong_broadcast = broadcast.replace("0 OK", "2 FAILED")
-    assert compare(all_reduce + broadcast, all_reduce + wrong_broadcast) == ERROR
+    assert compare(all_reduce + broadcast, all_reduce + wrong_broadcast) == REGRESSED

@@ -1,21 +1,27 @@
-"""Compare the times of two sweeps, size by size. They are the *sides* OLD and NEW."""
+"""Compare two sweeps, the *sides* OLD and NEW: their times size by size, and their faults."""
 
-import glob
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from treering.core.errors import InputError, Problem, TreeringError
-from treering.core.phrases import listed
-from treering.core.tables import groups_of
-from treering.sweeps.collect import SweepLog, collect_measurements
-from treering.sweeps.labels import describe_curve
+from treering.core.errors import TreeringError
+from treering.core.findings import Finding, Level, merge_findings
+from treering.sweeps import compare_findings
+from treering.sweeps.compare_faults import (
+    BAD_OUTCOMES,
+    CRASHES,
+    new_bad_runs,
+    newly_slow_hosts,
+    other_problems,
+)
+from treering.sweeps.compare_findings import CompareCode
+from treering.sweeps.compare_matching import Match, match_curves
+from treering.sweeps.compare_sides import Side
 from treering.sweeps.noise import Point, measure_points, ratio_intervals
-from treering.sweeps.schemas import CHANGES, MATCHED_ON, MEASUREMENTS, Change
-from treering.sweeps.summary import timed_samples
+from treering.sweeps.schemas import CHANGES, Change, Outcome
 
 # A point with one sample has no interval, so one of these must confirm its change. Both are
 # judgements.
@@ -24,9 +30,20 @@ _GROSS_CHANGE_PERCENT = 25.0  # Its out-of-place and in-place times both change 
 
 
 class Comparison(NamedTuple):
-    changes: pd.DataFrame
-    unmatched: list[str]  # A sentence for each curve, or part of one, that only one side has.
-    new_lacks_points: bool
+    changes: pd.DataFrame  # A row for each point that both sides have.
+    findings: list[Finding]  # One for each code, the most important first.
+
+    @property
+    def fails(self) -> bool:
+        return any(finding.level == Level.ERROR for finding in self.findings)
+
+    @property
+    def net_change_percent(self) -> float | None:
+        """The geometric mean of the changes in time. None if no point was compared."""
+        if self.changes.empty:
+            return None
+        log_ratios = np.log(self.changes.new_time_us / self.changes.old_time_us)
+        return float(np.expm1(log_ratios.mean())) * 100
 
 
 class _Curve(NamedTuple):
@@ -36,93 +53,69 @@ class _Curve(NamedTuple):
     in_place_us: Mapping[int, float]  # NaN where the rows have only one half.
 
 
-_ABSENT_CURVE = _Curve(points={}, in_place_us={})
-
-
-def load_side(source: str, collective: str | None = None) -> tuple[pd.DataFrame, list[Problem]]:
-    """Read a sweep's results folder or table, or logs given as a file, a folder or a pattern."""
-    if table := _find_stored_table(source):
-        return MEASUREMENTS.read(table), []
-    logs = [SweepLog(path=str(file), collective=collective) for file in _find_logs(source)]
-    if not logs:
-        raise InputError(source, "matches no file")
-    measurements, _, problems = collect_measurements(logs)
-    if measurements.empty:
-        raise TreeringError("\n".join([*map(str, problems), f"{source} has no usable run"]))
-    return measurements, problems
-
-
-def _find_stored_table(source: str) -> Path | None:
-    path = Path(source)
-    if path.suffix == ".parquet":
-        return path
-    if (path / "measurements.parquet").exists():
-        return path / "measurements.parquet"
-    tables = sorted(path.glob("sweeps/*/measurements.parquet"))
-    if len(tables) > 1:
-        folders = listed(table.parent for table in tables)
-        raise InputError(source, f"holds several sweeps; name one of {folders}")
-    return tables[0] if tables else None
-
-
-def _find_logs(source: str) -> list[Path]:
-    path = Path(source)
-    if path.is_dir():
-        matches = list(path.rglob("*"))
-    elif path.exists():
-        matches = [path]
-    else:
-        matches = [Path(match) for match in glob.glob(source, recursive=True)]  # noqa: PTH207
-    return sorted(match for match in matches if match.is_file())
-
-
-def compare_sweeps(old: pd.DataFrame, new: pd.DataFrame, *, threshold_percent: float) -> Comparison:
-    """Find the change in time at each point that both tables of measurements have."""
-    old_curves = _curves(old, "OLD")
-    new_curves = _curves(new, "NEW")
-    rows = []
-    unmatched: list[str] = []
-    new_lacks_points = False
-    for key in old_curves | new_curves:
-        labels = dict(zip(MATCHED_ON, key, strict=True))
-        old_curve = old_curves.get(key, _ABSENT_CURVE)
-        new_curve = new_curves.get(key, _ABSENT_CURVE)
-        if only_old := old_curve.points.keys() - new_curve.points.keys():
-            new_lacks_points = True
-            unmatched.append(_describe_unmatched("OLD", labels, old_curve, len(only_old)))
-        if only_new := new_curve.points.keys() - old_curve.points.keys():
-            unmatched.append(_describe_unmatched("NEW", labels, new_curve, len(only_new)))
-        for change in _changes(old_curve, new_curve, threshold_percent):
-            rows.append({**labels, **change})
-    if not rows:
-        raise TreeringError("\n".join([*unmatched, "OLD and NEW have no point in common"]))
-    return Comparison(CHANGES.from_rows(rows), unmatched, new_lacks_points)
-
-
-def _curves(measurements: pd.DataFrame, side: str) -> dict[tuple[Any, ...], _Curve]:
-    """Reduce one side to its curves, by their values of MATCHED_ON."""
-    curves = {}
-    for labels, samples in groups_of(timed_samples(measurements), MATCHED_ON):
-        if samples.device.nunique() > 1:
-            raise TreeringError(
-                f"{side} has {describe_curve(labels)} on several kinds of device "
-                f"({listed(samples.device.unique())}); give it the logs of one kind only"
-            )
-        # Without an out-of-place half, the in-place time is the main time and confirms nothing.
-        has_both_halves = samples.algbw_GBs.notna()
-        in_place_times = samples.in_place_time_us.where(has_both_halves)
-        medians = in_place_times.groupby(samples.size_bytes).median()
-        curves[tuple(labels.values())] = _Curve(
-            points=measure_points(samples),
-            in_place_us=dict(zip(medians.index, medians, strict=True)),
+def compare_sweeps(
+    old: Side, new: Side, *, threshold_percent: float, allow_missing: bool = False
+) -> Comparison:
+    """Judge whether NEW is worse than OLD. Raises TreeringError if that cannot be told."""
+    matching = match_curves(old, new)
+    changes = CHANGES.from_rows(
+        {**match.new.shown_labels, **change}
+        for match in matching.matches
+        for change in _changes(
+            _reduce(match.old.samples), _reduce(match.new.samples), threshold_percent
         )
-    return curves
+    )
+    bad_runs = list(_bad_run_findings(old, new))
+    unmatched = list(compare_findings.matching_findings(matching, allow_missing=allow_missing))
+    if changes.empty and not any(finding.level == Level.ERROR for finding in bad_runs):
+        sentences = [finding.message for finding in unmatched]
+        raise TreeringError("\n".join([*sentences, "OLD and NEW have no point in common"]))
+    problems = other_problems(new)
+    findings = [
+        *bad_runs,
+        *_slow_host_findings(matching.matches, threshold_percent),
+        *compare_findings.regression_findings(changes),
+        *unmatched,
+        *compare_findings.problem_findings(problems),
+    ]
+    comparison = Comparison(changes, sorted(merge_findings(findings), key=_importance))
+    codes = {finding.code for finding in findings}
+    lacks_points = codes & {CompareCode.MISSING_CURVES, CompareCode.MISSING_SIZES}
+    if lacks_points and problems and not comparison.fails:
+        raise TreeringError(
+            "NEW cannot pass: it has the problems above, and it lacks points that OLD has"
+        )
+    return comparison
 
 
-def _describe_unmatched(side: str, labels: Mapping[str, Any], curve: _Curve, sizes: int) -> str:
-    if sizes == len(curve.points):
-        return f"Only {side} has {describe_curve(labels)}."
-    return f"Only {side} has {sizes} of the sizes of {describe_curve(labels)}."
+def _importance(finding: Finding) -> tuple[int, int]:
+    """A crash has no cost in percent, but matters more than any slowdown."""
+    return list(Level).index(finding.level), list(CompareCode).index(CompareCode(finding.code))
+
+
+def _bad_run_findings(old: Side, new: Side) -> Iterator[Finding]:
+    wrong_runs = new_bad_runs(old.runs, new.runs, [Outcome.WRONG_VALUES])
+    crashes = new_bad_runs(old.runs, new.runs, CRASHES)
+    yield from compare_findings.bad_run_findings(CompareCode.WRONG_VALUES, wrong_runs)
+    yield from compare_findings.bad_run_findings(CompareCode.FAILED_RUNS, crashes)
+    bad_count = int(new.runs.outcome.isin(BAD_OUTCOMES).sum())
+    yield from compare_findings.old_fault_findings(bad_count - len(wrong_runs) - len(crashes))
+
+
+def _slow_host_findings(matches: Sequence[Match], threshold_percent: float) -> Iterator[Finding]:
+    slow_sets = [slow for match in matches for slow in newly_slow_hosts(match, threshold_percent)]
+    return compare_findings.slow_host_findings(slow_sets)
+
+
+def _reduce(samples: pd.DataFrame) -> _Curve:
+    # Without an out-of-place half, the in-place time is the main time and confirms nothing.
+    has_both_halves = samples.algbw_GBs.notna()
+    in_place_times = samples.in_place_time_us.where(has_both_halves)
+    medians = in_place_times.groupby(samples.size_bytes).median()
+    return _Curve(
+        points=measure_points(samples),
+        in_place_us=dict(zip(medians.index, medians, strict=True)),
+    )
 
 
 def _changes(old: _Curve, new: _Curve, threshold_percent: float) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 
 from treering.cli.arguments.values import at_least, collective
 
-HELP = "how two sweeps differ; exits with 1 on a regression"
+HELP = "whether a sweep is worse than an earlier one; exits with 1 if so"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(
             side,
             metavar=side.upper(),
-            help="results/sweeps/NAME, or logs: a file, folder or pattern",
+            help="a results folder, results/sweeps/NAME, or logs: a file, folder or pattern",
         )
     parser.add_argument(
         "--threshold", type=at_least(0, float), default=5.0, metavar="PERCENT", help="default: 5"
@@ -24,3 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="STEM",
         help="writes STEM.csv, STEM.png and STEM.svg (default: comparison)",
     )
+    parser.add_argument(
+        "--allow-missing", action="store_true", help="pass even if NEW lacks curves that OLD has"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    parser.add_argument("--junit", metavar="FILE", help="also write JUnit XML, for CI")
