@@ -157,6 +157,8 @@ def _network_limit(curve: Curve, cluster: Cluster, joined_nodes: int = 1) -> Lim
     cards = _cards_of(1 if is_one_sender else ranks, cluster)
     allowed_GBs = cards * cluster.nic_GBs
     basis = f"{counted(cards, 'card')} of {cluster.nic_gbps:g} Gb/s in use on each node"
+    if cards > 1 and ClusterKey.NICS_PER_NODE in cluster.assumed:
+        basis += " (one for each GPU is assumed)"
     if curve["collective"] == Collective.ALL_TO_ALL:
         allowed_GBs /= ranks * leaving_share(curve["world_size"], ranks * joined_nodes)
     elif not is_one_sender:
