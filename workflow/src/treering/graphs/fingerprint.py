@@ -19,6 +19,7 @@ from treering.graphs.tolerance import (
     Tolerance,
     ToleratedValue,
     argument_tolerance,
+    comparable_value,
     slice_length,
     without_offsets,
 )
@@ -177,8 +178,9 @@ def _node_facts(node: Node, pattern_ids: PatternIds) -> NodeFacts:
             arguments.tolerated += facts.tolerated
     # The tracer chose the names of inputs and attributes, so they mean nothing.
     target = node.target if node.is_call else ""
+    value = comparable_value(node.value, is_communication=node.is_communication)
     signature = json.dumps(
-        [node.op, target, arguments.must_match, node.value, body_digest], sort_keys=True
+        [node.op, target, arguments.must_match, value, body_digest], sort_keys=True
     )
     pattern = (signature, node.name, *arguments.inputs)
     return NodeFacts(

@@ -8,7 +8,8 @@ What JSON cannot hold is written as a tagged value, which is an object with one 
     {"number": "inf"}      a float that is not finite
 
 The other tags are `device`, `slice`, `items` (a dict) and `object` (anything else). A tensor is
-written as {"shape": ..., "strides": ..., "dtype": ...}, without its data.
+written as {"shape": ..., "strides": ..., "dtype": ...}, without its data. If some of these
+numbers are only examples of symbolic sizes, "symbolic" holds their positions in both lists.
 """
 
 import re
@@ -113,7 +114,14 @@ class GraphOf(Struct, Generic[Item], kw_only=True):
     """Dynamo's number for the code, and how often that code was compiled before."""
     groups: dict[str, str | None] = {}
     """The global ranks of each process group, or None if unknown. In order of first use."""
+    hook_groups: list[str] = []
+    """Groups whose collectives stand for DDP's, which a real job issues outside its graph."""
     nodes: list[Item]
+
+    def is_from_hook(self, node: Node) -> bool:
+        if not self.hook_groups:
+            return False
+        return any(group in self.hook_groups for group in tagged(node.args, "group"))
 
 
 Graph = GraphOf[Node]

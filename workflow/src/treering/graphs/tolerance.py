@@ -73,3 +73,22 @@ def slice_length(start: Any, end: Any) -> int | None:
     if isinstance(start, int) and isinstance(end, int) and 0 <= start <= end < _OPEN_END:
         return end - start
     return None
+
+
+def comparable_value(value: Any, *, is_communication: bool) -> Any:
+    """A node's result without the examples of its symbolic sizes, which each rank's batch sets.
+
+    The sizes of a collective must match in any case, so there the examples stay.
+    """
+    if isinstance(value, list):
+        return [comparable_value(item, is_communication=is_communication) for item in value]
+    if not isinstance(value, dict) or "symbolic" not in value:
+        return value
+    tensor = {key: item for key, item in value.items() if key != "symbolic"}
+    if not is_communication:
+        for key, positions in zip(("shape", "strides"), value["symbolic"], strict=True):
+            tensor[key] = [
+                "symbolic" if position in positions else size
+                for position, size in enumerate(value[key])
+            ]
+    return tensor

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -178,13 +178,26 @@ def _encode_tensor(tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def _tensor_fields(
-    shape: Iterable[Any], strides: Iterable[Any], dtype: torch.dtype
+    shape: Sequence[Any], strides: Sequence[Any], dtype: torch.dtype
 ) -> dict[str, Any]:
-    return {
+    fields: dict[str, Any] = {
         "shape": [private.size_hint(length) for length in shape],
         "strides": [private.size_hint(stride) for stride in strides],
         "dtype": dtype_name(dtype),
     }
+    symbolic = [_symbolic_positions(shape), _symbolic_positions(strides)]
+    if any(symbolic):
+        fields["symbolic"] = symbolic
+    return fields
+
+
+def _symbolic_positions(sizes: Sequence[Any]) -> list[int]:
+    """The positions of sizes that have an example value, and may have another on the next call."""
+    return [
+        position
+        for position, size in enumerate(sizes)
+        if isinstance(size, torch.SymInt) and private.size_hint(size) is not None
+    ]
 
 
 def _eager_collective(
