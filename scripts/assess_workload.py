@@ -35,6 +35,7 @@ with logged(snakemake):
         read_scheduler_results(inputs.scheduler_results),
         rules=CoverageRules(**params.rules),
         real_step=read_real_step(params.trace, inputs.real_steps),
+        overlap_cost_percent=params.overlap_cost_percent,
     )
     findings = workload_findings(
         assessment,

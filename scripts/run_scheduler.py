@@ -1,8 +1,9 @@
-"""Run PyTorch's overlap scheduler on a workload, with its own estimates and with treering's."""
+"""Schedule a workload as stock PyTorch would, and as `treering.install` would."""
 
+from treering.config.workloads import CoverageRules
 from treering.core.problems import read_problems
 from treering.orchestration.job import Job, logged
-from treering.pytorch.schedule import schedule_steps
+from treering.pytorch.stored_schedules import schedule_steps
 from treering.workloads.inputs import read_pricing_inputs
 from treering.workloads.orders import write_scheduler_results
 from treering.workloads.spmd import read_spmd_verdict
@@ -22,6 +23,7 @@ with logged(snakemake):
     )
     results = schedule_steps(
         pricing_inputs,
+        rules=CoverageRules(**params.rules),
         reorder=read_spmd_verdict(inputs.verdict).ok,
         peak_tflops=params.peak_tflops,
         memory_GBs=params.memory_GBs,

@@ -1,167 +1,188 @@
+"""`treering.install` on real ranks. A wrong order of collectives hangs or gives wrong values."""
+
+import logging
 import os
-import pickle
 
 import pytest
 import torch
-import torch.distributed as dist
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch._dynamo.utils import counters
 
 import treering
-from support.estimators import collective_rows, contiguous, op_row, write_estimator
+from support.estimators import collective_rows, write_estimator
+from support.parallel_models import all_gather, reduce_scatter
 from support.ranks import spawn
-from support.spmd_cases import ops
-from treering.core.tables import rows_of
-from treering.estimators.points import op_points
-from treering.estimators.schemas import OP_POINTS
-from treering.pytorch import private
-from treering.traces.dataset import gather_batches, ingest_batch
-from treering.traces.schemas import TRACES
+from treering.pytorch import private, private_inductor
 
-MATMUL = [op_row("aten::mm", [contiguous(8, 8)] * 2, 1000)]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not private_inductor.has_scheduler(), reason="needs PyTorch 2.13"),
+]
+LAYERS = 6
+WIDTH = 32
 
 
-def test_collectives_are_priced_by_their_larger_buffer_and_size_0_is_the_latency(tmp_path):
+def write_link(folder, latency_us):
+    """At 20 µs two weights fill a bucket."""
     rows = [
         row
         for name in ("all_gather", "reduce_scatter")
-        for row in collective_rows(collective=name, world_size=4)
+        for row in collective_rows(latency_us, GBs=0.025, collective=name)
     ]
-    estimator = treering.Estimator.load(write_estimator(tmp_path, rows))
-    with private.fake_world(0, 4):
-        name = dist.group.WORLD.group_name
-
-        def step(x):
-            return ops.wait_tensor(
-                ops.reduce_scatter_tensor(
-                    ops.wait_tensor(ops.all_gather_into_tensor(x, 4, name)), "sum", 4, name
-                )
-            )
-
-        given, gather, wait, scatter, *_ = make_fx(step, tracing_mode="fake")(
-            torch.ones(2**18, dtype=torch.half)
-        ).graph.nodes
-        assert [estimator(gather), estimator(scatter)] == pytest.approx(
-            [(20 + 2**21 / 1e4) / 1e3] * 2, rel=0.05
-        )
-        assert [estimator(gather, 0), estimator(gather, 2**24)] == pytest.approx(
-            [0.02, (20 + 2**24 / 1e4) / 1e3], rel=0.03
-        )
-        assert (estimator(wait), estimator(given)) == (0, None)
+    return write_estimator(folder, rows)
 
 
-@torch.library.custom_op("treering_tests::double", mutates_args=())
-def double(x: torch.Tensor) -> torch.Tensor:
-    return x * 2
+def step(hidden, shards):
+    gradients = []
+    for shard in shards:
+        output = hidden @ all_gather(shard)
+        gradients.append(reduce_scatter(hidden.t() @ output))
+        hidden = output
+    return gradients
 
 
-double.register_fake(torch.empty_like)
+class Job:
+    """One rank's side of the scenarios."""
+
+    def __init__(self, rank, folder):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/cache"  # Shared, as on one host.
+        torch.manual_seed(rank)
+        self.rank = rank
+        self.shards = [torch.randn(WIDTH // 2, WIDTH) / WIDTH**0.5 for _ in range(LAYERS)]
+        self.log = []
+        handler = logging.Handler()
+        handler.emit = lambda record: self.log.append(record.getMessage())
+        logging.getLogger("treering").addHandler(handler)
+
+    def run(self, function, rows, *, dynamic=False, layers=LAYERS):
+        """Run a step, and say what happened in it."""
+        hidden = torch.randn(rows, WIDTH) / rows**0.5
+        shards = self.shards[:layers]
+        expected = step(hidden, shards)
+        if dynamic:
+            torch._dynamo.mark_dynamic(hidden, 0)
+        self.log.clear()
+        issued_before = len(private.recorded_collectives())
+        hits_before = counters["inductor"]["fxgraph_cache_hit"]
+        torch.testing.assert_close(function(hidden, shards), expected, rtol=1e-3, atol=1e-3)
+        issued = private.recorded_collectives()[issued_before:]
+        return {
+            "issued": [[entry["profiling_name"], entry["input_sizes"]] for entry in issued],
+            "cache_hit": counters["inductor"]["fxgraph_cache_hit"] > hits_before,
+            "log": "\n".join(self.log),
+        }
 
 
-@pytest.mark.parametrize("mode", ["fake", "symbolic"])
-def test_awkward_ops_of_a_real_trace_match_their_nodes(tmp_path, mode):
-    def step(x, scale):
-        joined = torch.cat([x, x.t().t() * scale]).to(torch.bfloat16)
-        return double(joined.float()) > 0.5, scale + 1, torch.zeros(3, 5), x.sum(1)
-
-    inputs = (torch.ones(6, 4), torch.tensor(2.0))
-    with torch.profiler.profile(record_shapes=True) as profiler:
-        step(*inputs)
-    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
-    ingest_batch([str(tmp_path / "trace.json")], tmp_path / "batch")
-    TRACES.write(
-        gather_batches([tmp_path / "batch"], tmp_path, origin="measured").traces,
-        tmp_path / "traces.csv",
-    )
-    estimator = treering.Estimator.load(
-        write_estimator(tmp_path / "tables", ops=rows_of(op_points("t", tmp_path)))
-    )
-    nodes = [
-        node
-        for node in make_fx(step, tracing_mode=mode)(*inputs).graph.nodes
-        if node.op == "call_function"
-    ]
-    sources = {
-        str(node.target): (estimate := estimator.estimate(node)) and estimate.source
-        for node in nodes
-    }
-    assert {name: source for name, source in sources.items() if source != "measured"} == {
-        "aten.t.default": "free: it launches nothing"
-    }
-    assert len(sources) == 9
+def fresh(function):
+    torch.compiler.reset()
+    return torch.compile(function)
 
 
-def test_the_pickle_that_keys_inductors_cache_follows_the_table_and_not_its_use(tmp_path):
-    first = treering.Estimator.load(write_estimator(tmp_path, collective_rows(), MATMUL))
-    before = pickle.dumps(first)
-    first.collectives.predict("all_reduce", world_size=8, size_bytes=4)
-    assert pickle.dumps(first) == before == pickle.dumps(treering.Estimator.load(tmp_path))
-    OP_POINTS.write(
-        OP_POINTS.read(tmp_path / "ops.parquet").assign(time_us=1.0), tmp_path / "ops.parquet"
-    )
-    assert pickle.dumps(treering.Estimator.load(tmp_path)) != before
+def scenarios(rank, folder):
+    job = Job(rank, folder)
+    found = {}
+    treering.install(f"{folder}/link")
+    rows = [100, 1600][rank]
+    found["symbolic"] = job.run(fresh(step), rows, dynamic=True)
+    compiled = fresh(step)
+    found["static"] = job.run(compiled, rows)
 
+    torch._dynamo.config.recompile_limit = 1
+    treering.install(f"{folder}/link")
+    compiled = fresh(step)
+    found["cache"] = job.run(compiled, [100, 700][rank])
+    found["recompile"] = job.run(compiled, [300, 700][rank])
+    torch._dynamo.config.recompile_limit = 8
 
-def compile_with_each(rank, folder):
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/cache{rank}"
-    name, orders, found = dist.group.WORLD.group_name, [], {}
+    treering.install(f"{folder}/link", timeout_s=3)
+    found["eager_peer"] = job.run(step if rank else fresh(step), 100, layers=4)
 
-    def step(x, w, v):
-        for _ in range(4):
-            x = x @ w
-        for late in (v, w):
-            x = x @ ops.wait_tensor(ops.all_reduce(late, "sum", name))
-        return x
-
-    from torch._inductor.fx_passes import overlap_scheduling
-
-    def observed(
-        module, schedule=overlap_scheduling.schedule_overlap_bucketing_from_inductor_configs
-    ):
-        private.scheduler_options().insert_overlap_deps = False  # It would wrap the nodes.
-        result = schedule(module)
-        orders.append(
-            [str(n.target).split(".")[1] for n in module.graph.nodes if n.op == "call_function"]
-        )
-        return result
-
-    overlap_scheduling.schedule_overlap_bucketing_from_inductor_configs = observed
-    torch.manual_seed(rank)
-    inputs = [torch.randn(8, 8) for _ in range(3)]
-
-    def is_like_eager():
-        torch.compiler.reset()
-        return torch.allclose(torch.compile(step)(*inputs), step(*inputs), rtol=1e-3, atol=1e-2)
-
-    for table in ("quick", "slow"):
-        treering.install(f"{folder}/{table}")
-        found[table] = [is_like_eager(), orders.pop()]
-    treering.install(f"{folder}/slow", spmd_check=True, log_estimates=True)
+    treering.install(f"{folder}/link", spmd_check="raise", log_estimates=True)
     treering.dump_compiled_graphs(f"{folder}/graphs")
-    found["checked"] = is_like_eager()
-    # A stage that compiles while the next still waits for its output is not kept waiting.
-    treering.install(f"{folder}/slow", spmd_check=True, rank_sets=[[0], [1]], timeout_s=5)
+    compiled = fresh(step)
+    found["checked"] = job.run(compiled, rows, dynamic=True, layers=5)
+    private.set_graph_pass("dump", None)
     if rank == 0:
-        private.set_graph_pass("dump", None)
-        torch.compile(lambda x: x @ x)(inputs[0])
+        job.log.clear()
+        torch.compile(lambda x: x @ x)(torch.ones(4, 4))
+        found["no_collective"] = job.log[:]
+    found["checked_again"] = job.run(fresh(step), rows, dynamic=True, layers=3)
+
     try:
-        treering.install(f"{folder}/{'quick' if rank else 'slow'}")
+        treering.install(f"{folder}/{'link' if rank else 'other'}")
     except treering.SpmdError as error:
-        found["mixed"] = str(error)
+        found["other_tables"] = str(error)
     return found
 
 
-def test_a_compiled_model_equals_eager_and_another_table_moves_its_collective(tmp_path):
-    write_estimator(tmp_path / "quick", collective_rows(100), MATMUL)
-    write_estimator(tmp_path / "slow", collective_rows(3500), MATMUL)
-    first, second = spawn(compile_with_each, 2, tmp_path, str(tmp_path))
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("hook")
+
+
+@pytest.fixture(scope="module")
+def ranks(folder):
+    write_link(folder / "link", latency_us=20)
+    write_link(folder / "other", latency_us=30)
+    return spawn(scenarios, 2, folder, str(folder))
+
+
+@pytest.mark.parametrize("scenario", ["symbolic", "static", "cache", "recompile"])
+def test_ranks_with_unequal_batches_issue_the_same_merged_collectives(ranks, scenario):
+    first, second = (found[scenario]["issued"] for found in ranks)
     assert first == second
-    assert (first["quick"][0], first["slow"][0], first["checked"]) == (True, True, True)
-    starts = {
-        table: [i for i, op in enumerate(first[table][1]) if op == "all_reduce"]
-        for table in ("quick", "slow")
-    }
-    assert starts["quick"] < starts["slow"]  # Two quick ones hide behind the first matmul.
-    assert "differ in their estimator tables" in first["mixed"]
-    assert treering.compare_graphs((tmp_path / "graphs").iterdir()).headline.endswith(
-        "ranks 0-1 agree."
-    )
+    assert len(first) == LAYERS  # Half of the gathers and reduce-scatters.
+
+
+def test_one_rank_alone_found_its_graph_in_the_cache(ranks):
+    assert [found["cache"]["cache_hit"] for found in ranks] == [True, False]
+    assert "a graph from the cache: the tables price" in ranks[0]["cache"]["log"]
+
+
+def test_one_rank_alone_compiled_again_although_it_had_reached_its_limit(ranks):
+    assert "merged 12 collectives into 6" in ranks[0]["recompile"]["log"]
+
+
+def test_a_rank_that_compiles_alone_keeps_the_original_order_and_says_why(ranks):
+    compiled, eager = (found["eager_peer"] for found in ranks)
+    assert compiled["issued"] == eager["issued"]
+    assert "rank 1 did not compile the same collectives within 3 s" in compiled["log"]
+
+
+def test_only_rank_0_logs_one_line_for_a_graph(ranks):
+    (line,) = ranks[0]["static"]["log"].splitlines()
+    assert "of its time; merged 12 collectives into 6;" in line
+    assert "predicted time" in line
+    assert ranks[1]["static"]["log"] == ""
+
+
+def test_the_spmd_check_passes_symbolic_batches_and_a_lone_graph_without_collectives(ranks, folder):
+    (line,) = ranks[0]["no_collective"]
+    assert "holds no collective" in line
+    assert "merged 10 collectives" in ranks[0]["checked"]["log"]
+    assert "merged 6 collectives" in ranks[0]["checked_again"]["log"]
+    assert treering.compare_graphs((folder / "graphs").iterdir()).ok
+
+
+def test_different_tables_are_refused_on_every_rank(ranks):
+    for found in ranks:
+        assert "differ in their estimator tables" in found["other_tables"]
+
+
+class Model(torch.nn.Linear):
+    def forward(self, hidden):  # Dynamo does not compile torch.nn's own code by itself.
+        return hidden @ self.weight + self.bias
+
+
+def under_ddp(rank, folder):
+    job = Job(rank, folder)
+    treering.install(f"{folder}/link")
+    model = torch.compile(torch.nn.parallel.DistributedDataParallel(Model(4, 4)))
+    model(torch.ones(2, 4)).sum().backward()
+    return job.log
+
+
+def test_under_ddp_it_says_that_it_cannot_help(tmp_path):
+    write_link(tmp_path / "link", latency_us=20)
+    first, second = spawn(under_ddp, 2, tmp_path, str(tmp_path))
+    assert "treering cannot help" in first[0]
+    assert second == []

@@ -50,14 +50,20 @@ def scenarios(rank):
     found["absent"] = (
         [raised(same, timeout_s=1), time.monotonic() - start] if rank != last else None
     )
+    dist.barrier()
+    found["after_a_missed_check"] = check_spmd(same)
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world_size", [2, 4])
 def test_live_ranks(tmp_path, world_size):
     results, last = spawn(scenarios, world_size, tmp_path), world_size - 1
     for found in results:
-        assert (found["match"], found["symbolic"], found.get("misjudged", [])) == (True, True, [])
+        assert found["match"]
+        assert found["symbolic"]
+        assert found.get("misjudged", []) == []
+        assert found["after_a_missed_check"]
         assert found["warn"] == [False, found["raise"]]
         assert f"rank {last} differs" in found["raise"]
         assert ("rank 0 differs" if world_size > 2 else "No graph has a majority") in found["first"]

@@ -41,6 +41,8 @@ SORT_US = 10  # PyTorch's time. The estimator has not measured `sort`.
 SCHEDULED = SchedulerResult(
     analytical_us={"all_reduce": 5, "mm": 5, "sort": SORT_US},
     orders={Order.ORIGINAL: EXPOSED, Order.ANALYTICAL: EXPOSED, Order.TREERING: OVERLAPPED},
+    tasks={},
+    obstacle=None,
 )
 
 

@@ -6,13 +6,15 @@ from support.workloads import (
     ALL_REDUCE_US,
     MM_US,
     all_reduce_node,
+    graph_of,
     op_node,
     price_nodes,
     wait_node,
 )
 from treering.workloads.orders import Order
 from treering.workloads.perfetto import perfetto_trace
-from treering.workloads.replay import replay
+from treering.workloads.replay import Task, TaskKind, replay
+from treering.workloads.tasks import stored_tasks
 
 
 def about(time_us):
@@ -20,7 +22,7 @@ def about(time_us):
 
 
 def replay_in_order(priced, names):
-    return replay([[priced[name] for name in names.split()]])
+    return replay([stored_tasks(graph_of(), [priced[name] for name in names.split()])])
 
 
 @pytest.fixture
@@ -43,6 +45,18 @@ def test_a_collective_hides_behind_what_runs_before_its_wait(priced):
     result = replay_in_order(priced, "all_reduce independent wait dependent")
     assert result.step_us == about(ALL_REDUCE_US + MM_US)
     assert result.exposed_communication_us == about(ALL_REDUCE_US - MM_US)
+
+
+@pytest.mark.parametrize(
+    ("overlap_cost", "expected_us"), [(0, 100), (0.5, 110), (0.75, 135), (1, 160)]
+)
+def test_compute_slows_down_while_a_collective_runs(overlap_cost, expected_us):
+    tasks = [
+        Task("reduce", "all_reduce", TaskKind.COLLECTIVE, [], 100),
+        Task("mm", "mm", TaskKind.COMPUTE, [], 60),
+    ]
+    # At half speed the matmul needs 100 us for its first 50, and 10 more for the rest.
+    assert replay([tasks], overlap_cost).step_us == pytest.approx(expected_us)
 
 
 def test_an_eager_collective_hides_behind_nothing(estimator):

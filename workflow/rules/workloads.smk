@@ -78,7 +78,7 @@ rule fill_gaps:
 
 
 rule run_scheduler:
-    """Run PyTorch's overlap scheduler with its own estimates, and with the estimator's."""
+    """Schedule the graphs as stock PyTorch would, and as `treering.install` would."""
     input:
         graphs=get_graphs,
         problems=rules.check_spmd.output.problems,
@@ -96,6 +96,7 @@ rule run_scheduler:
         mem_mb=memory_mb(1, base=4000),
     params:
         ranks_per_node=get_setting("workloads", "ranks_per_node"),
+        rules=get_param("workloads", "coverage_rules"),
         peak_tflops=get_setting("workloads", "peak_tflops"),
         memory_GBs=get_setting("workloads", "memory_GBs"),
         code=code_digest("run_scheduler"),
@@ -136,6 +137,7 @@ rule assess_workload:
     params:
         rules=get_param("workloads", "coverage_rules"),
         ranks_per_node=get_setting("workloads", "ranks_per_node"),
+        overlap_cost_percent=get_setting("workloads", "overlap_cost_percent"),
         trace=get_setting("workloads", "trace"),
         minimums=get_param("workloads", "minimums"),
         code=code_digest("assess_workload"),

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from treering.graphs.compare import SpmdReport, compare_graphs
     from treering.orchestration.check import check
     from treering.pytorch.dump import dump_compiled_graphs, dump_graph
+    from treering.pytorch.exchange import SpmdError
     from treering.pytorch.hook import install
-    from treering.pytorch.live import SpmdError, check_spmd
+    from treering.pytorch.live import check_spmd
+    from treering.pytorch.scheduler import schedule_graph
     from treering.sweeps.read import read_perf_log
     from treering.topology.double_tree import double_binary_tree
     from treering.topology.read import Topology, read_topology_log
@@ -43,6 +45,7 @@ __all__ = [
     "install",
     "read_perf_log",
     "read_topology_log",
+    "schedule_graph",
 ]
 
 # The module of each public name. It is loaded on first use, so that a job loads only its stage.
@@ -52,7 +55,7 @@ PUBLIC_MODULES = {
     "Estimator": "treering.estimators.estimator",
     "InputError": "treering.core.errors",
     "Topology": "treering.topology.read",
-    "SpmdError": "treering.pytorch.live",
+    "SpmdError": "treering.pytorch.exchange",
     "SpmdReport": "treering.graphs.compare",
     "Verdict": "treering.core.verdict",
     "check": "treering.orchestration.check",
@@ -66,6 +69,7 @@ PUBLIC_MODULES = {
     "install": "treering.pytorch.hook",
     "read_perf_log": "treering.sweeps.read",
     "read_topology_log": "treering.topology.read",
+    "schedule_graph": "treering.pytorch.scheduler",
 }
 
 

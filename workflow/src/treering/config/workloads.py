@@ -9,6 +9,7 @@ from treering.config.base import (
     Count,
     Name,
     Patterns,
+    Percent,
     Positive,
     Section,
     WorldSize,
@@ -88,6 +89,8 @@ class Workload(GraphExport):
     """The GPU's peak TFLOP/s, for PyTorch's estimates on a machine without one (an A100's)."""
     memory_GBs: Positive = 2039
     """The GPU's memory bandwidth in GB/s, for the same figures. The default is an A100's."""
+    overlap_cost_percent: Annotated[Percent, Field(le=100)] = 0
+    """How much of its speed compute loses while a collective runs. See docs/workloads.md."""
     trace: Name | None = None
     """A trace of this same workload, to compare its predicted time with a real step (M6)."""
     fill: bool = False

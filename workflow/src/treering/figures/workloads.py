@@ -25,8 +25,8 @@ _METRIC_LABELS = {
 }
 _ORDER_LABELS = {
     Order.ORIGINAL: "original order",
-    Order.ANALYTICAL: "scheduled with PyTorch's estimates",
-    Order.TREERING: "scheduled with these estimates",
+    Order.ANALYTICAL: "PyTorch's stock scheduler",
+    Order.TREERING: "treering.install",
 }
 _STREAM_COLOURS = {Stream.COMPUTE: style.BLUE, Stream.COMMUNICATION: style.RED}
 

@@ -80,7 +80,10 @@ def _trace_transformer(config: Transformer, device: str, decompose: bool) -> Gra
     def step(weights: list[torch.Tensor], tokens: torch.Tensor) -> Any:
         return training_step(weights, tokens)
 
-    return to_graph(private.trace_graph(step, inputs, decompose))
+    graph = to_graph(private.trace_graph(step, inputs, decompose))
+    if config.data_parallel == "replicated" and training_step.data_group.size > 1:
+        graph.hook_groups = [training_step.data_group.name]
+    return graph
 
 
 def _trace_user_model(reference: str, device: str, decompose: bool) -> Graph:
@@ -90,6 +93,7 @@ def _trace_user_model(reference: str, device: str, decompose: bool) -> Graph:
         graph = step.trace(decompose, data_parallel=False)
         if not graph.groups:
             graph = step.trace(decompose, data_parallel=True)
+            graph.hook_groups = list(graph.groups)
     except TreeringError:
         raise
     except Exception as error:  # The user's code can raise anything.

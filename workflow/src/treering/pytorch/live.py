@@ -1,88 +1,31 @@
-"""The SPMD check between running ranks. It uses the store, so it works under fake tensors."""
+"""The SPMD check between running ranks: do they all hold the same graph?"""
 
 import json
 import logging
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from datetime import timedelta
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
 import torch.distributed as dist
 
-from treering.core.errors import TreeringError
-from treering.core.phrases import numbered
 from treering.graphs.agreement import Groups, check_groups
 from treering.graphs.compare import SpmdReport, compare_ranks
 from treering.graphs.fingerprint import Fingerprinter, RankGraph
 from treering.graphs.format import LazyGraph, encode_graph
 from treering.pytorch import private
 from treering.pytorch.dump import AnyGraph, to_graph
+from treering.pytorch.exchange import (
+    RankSets,
+    SpmdError,
+    StoreExchange,
+    has_peers,
+    join_round,
+    store_errors,
+)
 
 logger = logging.getLogger(__name__)
-
-
-class SpmdError(TreeringError, RuntimeError):
-    """Ranks differ in their graphs or their estimators, or some did not arrive."""
-
-
-class Meeting:
-    """One exchange between ranks. The n-th meeting on a topic is with the others' n-th."""
-
-    def __init__(self, topic: str, ranks: Sequence[int], timeout_s: float) -> None:
-        self.store, self.rank = private.default_store(), dist.get_rank()
-        self.ranks = ranks
-        self.timeout_s = timeout_s
-        topic = f"treering/{topic}/{len(ranks)}"
-        self.prefix = f"{topic}/{self.store.add(f'{topic}/count/{self.rank}', 1)}"
-
-    def post(self, subject: str, data: bytes) -> None:
-        self.store.set(f"{self.prefix}/{subject}/{self.rank}", data)  # type: ignore[arg-type]
-
-    def collect(self, subject: str, ranks: Sequence[int]) -> dict[int, bytes]:
-        """Raises SpmdError naming the ranks that do not post in time."""
-        keys = {rank: f"{self.prefix}/{subject}/{rank}" for rank in ranks}
-        try:
-            self.store.wait(list(keys.values()), timedelta(seconds=self.timeout_s))
-        except RuntimeError:
-            if absent := [rank for rank, key in keys.items() if not self.store.check([key])]:
-                text = f"{numbered('rank', absent)} did not arrive within {self.timeout_s:g} s"
-                raise SpmdError(text) from None
-        return dict(zip(keys, self.store.multi_get(list(keys.values())), strict=True))
-
-    def adjourn(self) -> None:
-        """Before raising: rank 0 may hold the store, which the others still have to read."""
-        with suppress(RuntimeError):
-            self.post("done", b"")
-            if self.rank == 0:
-                self.collect("done", self.ranks)
-
-
-@contextmanager
-def meet(topic: str, ranks: Sequence[int], timeout_s: float) -> Iterator[Meeting]:
-    try:
-        yield Meeting(topic, ranks, timeout_s)
-    except dist.DistError as error:
-        cause = str(error).partition("\n")[0]
-        raise SpmdError(f"the store, which rank 0 usually holds, is gone ({cause})") from None
-
-
-def own_set(rank_sets: Sequence[Sequence[int]]) -> list[int]:
-    """The ranks whose graphs should equal this rank's. Those in no set form one more."""
-    set_of = {rank: number for number, ranks in enumerate(rank_sets) for rank in ranks}
-    own = set_of.get(dist.get_rank())
-    return [rank for rank in range(dist.get_world_size()) if set_of.get(rank) == own]
-
-
-def has_peers() -> bool:
-    return (
-        dist.is_available()
-        and dist.is_initialized()
-        and dist.get_world_size() > 1
-        and dist.get_backend() != "fake"
-    )
 
 
 def check_spmd(
@@ -92,7 +35,7 @@ def check_spmd(
     timeout_s: float = 60,
     rank_sets: Sequence[Sequence[int]] = (),
 ) -> bool:
-    """Check that all ranks hold the same graph. Every rank must call it, and in the same order.
+    """Check that all ranks hold the same graph. Every rank must call it.
 
     On a mismatch, or if a rank does not arrive within `timeout_s`, the report is logged. Then the
     result is False, or with `on_mismatch="raise"` (or "error") SpmdError is raised.
@@ -102,22 +45,29 @@ def check_spmd(
     if not has_peers():
         return True
     everyone = range(dist.get_world_size())
-    return check_among(everyone, graph_module, on_mismatch != "warn", timeout_s, rank_sets)
+    raises = on_mismatch != "warn"
+    return check_among(
+        everyone, graph_module, raises=raises, timeout_s=timeout_s, rank_sets=rank_sets
+    )
 
 
 def check_among(
     ranks: Sequence[int],
     module: AnyGraph,
+    *,
     raises: bool,
     timeout_s: float,
-    rank_sets: Sequence[Sequence[int]] = (),
+    rank_sets: RankSets = (),
 ) -> bool:
+    """`check_spmd` among some of the ranks."""
+    encoded_graph = encode_graph(to_graph(module))
     try:
-        with meet("spmd", ranks, timeout_s) as meeting:
-            report = _compare(module, meeting, rank_sets)
+        with store_errors():
+            exchange = join_round("spmd", ranks, timeout_s)
+            report = _compare(encoded_graph, exchange, rank_sets)
             if report is None or report.ok:
                 return True
-            meeting.adjourn()
+            exchange.wait_for_readers()
         text = str(report)
     except SpmdError as error:
         text = f"SPMD check failed: {error}. It may have died, or compiled fewer graphs."
@@ -129,37 +79,39 @@ def check_among(
 
 
 def _compare(
-    module: AnyGraph, meeting: Meeting, rank_sets: Sequence[Sequence[int]]
+    encoded_graph: bytes, exchange: StoreExchange, rank_sets: RankSets
 ) -> SpmdReport | None:
+    """The report on all ranks' graphs, or None if their digests and groups show that they agree."""
     fingerprinter = Fingerprinter()
 
     def fingerprint(rank: int, data: bytes) -> RankGraph:
         return fingerprinter.add(rank, msgspec.json.decode(data, type=LazyGraph), f"rank {rank}")
 
-    own_text = encode_graph(to_graph(module))
-    own = fingerprint(meeting.rank, own_text)
-    meeting.post("digest", json.dumps([own.digest, own.groups]).encode())
+    this_graph = fingerprint(exchange.rank, encoded_graph)
+    exchange.post("digest", json.dumps([this_graph.digest, this_graph.groups]).encode())
+    # For each distinct graph, the ranks that hold it, with their process groups.
     holders: dict[str, dict[int, Groups]] = defaultdict(dict)
-    for rank, data in meeting.collect("digest", meeting.ranks).items():
+    for rank, data in exchange.collect("digest", exchange.ranks).items():
         digest, groups = json.loads(data)
         holders[digest][rank] = groups
-    quarrel = next(filter(None, map(check_groups, holders.values())), None)
-    if len(holders) == 1 and not quarrel:
+    group_conflict = next(filter(None, map(check_groups, holders.values())), None)
+    if len(holders) == 1 and not group_conflict:
         return None
-    # One rank speaks for each distinct graph, so that a large job does not flood its store.
-    speakers = [min(ranks) for ranks in holders.values()]
-    if meeting.rank in speakers:
-        meeting.post("graph", zlib.compress(own_text))
+
+    # One rank sends each distinct graph, so that a large job does not flood its store.
+    senders = [min(ranks) for ranks in holders.values()]
+    if exchange.rank in senders:
+        exchange.post("graph", zlib.compress(encoded_graph))
     graphs = []
-    for speaker, text in meeting.collect("graph", speakers).items():
-        spoken = fingerprint(speaker, zlib.decompress(text))
-        for rank, groups in holders[spoken.digest].items():
-            # The speaker's nodes name the speaker's groups. This rank's stand in the same order.
-            renamed = dict(zip(spoken.groups, groups.values(), strict=True))
-            graphs.append(RankGraph(rank, spoken.facts, renamed, spoken.digest))
-    report = SpmdReport(ranks=list(meeting.ranks))
+    for sender, data in exchange.collect("graph", senders).items():
+        sent = fingerprint(sender, zlib.decompress(data))
+        for rank, groups in holders[sent.digest].items():
+            # The nodes use the sender's names for groups. Each rank's groups are in the same order.
+            renamed = dict(zip(sent.groups, groups.values(), strict=True))
+            graphs.append(RankGraph(rank, sent.facts, renamed, sent.digest))
+    report = SpmdReport(ranks=list(exchange.ranks))
     compare_ranks(sorted(graphs, key=lambda graph: graph.rank), rank_sets, report)
-    if report.ok and quarrel:  # It lies in the names, which the renaming hid.
-        report.blame(quarrel.ranks)
-        report.lines.append(f"The groups do not fit together: {quarrel.text}.")
+    if report.ok and group_conflict:  # It lies in the groups' names, which the renaming hid.
+        report.blame(group_conflict.ranks)
+        report.lines.append(f"The groups do not fit together: {group_conflict.text}.")
     return report

@@ -1,4 +1,4 @@
-"""Every private name of PyTorch that treering uses. Tested on 2.13, and checked against 2.14.
+"""The private names of PyTorch that treering uses. private_inductor.py has the scheduler's.
 
 Imports are inside the functions, since Inductor takes seconds to load.
 """
@@ -14,7 +14,6 @@ import torch.distributed as dist
 from torch import fx
 
 functional_collectives: Any = torch.ops._c10d_functional
-Estimation = Callable[[fx.Node, int | None], float | None]
 
 
 def schema_of(target: object) -> Any:
@@ -58,7 +57,7 @@ def size_hint(value: Any) -> int | None:
 
 
 def number_hint(value: Any) -> int | float | None:
-    """Likewise for any number. None for all else, and for a nested tensor's ragged size."""
+    """The example value of any number. None for all else, and for a nested tensor's ragged size."""
     if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
         value = getattr(value.node, "hint", None)
     return value if isinstance(value, int | float) else None
@@ -105,6 +104,14 @@ def fake_tensors() -> AbstractContextManager[Any]:
     )
 
 
+def make_values_fake(graph: fx.Graph) -> None:
+    """Turn the example values of a graph into fake tensors, so that passes can trace with them."""
+    mode = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
+    for node in graph.nodes:
+        value = node.meta.get("val")
+        node.meta["val"] = torch.utils._pytree.tree_map_only(torch.Tensor, mode.from_tensor, value)
+
+
 def flatten(tree: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     """The leaves of nested containers, and the function that puts others in their place."""
     leaves, layout = torch.utils._pytree.tree_flatten(tree)
@@ -138,40 +145,6 @@ def log_artifact(name: str, text: Callable[[], str]) -> None:
     )
 
 
-def assume_device(tflops: float, memory_GBs: float) -> None:
-    """The roofline asks Triton about a GPU even when a custom estimator answers for it."""
-    import torch.utils._runtime_estimation as roofline
-
-    vars(roofline)["get_gpu_dram_gbps"] = lambda *_, **__: memory_GBs
-    vars(roofline)["get_device_tflops"] = lambda *_, **__: tflops
-
-
-def analytical_ms(node: fx.Node, is_collective: bool) -> float:
-    from torch._inductor.fx_passes import overlap_scheduling
-
-    if is_collective:
-        return overlap_scheduling.estimate_collective_time(node)
-    return overlap_scheduling.estimate_roofline_runtime_ms(node)
-
-
-def run_scheduler(module: fx.GraphModule, estimation: Estimation | None) -> fx.GraphModule:
-    """Reorder only, so that every node of the result is a node of the input."""
-    from torch._inductor.fx_passes.overlap_scheduling import schedule_overlap_bucketing
-
-    return schedule_overlap_bucketing(
-        module,
-        custom_runtime_estimation=estimation,
-        compute_estimator="analytical",
-        pre_bucketing_fsdp_collectives=False,
-    )
-
-
-def scheduler_options() -> Any:
-    from torch._inductor import config
-
-    return config.aten_distributed_optimizations
-
-
 def set_graph_pass(name: str, action: Callable[[fx.GraphModule], object] | None) -> None:
     """Have Inductor call `action` on each graph ahead of the overlap scheduler. None removes it."""
     from torch._inductor import config
@@ -188,9 +161,10 @@ def set_graph_pass(name: str, action: Callable[[fx.GraphModule], object] | None)
             """No key, so no cache: a rank that hit the cache would skip the pass alone."""
 
     present: Any = config.post_grad_custom_post_pass
-    passes = (
-        list(present) if isinstance(present, list | tuple) else [present] * (present is not None)
-    )
-    passes = [each for each in passes if getattr(each, "treering_name", None) != name]
-    passes += [Pass()] * (action is not None)
+    if not isinstance(present, list | tuple):
+        present = [] if present is None else [present]
+    passes = [other for other in present if getattr(other, "treering_name", None) != name]
+    if action is not None:
+        passes.append(Pass())
+    # Older versions take only a single pass, and no list.
     config.post_grad_custom_post_pass = passes[0] if len(passes) == 1 else passes or None

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import fx
 
 from treering.core.groups import parse_group
-from treering.graphs.format import GETITEM, WAIT, Graph, Node
+from treering.graphs.format import GETITEM, WAIT, Graph, Node, tensors_in
 from treering.ops.calls import FREE_OPS
 from treering.pytorch import private
 from treering.pytorch.schemas import read_operator
@@ -82,14 +82,15 @@ def geometry(spec: Mapping[str, Any]) -> Geometry:
 
 
 def opaque(*inputs: Any) -> None:
-    """Stands for an op that the scheduler cannot handle. It is ordered, and never run."""
+    """Stands for an op that the scheduler cannot handle or must not see. It is only ordered."""
+    raise NotImplementedError("a stand-in for a stored op cannot run")
 
 
 def rebuild_module(graph: Graph) -> fx.GraphModule:
     """Build a module that PyTorch's scheduler can reorder. It needs a fake process group.
 
-    Each node has its name from the file in `meta["stored_name"]`. The example values are meta
-    tensors, since the scheduler counts their memory and ignores that of CPU tensors.
+    Each node has its name from the file. The example values are fake tensors on the meta
+    device, since the scheduler counts their memory and ignores that of CPU tensors.
     """
     rebuilt = fx.Graph()
     fx_nodes: dict[str, fx.Node] = {}
@@ -105,15 +106,19 @@ def rebuild_module(graph: Graph) -> fx.GraphModule:
         if node.op == "output":
             rebuilt.output(inputs)
             continue
-        if node.is_call:
-            fx_node = _add_call(rebuilt, node, inputs, decoders)
+        if not node.is_call:
+            fx_node = rebuilt.create_node("placeholder", f"input{len(fx_nodes)}", name=node.name)
+        elif graph.is_from_hook(node):
+            fx_node = rebuilt.call_function(opaque, inputs, name=node.name)
         else:
-            fx_node = rebuilt.placeholder(f"input{len(fx_nodes)}")
-        fx_node.meta["stored_name"] = node.name
+            fx_node = _add_call(rebuilt, node, inputs, decoders)
+        fx_node.name = node.name  # FX may have changed it into an identifier.
+        fx_node.meta["was_symbolic"] = any("symbolic" in spec for spec in tensors_in(node.value))
         fx_node.meta["val"] = decode(node.example, decoders)
         if inputs and _is_view(node):
             fx_node.meta["val"] = _view_value(fx_node, base=inputs[0].meta["val"])
         fx_nodes[node.name] = fx_node
+    private.make_values_fake(rebuilt)
     return fx.GraphModule(torch.nn.Module(), rebuilt)
 
 
@@ -122,9 +127,9 @@ def _add_call(
 ) -> fx.Node:
     target = resolve_target(node.target) if node.op == "call_function" else None
     if target is None or not _can_schedule(node, inputs):
-        return rebuilt.call_function(opaque, inputs)
+        return rebuilt.call_function(opaque, inputs, name=node.name)
     args, kwargs = call_arguments(target, node.args, decoders)
-    return rebuilt.call_function(target, args, kwargs)
+    return rebuilt.call_function(target, args, kwargs, name=node.name)
 
 
 def _can_schedule(node: Node, inputs: tuple[fx.Node, ...]) -> bool:
@@ -143,10 +148,10 @@ def _can_schedule(node: Node, inputs: tuple[fx.Node, ...]) -> bool:
 
 
 def _new_group(ranks: str | None) -> str:
-    """Create a process group as large as a stored one, and return its name."""
-    size = len(parse_group(ranks)) if ranks else dist.get_world_size()
-    # Only the size matters to the scheduler. The group must hold this process, which is rank 0.
-    group: Any = dist.new_group(list(range(size)))
+    """Create a process group like a stored one, and return its name."""
+    members = parse_group(ranks) if ranks else range(dist.get_world_size())
+    # It must hold this process, which is rank 0. An estimator prices it by that group anyway.
+    group: Any = dist.new_group([rank - members[0] for rank in members])
     return str(group.group_name)
 
 

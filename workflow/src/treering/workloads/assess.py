@@ -15,7 +15,7 @@ from treering.workloads import schemas
 from treering.workloads.coverage import RATE_KEYS
 from treering.workloads.gaps import Gap, find_gaps
 from treering.workloads.inputs import PricingInputs
-from treering.workloads.orders import Order, SchedulerResult
+from treering.workloads.orders import Obstacle, Order, SchedulerResult
 from treering.workloads.priced_step import PricedStep
 from treering.workloads.pricing import PricedNode
 from treering.workloads.real_step import RealStep
@@ -53,6 +53,10 @@ class Assessment:
     def replays(self) -> Mapping[Order, Replay]:
         """The predicted step in each order, at the workload's own world size."""
         return self.steps[0].replays if self.steps else {}
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        return self.steps[0].obstacle if self.steps else None
 
     def coverage_table(self) -> pd.DataFrame:
         return schemas.COVERAGE.from_rows(
@@ -111,6 +115,7 @@ def assess_workload(
     *,
     rules: CoverageRules,
     real_step: RealStep | None = None,
+    overlap_cost_percent: float = 0.0,
 ) -> Assessment:
     """Price the workload at each world size, and compute its coverage and gaps at its own.
 
@@ -120,7 +125,7 @@ def assess_workload(
     if inputs is None:
         return Assessment(origin="no estimator, so only the SPMD check ran")
     steps = [
-        PricedStep(graphs, results, inputs.estimator, rules)
+        PricedStep(graphs, results, inputs.estimator, rules, overlap_cost_percent / 100)
         for graphs, results in zip(inputs.steps, scheduler_results, strict=True)
     ]
     main_step = steps[0]

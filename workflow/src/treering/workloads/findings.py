@@ -11,7 +11,7 @@ from treering.core.tables import rows_of
 from treering.workloads.assess import Assessment
 from treering.workloads.gaps import Gap
 from treering.workloads.minimums import describe_shortfalls
-from treering.workloads.orders import Order
+from treering.workloads.orders import Obstacle, Order
 from treering.workloads.replay import Replay
 from treering.workloads.spmd import SpmdVerdict
 
@@ -42,6 +42,8 @@ class WorkloadCode(StrEnum):
     GAPS_NOT_FILLED = "gaps_not_filled"
     SCHEDULING_HELPS = "scheduling_helps"
     SCHEDULING_GAINS_LITTLE = "scheduling_gains_little"
+    NOTHING_TO_SCHEDULE = "nothing_to_schedule"
+    SCHEDULER_MISSING = "scheduler_missing"
     SEVERAL_GRAPHS = "several_graphs"
     RECOMPILED_GRAPHS = "recompiled_graphs"
 
@@ -63,7 +65,7 @@ def workload_findings(
     yield from _minimum_findings(coverage, minimums)
     yield from _gap_findings(assessment.gaps)
     yield from _filling_findings(filled)
-    yield from _scheduling_findings(assessment.replays)
+    yield from _scheduling_findings(assessment.replays, assessment.obstacle)
     yield from _graph_findings(assessment)
 
 
@@ -166,17 +168,39 @@ def _filling_findings(filled: pd.DataFrame) -> Iterator[Finding]:
         )
 
 
-def _scheduling_findings(replays: Mapping[Order, Replay]) -> Iterator[Finding]:
+def _scheduling_findings(
+    replays: Mapping[Order, Replay], obstacle: Obstacle | None
+) -> Iterator[Finding]:
     original = replays[Order.ORIGINAL]
+    if obstacle is Obstacle.OLD_TORCH:
+        yield Finding(
+            code=WorkloadCode.SCHEDULER_MISSING,
+            level=Level.NOTE,
+            message=(
+                "Only the original order is predicted, and without fusion, because "
+                "the overlap scheduler needs PyTorch 2.13 or later."
+            ),
+            action="Upgrade PyTorch to see what scheduling would gain.",
+        )
+    if obstacle is Obstacle.NOTHING_MOVABLE and original.communication_us:
+        yield Finding(
+            code=WorkloadCode.NOTHING_TO_SCHEDULE,
+            level=Level.NOTE,
+            message=(
+                "`treering.install` cannot speed up this step. Its collectives are issued outside "
+                "the compiled graph, as DDP's are, or work in place, so no scheduler can move them."
+            ),
+        )
+        return
     if Order.TREERING not in replays or not original.communication_us:
         return
     scheduled = replays[Order.TREERING]
     message = (
-        "Overlap scheduling with this estimator is predicted to change the step from "
+        "`treering.install` with this estimator is predicted to change the step from "
         f"{duration(original.step_us)} to {duration(scheduled.step_us)}, and the time spent "
         f"waiting for communication from {duration(original.exposed_communication_us)} to "
-        f"{duration(scheduled.exposed_communication_us)}. Scheduled with PyTorch's own "
-        f"estimates, the step takes {duration(replays[Order.ANALYTICAL].step_us)}."
+        f"{duration(scheduled.exposed_communication_us)}. With PyTorch's stock "
+        f"scheduler, the step takes {duration(replays[Order.ANALYTICAL].step_us)}."
     )
     saving_percent = 100 * (1 - scheduled.step_us / original.step_us)
     if saving_percent > _MIN_ADVISED_SAVING_PERCENT:
@@ -184,7 +208,10 @@ def _scheduling_findings(replays: Mapping[Order, Replay]) -> Iterator[Finding]:
             code=WorkloadCode.SCHEDULING_HELPS,
             level=Level.ADVICE,
             message=message,
-            action="To schedule this way, call `treering.install` with the estimator's folder.",
+            action=(
+                "Call `treering.install` with the estimator's folder. This holds only if the "
+                "collectives are in the compiled graph, which those of DDP and FSDP2 are not."
+            ),
             cost_percent=saving_percent,
         )
     else:

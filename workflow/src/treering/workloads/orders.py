@@ -1,6 +1,6 @@
-"""What PyTorch's overlap scheduler says of a graph, and plans.json, which stores that.
+"""What the schedulers make of a graph, and plans.json, which stores that.
 
-The scheduler reorders nodes so that collectives run while other nodes compute. It needs torch,
+A scheduler merges collectives, and moves them so that they run beside compute. That needs torch,
 so it runs in a job of its own, and the rest of the stage reads its results from this file.
 """
 
@@ -8,18 +8,28 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+import msgspec
+
 from treering.core.errors import StrPath
 from treering.core.files import read_json, write_json
+from treering.workloads.replay import Task
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 class Order(StrEnum):
     """The orders in which a graph's nodes are replayed."""
 
     ORIGINAL = "original"  # As the graph has them.
-    ANALYTICAL = "analytical"  # Scheduled with PyTorch's own estimates.
-    TREERING = "treering"  # Scheduled with the workload's estimator.
+    ANALYTICAL = "analytical"  # By stock PyTorch: its default flags and its own estimates.
+    TREERING = "treering"  # As by `treering.install` with the workload's estimator.
+
+
+class Obstacle(StrEnum):
+    """Why scheduling cannot change a graph."""
+
+    OLD_TORCH = "old_torch"
+    NOTHING_MOVABLE = "nothing_movable"  # Any collectives are eager, or issued by hooks.
 
 
 class SchedulerResult(NamedTuple):
@@ -29,6 +39,18 @@ class SchedulerResult(NamedTuple):
     """PyTorch's own estimate for each node, by its name."""
     orders: dict[Order, list[str]]
     """The names of the nodes in each order. Only the original, if the ranks' graphs differ."""
+    tasks: dict[Order, list[Task]]
+    """The same with their fused times. Empty in files of release 0.1, which merged no nodes."""
+    obstacle: Obstacle | None
+
+    @staticmethod
+    def of(
+        analytical_us: dict[str, float],
+        tasks: dict[Order, list[Task]],
+        obstacle: Obstacle | None = None,
+    ) -> "SchedulerResult":
+        orders = {order: [task.node for task in ordered] for order, ordered in tasks.items()}
+        return SchedulerResult(analytical_us, orders, tasks, obstacle)
 
 
 def write_scheduler_results(steps: Iterable[Iterable[SchedulerResult]], path: StrPath) -> None:
@@ -44,4 +66,6 @@ def read_scheduler_results(path: StrPath) -> list[list[SchedulerResult]]:
 
 def _from_json(stored: Mapping[str, Any]) -> SchedulerResult:
     orders = {Order(order): names for order, names in stored["orders"].items()}
-    return SchedulerResult(stored["analytical_us"], orders)
+    tasks = msgspec.convert(stored.get("tasks", {}), dict[Order, list[Task]])
+    obstacle = Obstacle(stored["obstacle"]) if stored.get("obstacle") else None
+    return SchedulerResult(stored["analytical_us"], orders, tasks, obstacle)

@@ -9,10 +9,11 @@ from treering.estimators.estimate import Basis
 from treering.estimators.estimator import Estimator
 from treering.graphs.format import Graph
 from treering.workloads.coverage import Outcome, coverage_report, end_to_end_ratio, share
-from treering.workloads.orders import Order, SchedulerResult
+from treering.workloads.orders import Obstacle, Order, SchedulerResult
 from treering.workloads.pricing import MissReason, PricedNode, price_graph, with_defaults
 from treering.workloads.real_step import RealStep
-from treering.workloads.replay import Replay, replay
+from treering.workloads.replay import Replay, Task, replay
+from treering.workloads.tasks import stored_tasks
 
 # A step with more unmeasured time than this counts as extrapolated. A judgement.
 _MAX_UNMEASURED_SHARE = 0.05
@@ -27,6 +28,7 @@ class PricedStep:
         scheduler_results: Sequence[SchedulerResult],
         estimator: Estimator,
         rules: CoverageRules,
+        overlap_cost: float = 0.0,
     ) -> None:
         self.world_size = graphs[0].world_size
         self.nodes_by_graph = [
@@ -34,6 +36,8 @@ class PricedStep:
             for graph, result in zip(graphs, scheduler_results, strict=True)
         ]
         self.nodes = [priced for nodes in self.nodes_by_graph for priced in nodes]
+        self._graphs = graphs
+        self._overlap_cost = overlap_cost
         self._scheduler_results = scheduler_results
         self._fused_groups = with_defaults(rules).fused_groups
 
@@ -57,7 +61,13 @@ class PricedStep:
     def replays(self) -> dict[Order, Replay]:
         """The predicted step in each order that the scheduler gave."""
         orders = self._scheduler_results[0].orders
-        return {order: replay(self._graphs_in(order)) for order in orders}
+        return {order: replay(self._graphs_in(order), self._overlap_cost) for order in orders}
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        """Why no graph of the step can be scheduled, if one reason holds for all."""
+        obstacles = {result.obstacle for result in self._scheduler_results}
+        return obstacles.pop() if len(obstacles) == 1 else None
 
     @property
     def unmeasured_share(self) -> float:
@@ -84,11 +94,15 @@ class PricedStep:
         total_us = sum(priced.analytical_us for priced in self.nodes)
         return {"calls": len(fitted), "latency_share": share(fitted_us, total_us)}
 
-    def _graphs_in(self, order: Order) -> list[list[PricedNode]]:
+    def _graphs_in(self, order: Order) -> list[list[Task]]:
         graphs = []
-        for nodes, result in zip(self.nodes_by_graph, self._scheduler_results, strict=True):
-            by_name = {priced.node.name: priced for priced in nodes}
-            graphs.append([by_name[name] for name in result.orders[order]])
+        for index, result in enumerate(self._scheduler_results):
+            if result.tasks:
+                graphs.append(result.tasks[order])
+            else:
+                tasks = stored_tasks(self._graphs[index], self.nodes_by_graph[index])
+                by_name = {task.node: task for task in tasks}
+                graphs.append([by_name[name] for name in result.orders[order]])
         return graphs
 
 

@@ -1,8 +1,7 @@
 """Predict the time of a step by playing its nodes, in a given order, on two streams.
 
 One stream computes and the other communicates. Collectives queue up on theirs, and computing
-stops only where it needs the result of one. The model has one rank, no kernel launch overhead,
-and no slowdown of kernels that overlap.
+stops only where it needs the result of one. The model has one rank and no kernel launch overhead.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,9 +9,22 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from treering.graphs.format import GETITEM, WAIT, Node
-from treering.ops.collectives import EAGER_NAMESPACE
-from treering.workloads.pricing import PricedNode
+
+class TaskKind(StrEnum):
+    COMPUTE = "compute"  # With no time, it is a view: it reads no data, and so waits for none.
+    COLLECTIVE = "collective"  # It starts, and computing goes on.
+    BLOCKING_COLLECTIVE = "blocking_collective"  # Such as `dist.all_reduce`, which has no wait.
+    WAIT = "wait"
+
+
+class Task(NamedTuple):
+    """One call of a graph."""
+
+    node: str
+    target: str
+    kind: TaskKind
+    inputs: list[str]  # The nodes that it reads.
+    time_us: float
 
 
 class Stream(StrEnum):
@@ -35,56 +47,66 @@ class Replay:
     step_us: float = 0.0
     compute_us: float = 0.0
     communication_us: float = 0.0
+    overlapped_collectives: int = 0
+    """How many collectives run at least partly beside compute."""
     spans: list[Span] = field(default_factory=list)
 
     @property
     def exposed_communication_us(self) -> float:
-        """The part of the step in which nothing is computed."""
+        """The time that communication adds to the step."""
         return max(0.0, self.step_us - self.compute_us)
 
 
-def replay(graphs: Iterable[Sequence[PricedNode]]) -> Replay:
-    """Play graphs one after another. Each is given as its nodes, in the order to run them."""
+def replay(graphs: Iterable[Sequence[Task]], overlap_cost: float = 0.0) -> Replay:
+    """Play graphs one after another. Each is given as its tasks, in the order to run them.
+
+    `overlap_cost` is the share of its speed that compute loses while a collective runs, since
+    that takes cores or SMs too.
+    """
     result = Replay()
     # When each stream has finished all that it was given so far.
     compute_end_us = 0.0
     communication_end_us = 0.0
+    not_yet_overlapped: list[float] = []  # The ends of such collectives.
     for graph in graphs:
         # When the result of each collective arrives, and so that of each view of it.
         arrival_us: dict[str, float] = {}
-        for priced in graph:
-            node = priced.node
-            time_us = priced.time_us
-            inputs_ready_us = max((arrival_us.get(name, 0.0) for name in node.inputs), default=0.0)
-            if node.is_communication:
+        for task in graph:
+            inputs_ready_us = max((arrival_us.get(name, 0.0) for name in task.inputs), default=0.0)
+            if task.kind in (TaskKind.COLLECTIVE, TaskKind.BLOCKING_COLLECTIVE):
                 stream = Stream.COMMUNICATION
                 start_us = max(compute_end_us, communication_end_us, inputs_ready_us)
-                communication_end_us = start_us + time_us
-                arrival_us[node.name] = communication_end_us
-                result.communication_us += time_us
-                if _blocks_until_done(node):
+                duration_us = task.time_us
+                communication_end_us = start_us + duration_us
+                arrival_us[task.node] = communication_end_us
+                not_yet_overlapped.append(communication_end_us)
+                result.communication_us += task.time_us
+                if task.kind == TaskKind.BLOCKING_COLLECTIVE:
                     compute_end_us = communication_end_us
-            elif _only_passes_inputs_on(priced):
-                stream = Stream.COMPUTE
-                start_us = compute_end_us
-                arrival_us[node.name] = inputs_ready_us
+            elif task.kind == TaskKind.COMPUTE and task.time_us == 0:
+                arrival_us[task.node] = inputs_ready_us
+                continue
             else:
                 stream = Stream.COMPUTE
                 start_us = max(compute_end_us, inputs_ready_us)
-                compute_end_us = start_us + time_us
-                result.compute_us += time_us
-            if time_us:
-                result.spans.append(Span(node.name, node.target, stream, start_us, time_us))
+                link_busy_us = max(0.0, communication_end_us - start_us)
+                duration_us = _slowed_us(task.time_us, link_busy_us, overlap_cost)
+                compute_end_us = start_us + duration_us
+                result.compute_us += task.time_us
+                if task.time_us:
+                    result.overlapped_collectives += sum(
+                        end > start_us for end in not_yet_overlapped
+                    )
+                    not_yet_overlapped.clear()
+            if task.time_us:
+                result.spans.append(Span(task.node, task.target, stream, start_us, duration_us))
     result.step_us = max(compute_end_us, communication_end_us)
     return result
 
 
-def _blocks_until_done(collective: Node) -> bool:
-    """An eager collective, such as `dist.all_reduce`, has no separate wait in the graph."""
-    return collective.target.startswith(f"{EAGER_NAMESPACE}.")
-
-
-def _only_passes_inputs_on(priced: PricedNode) -> bool:
-    """A view or a `getitem` reads no data, so it does not wait for its inputs."""
-    target = priced.node.target
-    return target == GETITEM or (priced.time_us == 0 and target != WAIT)
+def _slowed_us(time_us: float, link_busy_us: float, overlap_cost: float) -> float:
+    """How long an op takes that starts while the link is busy for another `link_busy_us`."""
+    speed = 1 - overlap_cost
+    if time_us < link_busy_us * speed:
+        return time_us / speed
+    return time_us + link_busy_us * overlap_cost if time_us else 0.0

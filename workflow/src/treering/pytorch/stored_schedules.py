@@ -1,0 +1,36 @@
+"""Schedule a workload's stored graphs, as stock PyTorch would and as `treering.install` would.
+
+This module imports torch only when it has a graph to schedule. A workload without an estimator
+has none, and must work where torch is not installed.
+"""
+
+from treering.config.workloads import CoverageRules
+from treering.workloads.inputs import PricingInputs
+from treering.workloads.orders import SchedulerResult
+
+
+def schedule_steps(
+    inputs: PricingInputs | None,
+    *,
+    rules: CoverageRules,
+    reorder: bool,
+    peak_tflops: float,
+    memory_GBs: float,
+) -> list[list[SchedulerResult]]:
+    """Schedule each graph of the step at each world size. `inputs` is None without an estimator.
+
+    Without a GPU, PyTorch's own times are those of a GPU with `peak_tflops` and `memory_GBs`.
+    """
+    if inputs is None:
+        return []
+    from treering.pytorch.roofline import Rates
+    from treering.pytorch.stored_graph import schedule_stored_graph
+
+    peak = Rates(flops_per_us=peak_tflops * 1e6, bytes_per_us=memory_GBs * 1e3)
+    return [
+        [
+            schedule_stored_graph(graph, inputs.estimator, rules, peak, reorder=reorder)
+            for graph in graphs
+        ]
+        for graphs in inputs.steps
+    ]
