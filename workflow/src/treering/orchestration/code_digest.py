@@ -14,7 +14,7 @@ from treering import PUBLIC_MODULES
 from treering.core.home import PACKAGE_DIR, WORKFLOW_DIR
 
 # Files beside a module that shape results as code does: fitted constants, tables and templates.
-_DATA_SUFFIXES = (".json", ".csv", ".j2")
+_DATA_SUFFIXES = (".json", ".csv", ".j2", ".toml")
 
 
 def code_digest(script: str) -> str:
