@@ -2,6 +2,7 @@
 
 import tarfile
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from treering.figures.acceptance import draw_acceptance
 from treering.sweeps.collect import SweepLog
 from treering.sweeps.labels import describe_hosts
 from treering.sweeps.schemas import SUSPECT_HOSTS
+
+CASES = Path(__file__).parents[1] / "cases"
 
 
 @pytest.fixture
@@ -95,6 +98,14 @@ def test_a_busy_cpu_is_no_fault(write, hosts):
     banner = "# treering 0.1 torch runner backend=gloo cores=2\n"
     paths = [write(banner + perf_log(line_points(20, GBs), hosts), f"{GBs}.log") for GBs in (1, 3)]
     assert judge(SweepLog(path=str(path), origin="measured") for path in paths).errors == set()
+
+
+def test_two_runs_that_differ_widely_are_not_pooled():
+    judged = judge([CASES / "slow-run-pooled/input.log"])
+    assert judged.errors == {"slow_run"}
+    assert "22 times as long" in judged.findings["slow_run"].message
+    assert "noisy_sweep" not in judged.findings
+    assert judged.curves.peak_busbw_GBs.item() == pytest.approx(120.38, abs=0.01)
 
 
 def test_hosts_are_written_as_slurm_does():

@@ -18,11 +18,10 @@ from treering.sweeps.schemas import (
     PairStatus,
     Speed,
 )
-from treering.sweeps.scores import split_hosts
+from treering.sweeps.scores import host_set, split_hosts
 from treering.sweeps.slow_runs import SlowRuns, find_slow_runs
 
 _JUDGED_OUTCOMES = (Outcome.FINISHED, Outcome.FAILED, Outcome.WRONG_VALUES)
-_TO_RUN_AGAIN = (PairStatus.WRONG_VALUES, PairStatus.FAILED, PairStatus.SLOW)
 
 
 class Acceptance(NamedTuple):
@@ -68,7 +67,7 @@ def _hosts_behind(launches: pd.DataFrame, outcome: Outcome) -> set[str]:
     # A setting without such launches would make the hosts of the other settings look guilty.
     settings = launches.groupby(["cluster", *CANDIDATE], dropna=False)
     launches = launches[settings.is_bad.transform("any").astype(bool)]
-    launches = launches.assign(hosts=[frozenset(split_hosts(cell)) for cell in launches.hosts])
+    launches = launches.assign(hosts=launches.hosts.astype(object).map(host_set))
 
     def trials(rows: pd.DataFrame) -> list[Trial]:
         return [Trial(*trial) for trial in zip(rows.hosts, rows.is_bad, strict=True) if trial[0]]
@@ -137,11 +136,12 @@ def _pair_table(
         PairStatus.NOT_JUDGED: pairs.speed.isna(),
     }
     pairs["status"] = np.select(list(conditions.values()), list(conditions), PairStatus.OK)
+    is_unexplained_failure = pairs.outcome.notna() & ~ran_on_any(pairs, drained)
     names = pairs.hosts.str.split()
     pairs = pairs.assign(
         host_a=names.str[0],
         host_b=names.str[1],
-        run_again=pairs.status.isin(_TO_RUN_AGAIN) & ~ran_on_any(pairs, drained),
+        run_again=(pairs.status == PairStatus.SLOW) | is_unexplained_failure,
         severity=pairs.status.map(list(PairStatus).index),
     )
     pairs = pairs.sort_values(["severity", "busbw_GBs"], kind="stable")

@@ -13,7 +13,7 @@ import pandas as pd
 from treering.core.tables import groups_of
 from treering.sweeps.blame import Trial, consistently_bad_hosts
 from treering.sweeps.schemas import CURVE, OUTLIERS, SUSPECT_HOSTS, Cause, SizeBand, Speed
-from treering.sweeps.scores import MIN_RUNS, split_hosts
+from treering.sweeps.scores import MIN_RUNS, host_set
 
 
 def list_outliers(scores: pd.DataFrame) -> pd.DataFrame:
@@ -24,7 +24,7 @@ def list_outliers(scores: pd.DataFrame) -> pd.DataFrame:
 def list_suspects(scores: pd.DataFrame, slow_hosts: frozenset[str]) -> pd.DataFrame:
     """List the slow hosts, the hosts that outliers follow, and hosts that only ran together."""
     runs = scores.assign(
-        hosts=[frozenset(split_hosts(cell)) for cell in scores.hosts],
+        hosts=scores.hosts.astype(object).map(host_set),
         is_bad=(scores.speed != Speed.NORMAL) & (scores.cause != Cause.GROUPS),
         slowdown_percent=_band_slowdown_percent(scores),
     )

@@ -59,6 +59,10 @@ def split_hosts(cell: str | None) -> list[str]:
     return cell.split() if isinstance(cell, str) else []
 
 
+def host_set(cell: str | None) -> frozenset[str]:
+    return frozenset(split_hosts(cell))
+
+
 def score_curves(measurements: pd.DataFrame, *, outlier_percent: float) -> Iterator[CurveScores]:
     """Score the runs of each curve that has two or more with sizes in common."""
     samples = timed_samples(measurements)
@@ -113,7 +117,7 @@ def _score_curve(
             slowdown_percent=100 * np.expm1(large.excess),
             small_slowdown_percent=100 * np.expm1(small.excess) if small else np.nan,
         ),
-        host_sets=[frozenset(split_hosts(cell)) for cell in runs.hosts],
+        host_sets=list(map(host_set, runs.hosts)),
         excess=large.excess,
         min_fault=min_gap if can_show_fault else math.inf,
         noise_limit=large.noise_limit,

@@ -5,8 +5,6 @@ Only points that two or more settings measured count. Settings may lack differen
 order comes from a least-squares fit of log time = point + setting. With no gaps the two agree.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit as student_t_quantile
@@ -45,7 +43,7 @@ def rank_settings(
     is_proven = ranked.points >= _MIN_SHARE * ranked.points.max()
     is_reliable = ranked.failed_runs <= _MIN_SHARE * ranked.runs
     eligible = ranked.index[is_proven & is_reliable]
-    ranks = {}
+    ranks: dict[int, int] = {}
     if len(eligible):
         best = eligible[0]
         settings["slowdown_percent"] = 100 * np.expm1(settings.effect - settings.effect[best])
@@ -107,7 +105,7 @@ def _fit_effects(log_times: pd.DataFrame) -> "pd.Series[float]":
         return pd.Series(dtype=float)
     patterns = np.unique(log_times.notna().to_numpy(), axis=0)
     linked = linked_sets(log_times.columns[pattern] for pattern in patterns)
-    comparable: Sequence[int] = sorted(max(linked, key=len))
+    comparable = sorted(max(linked, key=len))
     log_times = log_times[comparable].dropna(how="all")
     # The normal equations, with the points' terms eliminated.
     is_measured = log_times.notna().to_numpy(float)
@@ -115,7 +113,8 @@ def _fit_effects(log_times: pd.DataFrame) -> "pd.Series[float]":
     matrix = np.diag(is_measured.sum(axis=0)) - is_measured.T @ weights
     deviations = log_times.sub(log_times.mean(axis=1), axis=0).sum().to_numpy()
     # A term can be added to all settings and taken from all points. Adding 1 fixes their sum at 0.
-    return pd.Series(np.linalg.solve(matrix + 1, deviations), index=comparable)
+    effects = np.linalg.solve(matrix + 1, deviations)
+    return pd.Series(effects.tolist(), index=log_times.columns, dtype=float)
 
 
 def _is_surely_slower(log_times: pd.DataFrame, setting: int, best: int) -> bool:

@@ -129,4 +129,4 @@ def _is_slow_alone(curve: CurveScores) -> NDArray[np.bool_]:
         return is_slow
     # If the same hosts were fast in another launch, the CPU was only busy.
     fast_sets = {hosts for hosts, slow in zip(curve.host_sets, is_slow, strict=True) if not slow}
-    return is_slow & np.array([hosts not in fast_sets for hosts in curve.host_sets])
+    return np.array([hosts not in fast_sets for hosts in curve.host_sets], dtype=bool)

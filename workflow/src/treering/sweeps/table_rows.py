@@ -131,6 +131,9 @@ class OpenRow:
         )
 
     def _add_cells(self, words: list[str]) -> None:
+        if all(map(_CELL.fullmatch, words)):  # The usual case, and much faster than the loop.
+            self.cells += words
+            return
         for index, word in enumerate(words):
             if not _CELL.fullmatch(word):
                 self.trailing_words = words[index:]

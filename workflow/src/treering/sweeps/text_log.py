@@ -61,7 +61,7 @@ class _RunReader:
         if "NCCL" in line and (prefix := patterns.DEBUG_PREFIX.search(line)):
             self._read_debug_message(prefix["level"], line[prefix.end() :])
             line = self._without_host(line[: prefix.start()])
-        if not line or line.isspace():
+        if not line.strip("# \t"):
             return
         row = OpenRow.start(line, line_number)
         if row and (self.open_run or row.has_a_half()):
