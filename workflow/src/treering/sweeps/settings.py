@@ -105,8 +105,8 @@ def _fit_effects(log_times: pd.DataFrame) -> "pd.Series[float]":
         return pd.Series(dtype=float)
     patterns = np.unique(log_times.notna().to_numpy(), axis=0)
     linked = linked_sets(log_times.columns[pattern] for pattern in patterns)
-    comparable = sorted(max(linked, key=len))
-    log_times = log_times[comparable].dropna(how="all")
+    comparable = max(linked, key=len)
+    log_times = log_times[sorted(comparable)].dropna(how="all")
     # The normal equations, with the points' terms eliminated.
     is_measured = log_times.notna().to_numpy(float)
     weights = is_measured / is_measured.sum(axis=1, keepdims=True)
