@@ -2,7 +2,7 @@
 
     python tests/benchmarks/hangs.py [RANKS]
 
-Each entry has a stack of 8 frames. It writes about 0.8 GB of temporary files.
+Each entry has a stack of 20 frames. It writes about 0.5 GB of temporary files.
 """
 
 import sys
@@ -17,7 +17,7 @@ from support.hangs import Recorder
 ENTRIES = 2000
 TP_SIZE = 8
 STUCK_RANK = 13
-FRAMES = [{"name": f"layer{n}", "filename": "/job/model.py", "line": 10 * n} for n in range(8)]
+FRAMES = [{"name": f"layer{n}", "filename": "/job/model.py", "line": 10 * n} for n in range(20)]
 
 
 def write_dumps(folder, world_size):

@@ -79,7 +79,7 @@ class Recorder:
             op = f"{op} {members.index(self.rank)}{arrow}{members.index(peer)}"
         (self._collectives if peer is None else self._transfers)[group] += 1
         entry = {
-            "frames": [dict(frame) for frame in self._frames],
+            "frames": list(self._frames),  # PyTorch also pickles each frame only once.
             "record_id": len(self.entries),
             "pg_id": list(self.groups).index(group),
             "process_group": (group, "default_pg" if group == "0" else "undefined"),

@@ -13,7 +13,7 @@ from treering.hangs.records import MAX_RANKS
 MAX_DUMP_BYTES = 64 << 20
 _MAX_CONTAINERS = 3_000_000
 _PICKLE_START = b"\x80"
-_DUMP_KEY = re.compile(r"pg_status|profiling_name|pg_config|entries")
+_DUMP_KEYS = ("pg_status", "profiling_name", "pg_config", "entries")
 _RANK_IN_NAME = re.compile(r"(?P<prefix>.*?)(?P<rank>\d+)(?P<suffix>(?:\.[a-z]\w*)*)", re.I)
 _NAMED_RANK = re.compile(r"(?P<prefix>.*rank[_=-]?)(?P<rank>\d+)(?P<suffix>.*)", re.I)
 
@@ -24,7 +24,7 @@ def is_dump_head(head: str) -> bool:
         return False
     if "traceEvents" in head or "distributedInfo" in head:  # A trace has a pg_config too.
         return False
-    keys = set(_DUMP_KEY.findall(head))
+    keys = [key for key in _DUMP_KEYS if key in head]
     if head.startswith("\ufffd") and "version" in head:
         return bool(keys)
     return len(keys) > 1 or ("pg_config" in keys and '"version"' in head)

@@ -1,8 +1,10 @@
 """Add what one rank's flight-recorder dump says to its job."""
 
+import gc
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -19,6 +21,19 @@ _MAX_MEMBER_CHARS = 16 << 20
 _MAX_PENDING = 64  # Later calls only queue behind these.
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A dump is many small objects without cycles. Searching them for cycles doubles the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def read_dump(file: str, job: Job) -> None:
     """Raises InputError, and leaves the job as it was, if the dump cannot be used."""
     _, number = split_dump_name(file)

@@ -51,8 +51,10 @@ class _PlainUnpickler(pickle.Unpickler):
 def load_plain_pickle(data: bytes) -> Any:
     """Load a pickle, with lists in place of its tuples. Raises ValueError with the cause."""
     checked = _check_opcodes(data)
+    # Without a buffer to peek into, the unpickler calls `read` for each opcode.
+    stream = io.BufferedReader(io.BytesIO(checked), len(checked))
     try:
-        return _PlainUnpickler(io.BytesIO(checked)).load()
+        return _PlainUnpickler(stream).load()
     except (pickle.UnpicklingError, AttributeError, EOFError, LookupError, TypeError) as error:
         raise ValueError(f"it is damaged ({error})") from None
 
