@@ -66,3 +66,20 @@ def test_a_rank_whose_lines_stop_is_a_suspect_until_a_timeout_confirms_it(write)
     text += "".join(call(rank, 1) for rank in (0, 1, 3))
     assert blamed(write(text)) == {"hang_suspect_rank": [2]}
     assert blamed(write(text + watchdog(0))) == {"hang_absent_rank": [2]}
+
+
+def test_the_parts_of_a_split_that_share_an_id_are_not_compared(write):
+    text = INITS + "".join(init(rank, 2, rank % 2, 2) for rank in range(4))
+    text += "".join(call(rank, 0, 1 + rank // 2, 2, 2) for rank in range(4))
+    assert "hang_mismatch" not in judge(write(text))
+
+
+def test_logs_of_ranks_that_were_joined_end_to_end_are_one_attempt(write):
+    text = "".join(init(rank) + (watchdog(rank) if rank != 2 else "") for rank in range(4))
+    assert blamed(write(text)) == {"hang_absent_rank": [2]}
+
+
+def test_ranks_that_start_again_begin_a_new_attempt(write):
+    text = INITS + watchdog(0) + watchdog(1) + watchdog(2)
+    text += INITS.replace(":7", ":8") + watchdog(0, 5) + watchdog(2, 5) + watchdog(3, 5)
+    assert blamed(write(text)) == {"hang_absent_rank": [1], "hang_restarted": []}

@@ -288,3 +288,8 @@ def test_a_damaged_log_never_crashes(tmp_path_factory, data):
     path = tmp_path_factory.mktemp("log") / "job.log"
     path.write_text(text[:start] + text[start + data.draw(st.integers(0, 200)) :])
     assert judge(path)
+
+
+def test_a_rank_that_recovered_from_an_error_and_waits_is_not_blamed(write):
+    text = "[rank0]: caught CUDA out of memory. Trying a smaller batch\n" + timeouts([0, 1, 3])
+    assert blamed(write(text)) == {"hang_absent_rank": [2]}

@@ -154,37 +154,58 @@ def add_calls(members: Sequence[Member], ranks: dict[Device, int], job: Job) -> 
         callers = [member for member in group_members if member.op_counts]
         if not callers:
             continue
-        numbers = [ranks.get(member.device) for member in group_members]
         is_ambiguous = comm_id is None and size != job.world_size
-        if None in numbers or len(set(numbers)) < len(numbers) or is_ambiguous:
-            problem = "its COLL lines were not compared: no `Init` line ties each to one rank"
-            job.problems.append(Problem(callers[0].file, None, problem))
+        if is_ambiguous or not _are_told_apart(group_members, ranks):
+            cause = "no `Init` line ties each to one rank; set NCCL_DEBUG_SUBSYS=INIT,COLL"
+        elif not (_count_calls(group_members) or _start_at_first_call(group_members)):
+            cause = "their opCount does not count calls, and the start of the log is missing"
+        else:
+            _add_communicator(comm_id, group_members, ranks, job)
             continue
-        _add_communicator(comm_id, group_members, ranks, job)
+        problem = Problem(callers[0].file, None, f"some COLL lines were not compared: {cause}")
+        if problem not in job.problems:
+            job.problems.append(problem)
+
+
+def _are_told_apart(members: Sequence[Member], ranks: dict[Device, int]) -> bool:
+    """A rank that appears twice shows two communicators. The parts of a split can share an id."""
+    numbers = {ranks[member.device] for member in members if member.device in ranks}
+    local_ranks = [member.rank for member in members if member.rank is not None]
+    return len(numbers) == len(members) and len(set(local_ranks)) == len(local_ranks)
+
+
+def _count_calls(members: Sequence[Member]) -> bool:
+    """opCount stands still within a node and within a batch, and sends move it unevenly."""
+    return all(_counts_up(member.op_counts) and not member.has_transfers for member in members)
+
+
+def _start_at_first_call(members: Sequence[Member]) -> bool:
+    return all(
+        member.rank is not None and (member.has_transfers or member.op_counts[:1] in ([], [0]))
+        for member in members
+    )
 
 
 def _add_communicator(
     comm_id: str | None, members: Sequence[Member], ranks: dict[Device, int], job: Job
 ) -> None:
     name = f"communicator {comm_id}" if comm_id else "the communicator of all ranks"
-    group = Group(name, is_from_coll_lines=True, is_complete=len(members) == members[0].size)
-    job.groups[name] = group
-    # opCount stands still within a node and within a batch, and sends move it unevenly.
-    counts_calls = all(_counts_up(member.op_counts) for member in members)
-    counts_calls &= not any(member.has_transfers for member in members)
-    starts_at_first_call = all(
-        member.rank is not None and member.op_counts[:1] in ([], [0]) for member in members
+    group = Group(
+        name,
+        is_complete=len(members) == members[0].size,
+        is_from_coll_lines=True,
+        is_numbered_by_position=not _count_calls(members),
     )
-    group.is_numbered_by_position = not counts_calls
-    was_destroyed = all(member.was_destroyed for member in members)
+    job.groups[name] = group
+    has_ended = all(member.was_destroyed for member in members)
     for member in members:
         rank = job.rank(ranks[member.device])
         rank.add_file(member.file)
         group.members.add(rank.number)
-        if was_destroyed or not (counts_calls or starts_at_first_call):
+        if has_ended:
             continue
         sequences: Iterable[int] = member.op_counts
-        if not counts_calls:
+        if group.is_numbered_by_position:
             sequences = range(len(member.op_counts))
         for sequence, signature in zip(sequences, member.signatures, strict=True):
             rank.progress_in(name).add(sequence, signature)

@@ -139,7 +139,8 @@ def _blame_shown_ranks(waits: Sequence[Wait], diagnosis: Diagnosis) -> None:
         if not wait.blockers and len(wait.ranks) <= len(wait.finished):
             diagnosis.blame(wait.ranks, Role.STALLED)
     if not diagnosis.roles:
-        disabled = [rank.number for rank in job.ranks.values() if _DISABLING & set(rank.failures)]
+        lack_nobody = [rank for wait in waits if not wait.blockers for rank in wait.ranks]
+        disabled = [rank for rank in lack_nobody if _DISABLING & set(job.ranks[rank].failures)]
         if len(disabled) <= job.world_size / 2:
             diagnosis.blame(disabled, Role.STALLED)
 

@@ -105,6 +105,7 @@ class Lagging(NamedTuple):
 class Mark(Enum):
     HEARD = auto()  # The first line of a speaker.
     PROCESS_STARTED = auto()
+    RANK_STARTED_AGAIN = auto()
     LAUNCHER_ENDED = auto()
     LAUNCHER_RESTARTED = auto()
     LINES_HIDDEN = auto()

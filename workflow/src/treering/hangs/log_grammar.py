@@ -73,7 +73,7 @@ _CRASH = re.compile(r"Fatal Python error: (?:Segmentation fault|Bus error|Illega
 # What a rank reports when the fault lies with another rank, or between them.
 _BLOCKED = re.compile(
     r"Timed out waiting \d+ms for \w+ operation.*|ncclRemoteError.*|remote process exit.*"
-    r"|gloo/transport/\S+ .*|Connection closed by (?:remote )?peer.*|NCCL communicator was abort.*"
+    r"|gloo/transport/\S+ .*|Connection closed by remote peer.*|NCCL communicator was abort.*"
     r"|is setting up NCCL communicator and retrieving.*|Watchdog caught collective.*"
     r"|timed out in monitoredBarrier.*|successfully reached monitoredBarrier.*"
     r"|Timed out after \d+ seconds waiting for clients.*|Timed out initializing process group.*"
@@ -82,7 +82,7 @@ _BLOCKED = re.compile(
 _NETWORK = re.compile(
     r"NET/IB ?: Got completion.*|NET/IB ?: .*(?:async fatal event|async event : port error).*"
     r"|NET/OFI Request .*completed with error.*"
-    r"|(?:socket\w+|Net ?|Call to \w+).*(?:No route to host|Network is unreachable|timed out).*"
+    r"|\b(?:socket[A-Z]\w+|Net) ?: .*(?:No route to host|Network is unreachable|timed out).*"
 )
 # A line without one of these words holds nothing for `parse_message`.
 KEYWORDS = re.compile(

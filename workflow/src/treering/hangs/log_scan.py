@@ -60,6 +60,7 @@ class _Scanner:
         self._tracebacks = Tracebacks()
         self._heard: set[Speaker] = set()
         self._processes: set[Label] = set()
+        self._started_ranks: set[tuple[int | None, int]] = set()  # With their world size.
 
     def parse(self, number: int, line: str) -> Iterator[tuple[Speaker, Fact]]:
         if "NCCL INFO" in line:
@@ -87,10 +88,14 @@ class _Scanner:
         if member is None:
             return
         process = Label(LabelKind.PROCESS, member.device.pid, member.device.host)
-        if process not in self._processes:
-            self._processes.add(process)
-            speaker, _ = next(launchers.split_speakers(line, self._file, self._label))
-            yield Speaker(None, (*speaker.labels, process), process.scope), Mark.PROCESS_STARTED
+        if process in self._processes:
+            return
+        self._processes.add(process)
+        if (member.rank, member.size) in self._started_ranks:
+            yield Speaker(None), Mark.RANK_STARTED_AGAIN
+        self._started_ranks.add((member.rank, member.size))
+        speaker, _ = next(launchers.split_speakers(line, self._file, self._label))
+        yield Speaker(None, (*speaker.labels, process), process.scope), Mark.PROCESS_STARTED
 
 
 def _keep_last_failed_attempt(log: Log) -> None:
@@ -120,7 +125,7 @@ def _split_attempts(events: Sequence[Event]) -> Iterator[list[Event]]:
     for index, (_, _, speaker, fact) in enumerate(events):
         boundary = None
         is_over = has_ended or bool(first_timeouts)
-        if fact is Mark.LAUNCHER_RESTARTED or (fact is Mark.PROCESS_STARTED and is_over):
+        if fact is Mark.LAUNCHER_RESTARTED or (fact is Mark.RANK_STARTED_AGAIN and is_over):
             boundary = index
         elif isinstance(fact, Timeout):
             first = first_timeouts.get((speaker, fact.tag.local_rank))
