@@ -83,3 +83,8 @@ def test_ranks_that_start_again_begin_a_new_attempt(write):
     text = INITS + watchdog(0) + watchdog(1) + watchdog(2)
     text += INITS.replace(":7", ":8") + watchdog(0, 5) + watchdog(2, 5) + watchdog(3, 5)
     assert blamed(write(text)) == {"hang_absent_rank": [1], "hang_restarted": []}
+
+
+def test_other_output_may_run_into_the_host_name(write):
+    text = INITS + "".join(f"float sum{call(rank, 0, 1 if rank else 2)}" for rank in range(4))
+    assert blamed(write(text)) == {"hang_mismatch": [0]}

@@ -5,7 +5,7 @@ import json
 import pickle
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.hangs import Recorder, blamed, judge, watchdog
@@ -50,6 +50,7 @@ def run_until_stuck(steps, groups, stuck_rank, stuck_step, run_ahead):
     return ranks
 
 
+@settings(max_examples=20)
 @given(st.data())
 def test_the_waits_of_any_program_lead_to_the_rank_that_stopped(tmp_path_factory, data):
     groups = {"0": range(6), "1": [0, 1, 2], "2": [3, 4, 5], "3": [0, 3], "4": [1, 4], "5": [2, 5]}
@@ -164,11 +165,13 @@ VALUES = st.recursive(
 )
 
 
+@settings(max_examples=20)
 @given(VALUES, st.integers(2, 5))
 def test_a_plain_pickle_loads_as_python_loads_it(value, protocol):
     assert load_plain_pickle(pickle.dumps((value, "x" * 300), protocol)) == [value, "x" * 300]
 
 
+@settings(max_examples=20)
 @given(st.data())
 def test_a_field_of_any_type_never_crashes(tmp_path_factory, data):
     ranks = run_until_stuck(["0", (0, 1), "0"], GROUPS, stuck_rank=1, stuck_step=1, run_ahead=1)

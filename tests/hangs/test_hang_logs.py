@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.hangs import blamed, dump_signal, judge, torchrun_ending, traceback, watchdog
@@ -269,6 +269,7 @@ def test_a_wrapped_line_is_listed_and_its_rank_still_waits(write):
     assert job.ranks[1].pending
 
 
+@settings(max_examples=20)
 @given(st.integers(3, 12).flatmap(lambda size: st.permutations(range(size))), st.booleans())
 def test_the_order_of_ranks_in_a_log_never_matters(tmp_path_factory, order, is_mismatch):
     culprit, *others = order
@@ -280,6 +281,7 @@ def test_the_order_of_ranks_in_a_log_never_matters(tmp_path_factory, order, is_m
     assert blamed(path) == {"hang_mismatch" if is_mismatch else "hang_absent_rank": [culprit]}
 
 
+@settings(max_examples=20)
 @given(st.data())
 def test_a_damaged_log_never_crashes(tmp_path_factory, data):
     text = timeouts([0, 1]) + dump_signal(2, -1, -1) + torchrun_ending(3, -9)

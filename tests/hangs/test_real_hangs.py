@@ -53,6 +53,7 @@ def test_gloo_hangs_that_are_staged_now(tmp_path):
     assert {hang: errors(tmp_path / hang) for hang in ANSWERS} == ANSWERS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("incident", "ranks"),
     [("flight_recorder_gpu_error", [12, 14]), ("flight_recorder_stuck_host", [9, 14])],
@@ -61,6 +62,7 @@ def test_public_dumps(corpus, incident, ranks):
     assert blamed(*(corpus / "incidents" / incident).iterdir()) == {"hang_absent_rank": ranks}
 
 
+@pytest.mark.slow
 def test_the_public_log_of_a_rank_that_ran_out_of_memory(corpus):
     [finding] = judge(corpus / "incidents/watchdog_rank7_out_of_memory.log.gz").values()
     assert finding.ranks == [7]

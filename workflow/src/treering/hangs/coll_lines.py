@@ -49,7 +49,7 @@ class Device(NamedTuple):
     number: int
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class Member:
     """One rank's side of one communicator."""
 
@@ -72,7 +72,7 @@ class Communicators:
     def __init__(self, file: str) -> None:
         self._file = file
         self._line = 0
-        self._by_address: dict[tuple[str, int, str], Member] = {}
+        self._by_address: dict[tuple[int, str], list[Member]] = defaultdict(list)
         self.members: list[Member] = []
 
     def parse(self, line: str, number: int) -> Member | None:
@@ -89,11 +89,14 @@ class Communicators:
         return None
 
     def _member(self, device: Device, match: re.Match[str]) -> Member:
-        key = (device.host, device.pid, match["address"])
-        if key not in self._by_address:
-            self._by_address[key] = Member(device, int(match["size"]), self._file, self._line)
-            self.members.append(self._by_address[key])
-        return self._by_address[key]
+        candidates = self._by_address[device.pid, match["address"]]
+        for member in candidates:
+            if device.host.endswith(member.device.host):  # Other output may run into the host.
+                return member
+        member = Member(device, int(match["size"]), self._file, self._line)
+        candidates.append(member)
+        self.members.append(member)
+        return member
 
     def _add_call(self, device: Device, call: re.Match[str]) -> None:
         member = self._member(device, call)
@@ -110,7 +113,7 @@ class Communicators:
             member.was_destroyed |= comm["phase"] == "Destroy"
             return None
         if member.was_destroyed:  # A new communicator has the address of an old one.
-            del self._by_address[device.host, device.pid, comm["address"]]
+            self._by_address[device.pid, comm["address"]].remove(member)
             member = self._member(device, comm)
         is_new = member.rank is None
         member.rank = int(comm["rank"])

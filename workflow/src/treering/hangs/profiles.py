@@ -15,7 +15,7 @@ _COLUMNS = ("collective", "group", "group_name", "sequence", "direction")
 def read_trace(file: str, job: Job) -> None:
     with tempfile.TemporaryDirectory(prefix="treering-hangs-") as folder:
         job.problems += ingest(file, folder)
-        info = read_json(f"{folder}/{INFO_FILE}", version=schemas.INFO_VERSION)
+        info = read_json(f"{folder}/{INFO_FILE}", version=schemas.INGESTED_VERSION)
         calls = schemas.COLLECTIVES.read_arrow(table_file(folder, "collectives"), _COLUMNS)
     if info["rank"] is None or info["rank"] >= MAX_RANKS:
         raise InputError(file, "is a trace that names no rank, so it cannot help with a hang")
