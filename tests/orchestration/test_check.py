@@ -9,13 +9,12 @@ from pathlib import Path
 import pytest
 
 import treering
-from support import traces
+from support import perf_logs, traces
 from treering.cli.main import main
 from treering.core.findings import Finding, Level
 from treering.graphs.format import GraphOf, Node, write_graph
 from treering.orchestration import check as check_module
-from treering.orchestration.checks.workloads import check_workloads
-from treering.orchestration.stage import CheckedSource, CheckRequest
+from treering.orchestration.stage import CheckedSource
 from treering.orchestration.stages import STAGES
 
 TRACE_START = '{"traceEvents": []}'
@@ -160,12 +159,19 @@ def test_graphs_are_compared_job_by_job():
             call = Node("y", "call_function", f"aten.{target}.default", {"self": {"node": "x"}})
             nodes = [Node("x", "placeholder", "x"), call]
             write_graph(GraphOf(rank=rank, nodes=nodes), f"{job}/{rank}.json")
-    files = sorted(map(str, Path().glob("*/*.json")))
-    odd, same = check_workloads(CheckRequest(files={"workloads": files}))
-    assert same.findings[0].code == "spmd_passed"
-    assert odd.findings[0].code == "spmd_failed"
-    assert odd.findings[0].ranks == [2]
-    assert "aten.cos" in odd.findings[0].text
+    odd, same = treering.check("odd", "same").findings
+    assert same.code == "spmd_passed"
+    assert odd.code == "spmd_failed"
+    assert odd.ranks == [2]
+    assert "aten.cos" in json.dumps(odd)
+
+
+def test_a_saved_environment_beside_a_log_is_no_stray(write, capsys):
+    write(perf_logs.perf_log([(1024, 9)]), "run/output.dat.2")
+    write("NCCL_CROSS_NIC=1\n", "run/env.dat.2")
+    assert treering.check("run").problems == []
+    assert main(["init", "run"]) == 0
+    assert "env.dat.2" not in "".join(capsys.readouterr())
 
 
 @pytest.mark.slow

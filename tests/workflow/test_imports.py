@@ -230,7 +230,12 @@ def test_every_example_config_plans_a_run(example, tmp_path, write):
         "traces/rank0.json.gz",
     ):
         write("", name)
-    launches = {"ring_vs_tree": 2 * 3 * 2, "slurm": (3 + 2 + 2) * 3 * 2, "import_only": None}
+    launches = {
+        "acceptance": (4 + 6) * 2 * 2,
+        "ring_vs_tree": 2 * 3 * 2,
+        "slurm": (3 + 2 + 2) * 3 * 2,
+        "import_only": None,
+    }
     assert (
         Workflow(tmp_path, example.read_text()).pending().get("measure_sweep")
         == launches[example.stem]

@@ -23,7 +23,7 @@ from treering.core.verdict import (
     verdict_from,
 )
 from treering.orchestration.check_inputs import Inputs, is_results_folder
-from treering.orchestration.recognise import UnrecognisedInput, recognise
+from treering.orchestration.recognise import UnrecognisedInput, companions_of, recognise
 from treering.orchestration.stage import CheckedSource, CheckRequest, Stage
 from treering.orchestration.stages import STAGES
 
@@ -124,6 +124,9 @@ def _recognise_all(files: Sequence[str]) -> _Recognised:
             strays.append(error.as_problem())
         except InputError as error:
             recognised.unreadable.append(error.as_problem())
+    for kind, stage_name in stage_of_kind.items():
+        companions = companions_of(kind, recognised.files[stage_name]) if kind else set()
+        strays = [stray for stray in strays if stray.file not in companions]
     # A stray file is harmless. One that is named like the logs beside it may be a launch that died.
     known_series = {_series(file) for files in recognised.files.values() for file in files}
     for stray in strays:

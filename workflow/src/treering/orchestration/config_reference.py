@@ -20,7 +20,7 @@ _INTRODUCTION = """\
 <!-- Written by `make format` from workflow/src/treering/config/. Edit the keys there. -->
 
 The workflow reads `--configfile FILE`, or else `config/config.yaml` in the working directory, or
-else the demo in this folder. `examples/` holds three configs to start from.
+else the demo in this folder. `examples/` holds configs to start from.
 
 - Each section maps a name of your choice to one entry, and every section is optional. A config
   that names any section replaces all the default entries.

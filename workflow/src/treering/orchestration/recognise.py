@@ -54,6 +54,11 @@ def _search_lines(path: str) -> list[FileKind]:
     return found
 
 
+def companions_of(kind: FileKind, files: Iterable[str]) -> set[str]:
+    """The files that are read along with these, though they are of no kind themselves."""
+    return set(filter(None, map(kind.find_companion, files))) if kind.find_companion else set()
+
+
 def draft_config(paths: Iterable[str]) -> tuple[dict[str, Any], Sequence[Problem]]:
     """A config for these files, and why any of them was left out."""
     draft = ConfigDraft()
@@ -64,8 +69,11 @@ def draft_config(paths: Iterable[str]) -> tuple[dict[str, Any], Sequence[Problem
                 files_by_kind[kind].append(path)
         except InputError as error:
             draft.left_out.append(error.as_problem())
+    companions = set()
     for kind, files in files_by_kind.items():
         if files:
             kind.add_entries(files, draft)
+            companions |= companions_of(kind, files)
+    left_out = [problem for problem in draft.left_out if problem.file not in companions]
     keys = [stage.section.key for stage in STAGES]
-    return {key: draft.sections[key] for key in keys if draft.sections[key]}, draft.left_out
+    return {key: draft.sections[key] for key in keys if draft.sections[key]}, left_out

@@ -48,6 +48,8 @@ class FileKind:
     """Given the first MiB of text. A match is final: the file's lines are not searched."""
     matches_line: Callable[[str], bool] | None = None
     """Given each line. One log may hold lines of several kinds."""
+    find_companion: Callable[[str], str | None] | None = None
+    """Given such a file, finds another that is read with it, and so is no stray."""
     add_entries: Callable[[Sequence[str], ConfigDraft], None]
     """Given all files of this kind, proposes config entries for them."""
 

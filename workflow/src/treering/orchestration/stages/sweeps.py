@@ -152,6 +152,7 @@ STAGE = Stage(
         description="an nccl-tests log",
         matches_head=_is_json_log,
         matches_line=_is_text_log_line,
+        find_companion=find_environment_file,
         add_entries=_add_entries,
     ),
     check=_check,

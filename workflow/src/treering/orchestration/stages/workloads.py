@@ -9,7 +9,14 @@ from treering.config.errors import ConfigError, Key
 from treering.config.transformer import Transformer
 from treering.config.workloads import CoverageRules, GraphExport, Minimums, Workload
 from treering.orchestration.project import Project, Source
-from treering.orchestration.stage import ConfigSection, FileKind, KeyTable, Stage
+from treering.orchestration.stage import (
+    CheckedSource,
+    CheckRequest,
+    ConfigSection,
+    FileKind,
+    KeyTable,
+    Stage,
+)
 from treering.report.contents import ReportPart, ShownTable
 from treering.workloads import schemas
 
@@ -70,6 +77,12 @@ def _add_entries(files: Sequence[str], draft: ConfigDraft) -> None:
         draft.add("workloads", folder.resolve().name, {"graphs": graphs})
 
 
+def _check(request: CheckRequest) -> Sequence[CheckedSource]:
+    from treering.orchestration.checks.workloads import check_workloads
+
+    return check_workloads(request)
+
+
 STAGE = Stage(
     name="workloads",
     description="SPMD checks, coverage and schedules.",
@@ -92,6 +105,7 @@ STAGE = Stage(
     file_kind=FileKind(
         description="a graph from dump_graph", matches_head=_is_graph, add_entries=_add_entries
     ),
+    check=_check,
     rules=["export_workload", "fill_gaps", "check_spmd", "run_scheduler", "assess_workload"],
     figure_rules=["plot_workload"],
     report=ReportPart(
