@@ -100,6 +100,9 @@ def test_unaligned_buffers_are_another_mode(write):
     offset = perf_log(line_points(20, 3)).replace("graph: 0", "graph: 0 unalign: 1")
     judged = judge([write(log + offset)])
     assert list(judged.curves["mode"].fillna("plain")) == ["unaligned", "plain"]
+    peaks = judged.findings["peak_bandwidth"].text
+    assert "(float32, unaligned) reaches" in peaks
+    assert "(float32) reaches" in peaks
     assert judged.errors == set()
 
 

@@ -158,7 +158,7 @@ def curve_findings(curves: pd.DataFrame, dips: pd.DataFrame) -> Iterator[Finding
     """Report each curve that dips, and the best bandwidth of each collective."""
     for curve, curve_dips in groups_of(dips, CURVE):
         yield _bandwidth_dip(curve, curve_dips)
-    for _, collective_curves in groups_of(curves, ["collective", "backend", "device"]):
+    for _, collective_curves in groups_of(curves, ["collective", "backend", "device", "mode"]):
         yield _peak_bandwidth(collective_curves)
 
 

@@ -123,8 +123,9 @@ def warning_findings(warnings: Sequence[JudgedWarning], namer: SubjectNamer) -> 
         warning = judged.warning
         root = warnings[0]
         subjects = namer.of_processes(warning.processes)
+        times = "once" if warning.count == 1 else counted(warning.count, "time")
         sentences = [
-            f"NCCL warned {counted(warning.count, 'time')} on {subjects.text}: "
+            f"NCCL warned {times} on {subjects.text}: "
             f'"{warning.message}" (first at {warning.file}:{warning.line}).',
             _describe_peers(judged),
         ]
