@@ -53,7 +53,7 @@ def test_every_public_log_gives_its_facts(expected):
             assert run.nodes == facts["n_hosts"], path
             assert len(run.rows) == facts["rows"], path
             assert run.complete == facts["complete"], path
-            total_us = sum(run_row.half.time_us for run_row in run.rows)
+            total_us = sum(run_row.main_half.time_us for run_row in run.rows)
             assert total_us == pytest.approx(facts["sum_oop_time_us"]), path
             assert run.out_of_bounds == (facts["out_of_bounds"] or 0), path
             is_good = facts["complete"] and not facts["out_of_bounds"]

@@ -55,7 +55,7 @@ def check_timings(launch: SweepLaunch, perf_log: Path) -> list[Run]:
             f"this build of the benchmark does not support {launch.dtype}, "
             f"and ran {listed(sorted(other_dtypes))} instead"
         )
-    if any(row.half.check is None for row in rows):
+    if any(row.main_half.check is None for row in rows):
         raise MeasurementError("the benchmark did not check its results for wrong values")
     _check_sizes(launch, runs)
     return runs

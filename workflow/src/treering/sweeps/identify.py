@@ -32,10 +32,12 @@ _NEVER_CHECKED_IN_PLACE = (Collective.ALL_TO_ALL, Collective.SEND_RECV)
 # Before release 2.9, these had their bus factor in algbw already, so that busbw equals algbw.
 _FACTOR_ONCE_IN_ALGBW = (Collective.ALL_GATHER, Collective.REDUCE_SCATTER)
 
-# Bandwidths have two decimals, so the fastest rows show their ratio best. Three is a judgement.
+# Bandwidths have two decimals, so the fastest rows show their ratio best. Not tuned.
 _ROWS_TO_TEST = 3
 _ROUNDING_GBS = 0.0051  # Just over the most that rounding to two decimals changes.
-_RELATIVE_TOLERANCE = 0.002  # A judgement. Large bandwidths are printed with fewer decimals.
+# Large bandwidths are printed with fewer decimals. Not tuned: with a wider tolerance, more
+# collectives fit the same rows.
+_RELATIVE_TOLERANCE = 0.002
 
 
 def possible_collectives(run: Run, world_size: int | None) -> list[str]:
@@ -66,12 +68,12 @@ def bandwidth_doubt(run: Run, collective: str | None, world_size: int | None) ->
     if collective is None or world_size is None or not run.rows:
         return None
     row = max(run.rows, key=_algbw_GBs)
-    if not row.half.algbw_GBs > 0:  # Also true for NaN.
+    if not row.main_half.algbw_GBs > 0:  # Also true for NaN.
         return None
     layout = run.layout or Layout(counts_wrong=False)  # The old layout allows the most ratios.
     if _fits_bandwidth_ratio(collective, row, layout, world_size):
         return None
-    ratio = row.half.busbw_GBs / row.half.algbw_GBs
+    ratio = row.main_half.busbw_GBs / row.main_half.algbw_GBs
     return (
         f"the run's busbw is {ratio:.3f} times its algbw, which does not fit {collective} over "
         f"{world_size} ranks; check the collective and the device list"
@@ -91,7 +93,7 @@ def named_collective(program: str) -> str | None:
 
 
 def _algbw_GBs(row: Row) -> float:
-    return row.half.algbw_GBs
+    return row.main_half.algbw_GBs
 
 
 def _fits(collective: str, row: Row, layout: Layout, world_size: int) -> bool:
@@ -148,7 +150,7 @@ def _fits_bandwidth_ratio(collective: str, row: Row, layout: Layout, world_size:
         factors = [bus_factor(collective, world_size)]
     if collective in _FACTOR_ONCE_IN_ALGBW and not layout.counts_wrong:
         factors.append(1.0)
-    half = row.half
+    half = row.main_half
     for factor in factors:
         tolerance_GBs = _ROUNDING_GBS * (1 + factor) + _RELATIVE_TOLERANCE * half.busbw_GBs
         if abs(half.busbw_GBs - factor * half.algbw_GBs) <= tolerance_GBs:

@@ -1,6 +1,11 @@
-"""Read the JSON file that nccl-tests writes with `-J`. It holds one run."""
+"""Read the JSON file that nccl-tests writes with `-J`. It holds one run.
+
+Each of its `results` becomes a row with two *halves*: the out-of-place and the in-place timing.
+Either half may be missing.
+"""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -21,6 +26,13 @@ from treering.sweeps.runs import (
 from treering.sweeps.variables import tuning_variables
 
 _NCCL_TESTS_KEY = re.compile(r'"nccl_version"|"nthreads"')
+_HALF_KEYS = ("out_of_place", "in_place")
+# What Python raises when a JSON value has another type than nccl-tests writes.
+_TYPE_ERRORS = (AttributeError, IndexError, OverflowError, TypeError, ValueError)
+
+
+class _BadResultError(Exception):
+    """An entry of `results` cannot be read. The text says why, for the user."""
 
 
 def read_json_run(path: StrPath) -> Run:
@@ -33,8 +45,14 @@ def read_json_run(path: StrPath) -> Run:
         return _to_run(document)
     except KeyError as error:
         raise InputError(path, f"is nccl-tests JSON, but the key {error} is missing") from None
-    except (AttributeError, IndexError, TypeError, ValueError) as error:
-        raise InputError(path, f"is nccl-tests JSON with an unexpected value: {error}") from None
+    except _BadResultError as error:
+        raise InputError(path, f"is nccl-tests JSON, but {error}") from None
+    except _TYPE_ERRORS:
+        cause = (
+            "is nccl-tests JSON, but a value in `args`, `config`, `env` or `out_of_bounds` has an "
+            "unexpected type. Give the file as nccl-tests wrote it, or the run's text log"
+        )
+        raise InputError(path, cause) from None
 
 
 def _read_document(path: StrPath) -> Any:
@@ -43,7 +61,10 @@ def _read_document(path: StrPath) -> Any:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         if _NCCL_TESTS_KEY.search(text):
-            cause = f"the run is unfinished, or its JSON is damaged: {error.msg}"
+            cause = (
+                f"the run is unfinished, or its JSON is damaged ({error.msg}). "
+                "Check that nccl-tests finished and the whole file was copied, or run it again"
+            )
         else:
             cause = f"is not valid JSON: {error.msg}"
         raise InputError(path, cause, error.lineno) from None
@@ -53,7 +74,11 @@ def _to_run(document: dict[str, Any]) -> Run:
     config = document["config"]
     results = document["results"]
     arguments = document.get("args") or [""]
-    has_cpu_times = any("cpu_time" in (result.get("out_of_place") or {}) for result in results)
+    rows = _to_rows(results)
+    has_cpu_times = any(
+        "cpu_time" in (result.get(key) or {}) for result in results for key in _HALF_KEYS
+    )
+    blocking = config.get("blocking_collectives")
     variables = _variables(document.get("env") or [])
     run = Run(
         line=None,
@@ -65,16 +90,18 @@ def _to_run(document: dict[str, Any]) -> Run:
         unaligned=bool(int(config.get("unalign") or 0)),
         graph_launches=int(config.get("graph") or 0),
         aggregated=int(config.get("aggregated_iterations") or 1),
-        blocking=str(config.get("blocking_collectives")).lower() not in ("none", "false", "0"),
+        blocking=blocking is not None and str(blocking).lower() not in ("false", "0"),
     )
     if str(document.get("nccl_version")).isdecimal():
         run.library_version = decode_version(int(document["nccl_version"]))
-    for result in results:
-        row = _to_row(result)
+    for row in rows:
         if _is_timed(row):
             run.rows.append(row)
         else:
-            cause = f"the result for {row.size_bytes} bytes is left out: it has no time"
+            cause = (
+                f"the result for {row.size_bytes} bytes is left out: "
+                "it has no time, or one that is not a positive, finite number"
+            )
             run.unreadable_rows.append(Defect(None, cause))
     _note_ending(run, document)
     return run
@@ -82,10 +109,11 @@ def _to_run(document: dict[str, Any]) -> Run:
 
 def _note_ending(run: Run, document: dict[str, Any]) -> None:
     if "out_of_bounds" in document:
-        run.footers = 1
+        run.footers = 1  # Marks the run as complete: nccl-tests writes this key after all results.
         run.out_of_bounds = int(document["out_of_bounds"]["count"])
         return
-    # `errors` holds NCCL's last warning. A run that finished may have one too.
+    # Only an unfinished run gets here. `errors` holds NCCL's last warning, which a run that
+    # finished may have too. Its first entry that is not empty is taken as the cause.
     errors = [str(error) for error in document.get("errors") or [] if error]
     if errors:
         run.failure = Defect(None, errors[0])
@@ -119,6 +147,30 @@ def _variables(environment: list[str] | dict[str, str]) -> dict[str, str]:
     return tuning_variables({name: str(value) for name, value in variables.items() if value})
 
 
+def _to_rows(results: Any) -> list[Row]:
+    if not isinstance(results, list):
+        raise _BadResultError("`results` is not a list")
+    rows = []
+    for index, result in enumerate(results):
+        try:
+            rows.append(_to_row(result))
+        except KeyError as error:
+            raise _BadResultError(f"the key {error} is missing in results[{index}]") from None
+        except _BadResultError as error:
+            raise _BadResultError(f"in results[{index}], {error}") from None
+        except _TYPE_ERRORS:
+            raise _BadResultError(f"results[{index}] has a value of an unexpected type") from None
+    return rows
+
+
+def _number(record: dict[str, Any], key: str) -> float:
+    value = record[key]
+    try:
+        return float(value)
+    except _TYPE_ERRORS:
+        raise _BadResultError(f"`{key}` is {json.dumps(value)}; expected a number") from None
+
+
 def _to_row(result: dict[str, Any]) -> Row:
     root = int(str(result.get("root", "")).strip() or -1)
     redop = str(result.get("redop", "")).strip()
@@ -137,12 +189,16 @@ def _to_row(result: dict[str, Any]) -> Row:
 def _to_half(half: dict[str, Any] | None) -> Half | None:
     if not half:
         return None
-    time_us = half["cpu_time"] if "cpu_time" in half else half["time"]
-    wrong = None if half.get("nwrong") is None else float(half["nwrong"])
-    return Half(float(time_us), float(half["alg_bw"]), float(half["bus_bw"]), wrong)
+    time_us = _number(half, "cpu_time" if "cpu_time" in half else "time")
+    wrong = None if half.get("nwrong") is None else _number(half, "nwrong")
+    return Half(time_us, _number(half, "alg_bw"), _number(half, "bus_bw"), wrong)
 
 
 def _is_timed(row: Row) -> bool:
-    if row.out_of_place is None and row.in_place is None:
+    """Whether the row has a half, and each of its halves has a usable time."""
+    halves = [half for half in (row.out_of_place, row.in_place) if half is not None]
+    if not halves:
         return False
-    return row.size_bytes == 0 or row.half.time_us > 0
+    if row.size_bytes == 0:  # Such rows are normal, and no statistic uses their times.
+        return True
+    return all(0 < half.time_us < math.inf for half in halves)

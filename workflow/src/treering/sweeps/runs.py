@@ -41,7 +41,7 @@ class Row(NamedTuple):
     channels_used: int | None = None
 
     @property
-    def half(self) -> Half:
+    def main_half(self) -> Half:
         """The half that statistics use: out of place, unless only the other was run."""
         half = self.out_of_place or self.in_place
         assert half is not None
