@@ -55,6 +55,16 @@ def test_one_sample_of_one_size_fails_only_when_grossly_slower(compare, factor, 
     assert compare(perf_log(old_points), perf_log(new_points)) == status
 
 
+@pytest.mark.slow  # Each case saves a figure.
+@pytest.mark.parametrize(("size_count", "has_caveat"), [(1, True), (3, False)])
+def test_a_regression_on_too_few_sizes_fails_and_says_so(compare, capsys, size_count, has_caveat):
+    old_points = line_points(20, 10)[-size_count:]
+    new_points = [(size, 1.15 * time_us) for size, time_us in old_points]
+    assert compare(perf_log(old_points), perf_log(new_points)) == REGRESSED
+    output = " ".join(capsys.readouterr().out.split())
+    assert ("To rule out noise" in output) == has_caveat
+
+
 @pytest.mark.slow  # It saves a figure.
 def test_a_run_that_broke_in_new_does_not_pass(compare):
     all_reduce = perf_log(line_points(20, 10))

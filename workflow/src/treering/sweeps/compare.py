@@ -1,4 +1,9 @@
-"""Compare two sweeps, the *sides* OLD and NEW: their times size by size, and their faults."""
+"""Compare two sweeps, the *sides* OLD and NEW: their times size by size, and their faults.
+
+A *curve* is the times of one collective and setting over all message sizes, and a *point* is a
+curve at one size. An nccl-tests row has two *halves*: the out-of-place time and the in-place time.
+Curves are matched whatever their device, so that two machines can be compared.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -23,10 +28,13 @@ from treering.sweeps.compare_sides import Side
 from treering.sweeps.noise import Point, measure_points, ratio_intervals
 from treering.sweeps.schemas import CHANGES, Change, Outcome
 
-# A point with one sample has no interval, so one of these must confirm its change. Both are
-# judgements.
-_MIN_STREAK = 3  # This many neighbouring sizes change in the same direction.
-_GROSS_CHANGE_PERCENT = 25.0  # Its out-of-place and in-place times both change by this much.
+# With one sample there is no confidence interval. A change then counts only if one of these rules
+# holds. The values are not tuned: lower ones find more regressions, and take more noise for one.
+# This many neighbouring sizes change in the same direction. If the two curves share fewer sizes,
+# it is enough that all of those change, even a single one. The finding then says so.
+_MIN_STREAK = 3
+# The out-of-place and the in-place time both change by this much.
+_LARGE_CHANGE_PERCENT = 25.0
 
 
 class Comparison(NamedTuple):
@@ -62,7 +70,7 @@ def compare_sweeps(
         {**match.new.shown_labels, **change}
         for match in matching.matches
         for change in _changes(
-            _reduce(match.old.samples), _reduce(match.new.samples), threshold_percent
+            _to_curve(match.old.samples), _to_curve(match.new.samples), threshold_percent
         )
     )
     bad_runs = list(_bad_run_findings(old, new))
@@ -74,7 +82,7 @@ def compare_sweeps(
     findings = [
         *bad_runs,
         *_slow_host_findings(matching.matches, threshold_percent),
-        *compare_findings.regression_findings(changes),
+        *compare_findings.regression_findings(changes, min_streak=_MIN_STREAK),
         *unmatched,
         *compare_findings.problem_findings(problems),
     ]
@@ -83,7 +91,8 @@ def compare_sweeps(
     lacks_points = codes & {CompareCode.MISSING_CURVES, CompareCode.MISSING_SIZES}
     if lacks_points and problems and not comparison.fails:
         raise TreeringError(
-            "NEW cannot pass: it has the problems above, and it lacks points that OLD has"
+            "cannot tell whether NEW is worse: some of its logs have problems (see above), and "
+            "some sizes of OLD are missing in NEW. Fix those logs, or measure again"
         )
     return comparison
 
@@ -107,10 +116,11 @@ def _slow_host_findings(matches: Sequence[Match], threshold_percent: float) -> I
     return compare_findings.slow_host_findings(slow_sets)
 
 
-def _reduce(samples: pd.DataFrame) -> _Curve:
+def _to_curve(samples: pd.DataFrame) -> _Curve:
     # Without an out-of-place half, the in-place time is the main time and confirms nothing.
-    has_both_halves = samples.algbw_GBs.notna()
-    in_place_times = samples.in_place_time_us.where(has_both_halves)
+    # `time_us` cannot show that, because `timed_samples` has filled it from the in-place time.
+    has_out_of_place_time = samples.algbw_GBs.notna()
+    in_place_times = samples.in_place_time_us.where(has_out_of_place_time)
     medians = in_place_times.groupby(samples.size_bytes).median()
     return _Curve(
         points=measure_points(samples),
@@ -134,7 +144,7 @@ def _changes(old: _Curve, new: _Curve, threshold_percent: float) -> Iterator[dic
         else:
             in_place_percent = _change_percent(old.in_place_us[size], new.in_place_us[size])
             is_long_streak = streak >= min(_MIN_STREAK, len(sizes))
-            is_confirmed = is_long_streak or _is_gross(percent, in_place_percent)
+            is_confirmed = is_long_streak or _both_changed_much(percent, in_place_percent)
         is_uncertain = direction != Change.UNCHANGED and not is_confirmed
         yield {
             "size_bytes": size,
@@ -168,9 +178,9 @@ def _streak_lengths(directions: Sequence[Change]) -> list[int]:
     return lengths
 
 
-def _is_gross(out_of_place_percent: float, in_place_percent: float) -> bool:
+def _both_changed_much(out_of_place_percent: float, in_place_percent: float) -> bool:
     """Whether both halves of a row changed by much, and in the same direction."""
     percents = (out_of_place_percent, in_place_percent)
-    much_slower = all(percent >= _GROSS_CHANGE_PERCENT for percent in percents)
-    much_faster = all(percent <= -_GROSS_CHANGE_PERCENT for percent in percents)
+    much_slower = all(percent >= _LARGE_CHANGE_PERCENT for percent in percents)
+    much_faster = all(percent <= -_LARGE_CHANGE_PERCENT for percent in percents)
     return much_slower or much_faster

@@ -23,6 +23,8 @@ from treering.sweeps.labels import (
 from treering.sweeps.schemas import MATCHED_ON, Change
 from treering.sweeps.scores import split_hosts
 
+_MAX_SIZES_LISTED = 4  # Keeps a message short.
+
 
 class CompareCode(StrEnum):
     WRONG_VALUES = "wrong_values"
@@ -110,19 +112,28 @@ def slow_host_findings(slow_sets: Sequence[SlowHosts]) -> Iterator[Finding]:
             )
 
 
-def regression_findings(changes: pd.DataFrame) -> Iterator[Finding]:
+def regression_findings(changes: pd.DataFrame, *, min_streak: int) -> Iterator[Finding]:
+    """`min_streak` is how many sizes with one sample must agree, if a curve has that many."""
     for curve, points in groups_of(changes, MATCHED_ON):
         regressions = list(rows_of(points[points.verdict == Change.REGRESSION]))
         if not regressions:
             continue
         worst = max(regressions, key=lambda point: point["change_percent"])
+        caveat = ""
+        has_interval = any(point["change_low_percent"] is not None for point in regressions)
+        if not has_interval and len(points) < min_streak:
+            caveat = (
+                f" With one sample, {min_streak} neighbouring sizes usually have to agree. OLD and "
+                f"NEW share only {counted(len(points), 'size')} of this curve, so the change "
+                "counts without that. To rule out noise, measure more cycles or more sizes."
+            )
         yield Finding(
             code=CompareCode.REGRESSION,
             level=Level.ERROR,
             message=f"{describe_curve(curve)} is slower at {len(regressions)} of "
             f"{counted(len(points), 'size')}. The worst is {format_size(worst['size_bytes'])}: "
             f"from {duration(worst['old_time_us'])} to {duration(worst['new_time_us'])} "
-            f"({worst['change_percent']:+.0f}%).",
+            f"({worst['change_percent']:+.0f}%).{caveat}",
             action="Undo the changes since OLD one by one, and measure after each.",
             cost_percent=lost_share_percent(worst["change_percent"]),
         )
@@ -147,15 +158,22 @@ def matching_findings(matching: Matching, *, allow_missing: bool) -> Iterator[Fi
             yield Finding(
                 code=CompareCode.MISSING_SIZES,
                 level=Level.NOTE if allow_missing else Level.WARNING,
-                message=f"Only OLD has {len(only_old)} of the sizes of {match.old.name}.",
+                message=f"{match.old.name}: {_describe_sizes(only_old)} in OLD but not in NEW.",
                 action="" if allow_missing else "Measure both sides over the same sizes.",
             )
         if only_new := new_sizes - old_sizes:
-            message = f"Only NEW has {len(only_new)} of the sizes of {match.new.name}."
+            message = f"{match.new.name}: {_describe_sizes(only_new)} in NEW but not in OLD."
             yield Finding(code=CompareCode.ONLY_IN_NEW, level=Level.NOTE, message=message)
         if differences := describe_differences(match):
             message = f"NEW changes {listed(differences)}."
             yield Finding(code=CompareCode.CHANGED_SETTINGS, level=Level.NOTE, message=message)
+
+
+def _describe_sizes(sizes_bytes: set[int]) -> str:
+    """Start a clause, such as "2 sizes (1 KiB and 2 KiB) are"."""
+    examples = listed(map(format_size, sorted(sizes_bytes)), _MAX_SIZES_LISTED)
+    verb = "is" if len(sizes_bytes) == 1 else "are"
+    return f"{counted(len(sizes_bytes), 'size')} ({examples}) {verb}"
 
 
 def problem_findings(problems: Sequence[Problem]) -> Iterator[Finding]:
