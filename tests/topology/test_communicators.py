@@ -71,8 +71,8 @@ def test_one_corrupt_edge_is_always_invalid(tmp_path_factory, nodes, per_node, c
     check = check_communicator(Communicator(0, group))
     assert check.status == "invalid"
     assert "rank" in check.detail
-    for witness in check.wiring.faults[0].witnesses:
-        assert "Trees" in path.read_text().splitlines()[witness.line - 1]
+    for log_line in check.wiring.contradictions[0].log_lines:
+        assert "Trees" in path.read_text().splitlines()[log_line.line - 1]
 
 
 def test_a_cycle_apart_from_the_root_is_invalid(write):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-# A judgement: at this share, larger buckets save at most 5% of the communication, while each
+# Not tuned. At this share, larger buckets save at most 5% of the communication, while each
 # doubling halves what can be hidden behind compute.
 LATENCY_SHARE = 0.05
 MAX_BUCKET_BYTES = 1 << 29  # About PyTorch's own ceiling of 500 MB.

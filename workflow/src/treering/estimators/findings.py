@@ -16,9 +16,9 @@ from treering.estimators.curve import Curve
 from treering.estimators.curve_fit import STALL_FACTOR
 from treering.estimators.schemas import CallKind
 
-# A median error above this is a warning. It is a judgement.
+# A median error above this is a warning. Not tuned.
 _LARGE_ERROR_PERCENT = 30
-_MOST_EXAMPLES = 3
+_MAX_EXAMPLES = 3
 
 
 class EstimatorCode(StrEnum):
@@ -143,7 +143,7 @@ def _warn_of_stalls(curves: Sequence[Curve]) -> Iterator[Finding]:
             code=EstimatorCode.STALLED_SIZES,
             level=Level.WARNING,
             message=f"Some sizes took over {STALL_FACTOR:g} times as long as larger ones: "
-            f"{listed(stalled, _MOST_EXAMPLES)}. "
+            f"{listed(stalled, _MAX_EXAMPLES)}. "
             "The estimates ignore those times, but the intervals include them.",
             action="Measure those sizes again.",
         )
@@ -162,7 +162,7 @@ def _note_forced_algorithms(collectives: pd.DataFrame) -> Iterator[Finding]:
 def _suggest_sizes(next_sizes: pd.DataFrame) -> Iterator[Finding]:
     examples = [
         f"{row['collective']} at {format_size(row['size_bytes'])} on {row['world_size']} ranks"
-        for row in rows_of(next_sizes.head(_MOST_EXAMPLES))
+        for row in rows_of(next_sizes.head(_MAX_EXAMPLES))
     ]
     if examples:
         yield Finding(

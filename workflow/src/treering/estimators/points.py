@@ -27,9 +27,9 @@ from treering.traces.schemas import ARRIVALS, COLLECTIVES, INSTANCES, TRACES
 _CURVE_KEYS = ["collective", "world_size", "nodes", "backend", "device", "origin"]
 _DEFAULT_SETTINGS = dict.fromkeys(CANDIDATE) | {"algorithm": DEFAULT, "protocol": DEFAULT}
 
-# An op with fewer samples gets an interval of at least 15% on each side. Both are judgements.
+# An op with fewer samples gets an interval of at least 15% on each side. Neither is tuned.
 _SAMPLES_TO_SHOW_INTERVAL = 10
-_LEAST_INTERVAL_FACTOR = 1.15
+_MIN_INTERVAL_FACTOR = 1.15
 
 
 class TracedJob(NamedTuple):
@@ -175,8 +175,8 @@ def op_point(call: OpCall, times_us: Sequence[float]) -> dict[str, Any]:
     """Summarize the times of one call as cells of OP_POINTS: a median and a 90% interval."""
     low_us, median_us, high_us = np.quantile(times_us, [0.05, 0.5, 0.95]).tolist()
     if len(times_us) < _SAMPLES_TO_SHOW_INTERVAL:
-        low_us = min(low_us, median_us / _LEAST_INTERVAL_FACTOR)
-        high_us = max(high_us, median_us * _LEAST_INTERVAL_FACTOR)
+        low_us = min(low_us, median_us / _MIN_INTERVAL_FACTOR)
+        high_us = max(high_us, median_us * _MIN_INTERVAL_FACTOR)
     return {
         **call_to_cells(call),
         "time_us": median_us,

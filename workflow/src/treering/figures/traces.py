@@ -12,7 +12,7 @@ from treering.figures import style
 from treering.figures.style import Drawing, legend_below, new_figure, series_style, shortened
 from treering.traces.timeline import whole_steps
 
-# Judgements of what stays readable.
+# These keep the figures readable. They are not tuned.
 _MAX_STEP_BARS = 40
 _MAX_OP_BARS = 15
 _MAX_OP_NAME_CHARS = 55

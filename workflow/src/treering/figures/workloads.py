@@ -18,8 +18,8 @@ from treering.workloads.replay import Stream
 
 _METRIC_LABELS = {
     "m1_percent": "M1\ncalls",
-    "m2_percent": "M2\nunits",
-    "m3_percent": "M3\nworking units",
+    "m2_percent": "M2\ndistinct ops",
+    "m3_percent": "M3\nops that do work",
     "m4_percent": "M4\nshapes",
     "m5_percent": "M5\ntime",
 }

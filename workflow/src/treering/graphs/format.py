@@ -87,7 +87,7 @@ class Node(Struct, omit_defaults=True):
         return bool(list(tagged(self.args, "group")))
 
     @property
-    def priced(self) -> OpCall | CollectiveCall | None:
+    def call_to_price(self) -> OpCall | CollectiveCall | None:
         """The call that an estimator is asked about."""
         return self.collective or self.call
 

@@ -17,7 +17,7 @@ from treering.hangs.waits import (
 )
 
 # How many silent ranks are still blamed, as a share of the job. The less complete the files may
-# be, the fewer. All three are judgements.
+# be, the fewer. These are not tuned: higher shares blame silent ranks on less evidence.
 _MAX_SILENT_IF_HEARD = 1 / 2  # The files hold other output of these ranks.
 _MAX_SILENT_IN_WHOLE_FILES = 1 / 4
 _MAX_SILENT_IN_PASTE = 1 / 8

@@ -20,7 +20,8 @@ from treering.hangs.records import Job
 
 _SUFFIXES = re.compile(r"(\.(log|txt|out|err|gz|zst|xz|bz2))+$")
 _SLURM_JOB = re.compile(r"slurm[-_](\d+)")
-# Ranks of one job time out this close together, even with a timeout of two hours. A judgement.
+# Ranks of one job time out this close together, even with a timeout of two hours. Not tuned: a
+# wider spread may join separate jobs, and a narrower one may split a job.
 _MAX_TIMEOUT_SPREAD_S = 3 * 3600
 # Folders that a launcher or a user makes for each rank or node of one job.
 _PART_FOLDER = re.compile(r"\d+|(?:rank|node|host|worker)[_-]?\d+", re.I)

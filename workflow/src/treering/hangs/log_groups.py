@@ -12,7 +12,7 @@ from itertools import pairwise
 from treering.hangs.log_events import GroupTag, Status, Timeout
 from treering.hangs.records import DEFAULT_GROUP, MAX_RANKS, Call, Job, Signature
 
-# Ranks of one group stop this close together. A judgement: only rooted ops let one run ahead.
+# Ranks of one group stop this close together. Only rooted ops let one run ahead. Not tuned.
 _MAX_SEQUENCE_GAP = 8
 
 

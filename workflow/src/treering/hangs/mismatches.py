@@ -7,7 +7,8 @@ from typing import NamedTuple
 from treering.hangs.records import Job, Signature
 
 # Calls that are numbered by position are compared only this near their end. A job stops soon
-# after a real mismatch, but goes on after a lost line. A judgement.
+# after a real mismatch, but goes on after a lost line. Not tuned: a higher limit takes more lost
+# lines for mismatches.
 _MAX_CALLS_AFTER_MISMATCH = 16
 
 

@@ -20,33 +20,35 @@ class Role(StrEnum):
 
 CULPRITS = (Role.ABSENT, Role.STALLED, Role.MISMATCHED, Role.SILENT)
 
+# One row per rank, the culprits first.
 RANKS = Table(
     "hang_ranks",
     rank=INT,
     host=TEXT,
-    role=TEXT,
-    last_finished=TEXT,
-    waits_in=TEXT,
-    waits_for=TEXT,
-    group=TEXT,
-    sequence=OPTIONAL_INT,
+    role=TEXT,  # A Role.
+    last_finished=TEXT,  # The last call that it finished, in words.
+    waits_in=TEXT,  # The call in which it waits, in words.
+    waits_for=TEXT,  # The ranks that it waits for.
+    group=TEXT,  # This and the next four describe its call. `group` is the process group.
+    sequence=OPTIONAL_INT,  # The call's number within that group.
     op=TEXT,
     elements=OPTIONAL_INT,
     dtype=TEXT,
-    failure=TEXT,
-    code_line=TEXT,
+    failure=TEXT,  # The error that it logged.
+    code_line=TEXT,  # Where in the user's code it stopped or made its call.
     exit_code=OPTIONAL_INT,
-    has_dump=BOOL,
+    has_dump=BOOL,  # Whether there is a flight recorder dump of it.
     file=TEXT,
 )
+# One row per box of the figure `who_waits_for_whom`: ranks that do the same at one `distance`.
 WAITS = Table(
     "hang_waits",
-    box=INT,
-    distance=INT,
-    role=TEXT,
+    box=INT,  # Its number.
+    distance=INT,  # How many waits lie between them and the cause. 4 also stands for more.
+    role=TEXT,  # A Role.
     rank_count=INT,
-    ranks=TEXT,
+    ranks=TEXT,  # As text for people, like `hosts`.
     hosts=TEXT,
-    doing=TEXT,
-    waits_for_boxes=TEXT,
+    doing=TEXT,  # What they do, in words.
+    waits_for_boxes=TEXT,  # The numbers of the boxes that they wait for, separated by spaces.
 )

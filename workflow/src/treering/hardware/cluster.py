@@ -25,7 +25,7 @@ class _UsualNode(NamedTuple):
 
 
 # The makers' reference systems (DGX, HGX, NVL72, and HPE's for GH200 and MI250X). PCIe cards have
-# none, so theirs are judgements.
+# none, so theirs are guesses, and not tuned. A higher rate raises the bandwidth that is expected.
 _USUAL_NODES = {
     "v100_sxm": _UsualNode(8, 100),
     "t4": _UsualNode(4, 25),

@@ -7,7 +7,8 @@ place them by default: with 8 ranks per node, ranks 0 to 7 share the first node.
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-# The usual number of GPUs in a node. This is a judgement, for when nothing says otherwise.
+# The usual number of GPUs in a node. It is assumed when nothing says otherwise. Not tuned: with
+# a lower number, more groups are taken to possibly span nodes.
 _USUAL_RANKS_PER_NODE = 8
 
 

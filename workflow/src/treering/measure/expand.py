@@ -31,7 +31,7 @@ from treering.measure.launches import (
     SweepLaunch,
 )
 
-# From 64 B, where latency dominates, to 4 MiB, where bandwidth does. A judgement.
+# From 64 B, where latency dominates, to 4 MiB, where bandwidth does. Not tuned.
 _DEFAULT_HOP_SIZES = [64, 1024, 16 * 1024, 256 * 1024, 4 * 1024 * 1024]
 # A simulation gives the same time in every cycle. Two are enough to show that it has no noise.
 _SIMULATED_CYCLES = 2

@@ -34,7 +34,8 @@ from treering.sweeps.summary import summarize
 from treering.workloads.pricing import price_graph
 from treering.workloads.schemas import FILLED
 
-# These four are judgements. The last three are hashed, and so must stay as they are.
+# These four are not tuned. The last three are in a launch's hash, so changing one would have every
+# gap measured again.
 _TIMEOUT_S = 3600.0
 _SWEEP_CYCLES = 5
 _SWEEP_ITERATIONS = 10
@@ -84,7 +85,9 @@ def measure_gaps(
     if mismatch := bench.device_mismatch():
         bench.skip(missed_calls, mismatch)
         return bench.filling
-    bench.skip([call for call in missed_calls if not call.node.priced], "its arguments are unknown")
+    bench.skip(
+        [call for call in missed_calls if not call.node.call_to_price], "its arguments are unknown"
+    )
     bench.measure_ops([call for call in missed_calls if call.node.call])
     bench.measure_collectives([call for call in missed_calls if call.node.collective])
     return bench.filling
@@ -111,7 +114,7 @@ def _find_missed_calls(
         examples = {node.name: node.example for node in graph.nodes}
         for priced in price_graph(graph, estimator, rules, analytical_us={}):
             if priced.miss:
-                key = priced.node.priced or priced.node.target
+                key = priced.node.call_to_price or priced.node.target
                 distinct.setdefault(key, _MissedCall(priced.node, priced.shapes, examples))
     return list(distinct.values())
 

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-_COMMAND_TIMEOUT_S = 30  # nvidia-smi can hang on a broken GPU. The value is a judgement.
+_COMMAND_TIMEOUT_S = 30  # nvidia-smi can hang on a broken GPU. Not tuned.
 _RECORDED_PREFIXES = ("NCCL_", "RCCL_", "TORCH_NCCL_")
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$|AUTH")
 

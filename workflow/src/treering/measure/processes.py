@@ -20,7 +20,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 # SIGTERM lets srun and mpirun stop their remote ranks. The second SIGKILL catches processes that
 # were started while the first was being sent.
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGKILL, signal.SIGKILL)
-_WAIT_AFTER_SIGNAL_S = 5.0  # A judgement.
+_WAIT_AFTER_SIGNAL_S = 5.0  # Then the next of the stop signals is sent. Not tuned.
 
 
 def die_with_parent(signal_number: int = signal.SIGKILL) -> None:

@@ -24,8 +24,8 @@ from treering.measure.session import DEBUG_PART_PREFIX, Session
 from treering.sweeps.read import read_runs
 from treering.sweeps.runs import DefectKind, Run
 
-# To stay short, the debug run uses only every fourth size of a long series. Both are judgements.
-_LONGEST_FULL_DEBUG_SERIES = 8
+# To stay short, the debug run uses only every fourth size of a long series. Neither is tuned.
+_MAX_SIZES_FOR_FULL_DEBUG_RUN = 8
 _DEBUG_SIZE_STEP = 4
 
 
@@ -146,7 +146,7 @@ def _debug_run(session: Session, launch: SweepLaunch, command: list[str]) -> dic
 def _shorten(launch: SweepLaunch) -> SweepLaunch:
     """The settings of the launch's debug run."""
     sizes = launch.sizes
-    if len(sizes) > _LONGEST_FULL_DEBUG_SERIES:
+    if len(sizes) > _MAX_SIZES_FOR_FULL_DEBUG_RUN:
         sizes = sizes[::_DEBUG_SIZE_STEP]
     return replace(launch, sizes=sizes, cycles=1, iterations=1, warmup=0)
 

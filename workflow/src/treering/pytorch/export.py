@@ -25,9 +25,9 @@ logger = logging.getLogger(__name__)
 
 # How the file names of frames begin that are not the user's: torch, treering and generated code.
 _LIBRARY_PREFIXES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[1]), "<")
-# Tracing takes seconds for each rank, so only small worlds are traced in full. A judgement.
+# Tracing takes seconds for each rank, so only small worlds are traced in full. Not tuned.
 _ALL_RANKS_UP_TO = 4
-_LONGEST_CAUSE = 300  # Characters of the user's error that a message repeats. A judgement.
+_MAX_CAUSE_CHARS = 300  # Characters of the user's error that a message repeats. Not tuned.
 
 
 def export_workload(workload: GraphExport, folder: Path) -> None:
@@ -110,7 +110,7 @@ def _explain_failure(reference: str, error: Exception) -> str:
         innermost = user_frames[-1]
         place = f" at {innermost.filename}:{innermost.lineno}"
     first_line, _, _ = str(error).strip().partition("\n")
-    cause = first_line[:_LONGEST_CAUSE].rstrip(".")
+    cause = first_line[:_MAX_CAUSE_CHARS].rstrip(".")
     return (
         f"{reference} cannot be traced: {type(error).__name__}{place}: {cause}. "
         "See the log for the traceback. If the model needs real tensors, "

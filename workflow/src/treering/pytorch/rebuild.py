@@ -144,7 +144,9 @@ def _can_schedule(node: Node, inputs: tuple[fx.Node, ...]) -> bool:
         return read_operator(awaited.target) is not None
     if node.is_eager_collective:
         return False
-    return node.priced is not None or all(source.meta["val"] is not None for source in inputs)
+    return node.call_to_price is not None or all(
+        source.meta["val"] is not None for source in inputs
+    )
 
 
 def _new_group(ranks: str | None) -> str:

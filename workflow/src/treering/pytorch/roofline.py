@@ -10,7 +10,8 @@ from treering.hardware.gpus import Gpu
 from treering.pytorch import private_inductor
 
 SHORTEST_OP_US = 1.0  # No kernel is quicker.
-# A judgement: the share of a data sheet's rates that large kernels usually reach.
+# The share of a data sheet's rates that large kernels usually reach. Not tuned: a lower share
+# gives longer times for the ops that were not measured.
 _SHARE_OF_PEAK = 0.7
 # Large enough to reach the device's full rate, and small enough to take well under a second.
 _MATMUL_SIDE = {"cpu": 512, "cuda": 4096}

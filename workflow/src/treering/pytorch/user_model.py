@@ -17,8 +17,9 @@ from torch.overrides import TorchFunctionMode
 
 from treering.core.errors import TreeringError
 
-# Tensors up to this size stay real, in case the model reads them. The number is a judgement.
-_MOST_REAL_ELEMENTS = 2**14
+# Tensors up to this size stay real, in case the model reads them. Not tuned: a larger limit
+# lets more models be traced, and takes more memory.
+_MAX_REAL_ELEMENTS = 2**14
 _MOVES = (torch.Tensor.to, torch.Tensor.cpu, torch.Tensor.cuda)
 
 
@@ -93,7 +94,7 @@ class _Weightless(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is torch.empty:
             tensor = func(*args, **(kwargs | {"device": "meta"}))
-            if tensor.numel() > _MOST_REAL_ELEMENTS:
+            if tensor.numel() > _MAX_REAL_ELEMENTS:
                 return tensor
         elif func in _MOVES and args[0].is_meta:
             # A meta tensor cannot move, so apply only the cast. An empty tensor shows which it is.

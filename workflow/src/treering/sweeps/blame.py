@@ -11,7 +11,7 @@ from scipy.special import bdtrc as binomial_tail
 
 from treering.sweeps.scores import MIN_RUNS
 
-# All of these are judgements.
+# These are not tuned. Lower minimums blame a host on less evidence, and so more often wrongly.
 _MIN_BAD_SHARE = 0.8  # Of a host's runs.
 _MIN_HOST_SETS = 3  # With two, either could be the odd one.
 _MIN_WITNESSES = 2  # One slow pair may be the link between the two.

@@ -19,7 +19,7 @@ Item = TypeVar("Item", bound=Hashable)
 
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 _NUMBER_OR_HASH = re.compile(r"[0-9a-f]{8,}|\d+")
-# A series with this many different runs across hosts was tested as a whole. A judgement.
+# A series with this many different runs across hosts was tested as a whole. Not tuned.
 _MIN_HOST_SETS_OF_SURVEY = 3
 
 

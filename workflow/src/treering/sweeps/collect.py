@@ -24,7 +24,8 @@ from treering.sweeps.schemas import MEASUREMENTS, RUNS, Outcome
 
 FAULTY_OUTCOMES = (Outcome.FAILED, Outcome.WRONG_VALUES)
 
-# Shorter runs could print the same numbers by chance. The limit is a judgement.
+# Shorter runs could print the same numbers by chance. Not tuned: with a lower limit, a real
+# repeat may be dropped as a copy.
 _MIN_ROWS_OF_A_COPY = 4
 
 

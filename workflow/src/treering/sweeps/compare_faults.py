@@ -23,7 +23,9 @@ CRASHES = (Outcome.FAILED, Outcome.UNFINISHED)
 BAD_OUTCOMES = (Outcome.WRONG_VALUES, *CRASHES)
 
 _TEST = ("sweep", "collective", "world_size")
-_LARGE_SIZES = 3  # A fault of bandwidth shows at the largest sizes. The number is a judgement.
+# A fault of bandwidth shows at the largest sizes, so this many are compared. Not tuned: fewer are
+# noisier, and more include sizes that latency dominates.
+_LARGE_SIZES = 3
 
 
 class SlowHosts(NamedTuple):

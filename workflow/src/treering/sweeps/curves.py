@@ -15,7 +15,7 @@ import pandas as pd
 from treering.core.tables import groups_of
 from treering.sweeps.schemas import CURVE, CURVES, DIPS
 
-# All of these limits are judgements.
+# These limits are not tuned. They decide how a curve is described, and change no measured time.
 _LATENCY_BOUND_BYTES = 1024  # Up to this size, a time is taken to be all latency.
 _SMALL_SIZE_SPAN = 4  # Sizes up to this many times the first one also count as small.
 _FLAT_TIME_RATIO = 1.25  # A curve starts flat if its time grows by no more over the small sizes.

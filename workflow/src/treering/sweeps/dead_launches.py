@@ -7,7 +7,7 @@ from pathlib import PurePath
 from treering.sweeps.runs import DefectKind, Run
 from treering.sweeps.schemas import Outcome
 
-# With this many logs that finished, the logs were saved by a script and not pasted. A judgement.
+# With this many logs that finished, the logs were saved by a script and not pasted. Not tuned.
 MIN_FINISHED_LOGS_OF_SCRIPT = 3
 
 _LAST_NUMBER = re.compile(r"(?P<stem>.*\D)(?P<number>\d+)")

@@ -101,7 +101,8 @@ def _relative_only() -> Finding:
     return Finding(
         code=ExpectedCode.RELATIVE_ONLY,
         level=Level.NOTE,
-        message="Only relative judgements were made, so a cluster that is slow everywhere passes.",
+        message="Runs were compared only with each other, "
+        "so a cluster that is slow everywhere passes.",
         action="Describe the hardware with --cluster or the config's `cluster`, or set a floor.",
     )
 

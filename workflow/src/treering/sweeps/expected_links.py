@@ -33,7 +33,8 @@ _CARD_VARIANT = re.compile(r"pcie|\bnvl\b", re.IGNORECASE)
 # What a ring gets through PCIe 3 and across CPU sockets, where nothing better joins the GPUs.
 _SLOWEST_PCIE_GBS = 5.0
 _SLOWEST_CARD_FACTOR = 0.25  # Of the usual rate: some H100 nodes have cards of 100 Gb/s.
-# A judgement: what is left if two GPUs share a card, or two ports of a switch share an uplink.
+# What is left if two GPUs share a card, or two ports of a switch share an uplink. Not tuned: a
+# lower factor excuses more of a shortfall.
 _DOUBT_FACTOR = 0.5
 _ONE_PEER_GBS = 50.0  # The fastest card that public logs show one send to fill.
 

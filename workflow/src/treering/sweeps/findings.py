@@ -23,7 +23,7 @@ from treering.sweeps.scores import split_hosts
 
 TableRow = Mapping[str, Any]
 
-# A sweep is noisy if its median point has a larger coefficient of variation. A judgement.
+# A sweep is noisy if its median point has a larger coefficient of variation. Not tuned.
 _NOISY_CV_PERCENT = 10.0
 
 

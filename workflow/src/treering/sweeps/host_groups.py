@@ -15,7 +15,7 @@ from treering.sweeps.blame import Trial
 # The number of each host's group. A host that is in no group is missing.
 Groups = Mapping[str, int]
 
-# All of these are judgements.
+# These are not tuned. Lower minimums find more groups, and more that are only chance.
 _MAX_HOSTS_OF_A_RUN = 8  # A larger run says little about any two of its hosts.
 _MIN_RUNS_BETWEEN = 4  # Two groups of two hosts have this many pairs between them.
 _MIN_SLOW_SHARE_BETWEEN = 0.85

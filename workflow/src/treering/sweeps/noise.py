@@ -13,7 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import stdtrit as student_t_quantile
 
-# All of these are judgements. tests/sweeps checks that pure noise is seldom called a win.
+# These are not tuned. A lower confidence narrows the intervals, and so finds more wins and changes.
+# tests/sweeps checks that pure noise is seldom called a win.
 CONFIDENCE = 0.99
 _RESAMPLES = 1000
 _MAX_SAMPLES_TO_DRAW = 64  # With more samples, the bootstrap takes a faster way.

@@ -14,7 +14,8 @@ from scipy.special import ndtri as normal_quantile
 
 Floats = NDArray[np.float64]
 
-# These are judgements. tests/sweeps/test_planted_faults.py measures how often they mislead.
+# These are not tuned. They trade missed slow runs against false alarms, and
+# tests/sweeps/test_planted_faults.py measures both.
 _FALSE_ALARM_PROBABILITY = 0.001  # That noise makes any run of a curve look slow.
 _MIN_CLASS_SIGMAS = 3.5  # Between two classes. The halves of one normal class are 2.5 apart.
 _MAX_RUNS_FOR_LONE_BEST = 10  # Among more, a single fast run is luck, unless it is far ahead.

@@ -1,4 +1,4 @@
-"""The tables of the sweeps stage, and the words in them. docs/sweeps.md explains every column.
+"""The tables of the sweeps stage, and the words in them. Column names are a stored format.
 
 - A *scenario* is the work that is timed and where: one collective, world size, dtype and so on.
   Times are compared only within a scenario.
@@ -7,6 +7,10 @@
 - A *point* is a curve at one size, and a *sample* is one timing of a point.
 - A run's *peers* are the other runs of its curve.
 - A *setting* is a candidate, taken over all scenarios.
+- A *run* is one table that a benchmark printed, and a *launch* is one start of that benchmark.
+- A *cycle* is one pass of a run over all its sizes.
+
+A column `hosts` holds names, separated by spaces. `nodes` is a number of machines.
 """
 
 from enum import StrEnum
@@ -125,39 +129,42 @@ _CURVE_START: dict[str, ColumnType] = {
 _CANDIDATE: dict[str, ColumnType] = {
     "algorithm": TEXT,
     "protocol": TEXT,
-    "channels": OPTIONAL_INT,
-    "variant": TEXT,
+    "channels": OPTIONAL_INT,  # The number that was asked for. `channels_used` is what NCCL took.
+    "variant": TEXT,  # Whatever else sets it apart: environment variables, or a label.
 }
+# `mode` marks a run that is unlike a plain one. `origin` is measured, imported or simulated.
 _PROVENANCE: dict[str, ColumnType] = {"mode": TEXT, "backend": TEXT, "device": TEXT, "origin": TEXT}
 _SCENARIO_END: dict[str, ColumnType] = {"nodes": INT, "dtype": TEXT, **_PROVENANCE}
 _ROW: dict[str, ColumnType] = {
-    "size_bytes": INT,
-    "cycle": INT,
-    "time_us": FLOAT,
+    "size_bytes": INT,  # Of the larger buffer.
+    "cycle": INT,  # From 0.
+    "time_us": FLOAT,  # This and the next three are the out-of-place half, as printed.
     "algbw_GBs": FLOAT,
     "busbw_GBs": FLOAT,
-    "wrong": FLOAT,
+    "wrong": FLOAT,  # nccl-tests' count of wrong values. Empty if it did not check.
     "in_place_time_us": FLOAT,
     "in_place_algbw_GBs": FLOAT,
     "in_place_busbw_GBs": FLOAT,
     "in_place_wrong": FLOAT,
-    "count": INT,
-    "redop": TEXT,
+    "count": INT,  # Of elements.
+    "redop": TEXT,  # The reduction, such as `sum`.
     "root": OPTIONAL_INT,
     "line": OPTIONAL_INT,
 }
 
+# One row per data line of one log, as `read_perf_log` returns it.
 PERF_ROWS = Table(
     "perf_rows",
-    run=INT,
-    run_complete=BOOL,
+    run=INT,  # The run's number in the file, from 0.
+    run_complete=BOOL,  # Whether the run printed its end.
     collective=TEXT,
     world_size=OPTIONAL_INT,
     nodes=OPTIONAL_INT,
     dtype=TEXT,
     **_ROW,
-    run_problem=TEXT,
+    run_problem=TEXT,  # What is wrong with the run, if anything.
 )
+# One row per data line of the runs that are used.
 MEASUREMENTS = Table(
     "measurements",
     **_CURVE_START,
@@ -170,6 +177,7 @@ MEASUREMENTS = Table(
     variant=TEXT,
     **_PROVENANCE,
 )
+# One row per run, used or not.
 RUNS = Table(
     "runs",
     file=TEXT,
@@ -178,22 +186,23 @@ RUNS = Table(
     collective=TEXT,
     world_size=OPTIONAL_INT,
     nodes=OPTIONAL_INT,
-    rows=INT,
-    complete=BOOL,
-    used=BOOL,
-    problem=TEXT,
+    rows=INT,  # How many data lines it has.
+    complete=BOOL,  # Whether it printed its end.
+    used=BOOL,  # Whether its rows are in MEASUREMENTS.
+    problem=TEXT,  # Why it is not used.
     hosts=TEXT,
-    cores=OPTIONAL_INT,
+    cores=OPTIONAL_INT,  # The CPU cores that it could use, if recorded.
     library_version=TEXT,
     benchmark_version=TEXT,
-    outcome=TEXT,
-    error=TEXT,
+    outcome=TEXT,  # An Outcome.
+    error=TEXT,  # As the log printed it.
     launch=OPTIONAL_INT,
-    cluster=TEXT,
-    variables=TEXT,
-    folder=TEXT,
+    cluster=TEXT,  # The cluster that its log seems to come from (clusters.py).
+    variables=TEXT,  # Its tuning variables, as JSON.
+    folder=TEXT,  # Its log's folder, if that sets the run apart.
     **_CANDIDATE,
 )
+# One row per run that has peers.
 SCORES = Table(
     "run_scores",
     **_CURVE_START,
@@ -202,40 +211,42 @@ SCORES = Table(
     line=OPTIONAL_INT,
     launch=INT,
     hosts=TEXT,
-    peers=INT,
-    size_bytes=INT,
-    busbw_GBs=FLOAT,
-    best_busbw_GBs=FLOAT,
-    slowdown_percent=FLOAT,
-    small_slowdown_percent=FLOAT,
-    speed=TEXT,
-    sizes=TEXT,
-    cause=TEXT,
+    peers=INT,  # How many.
+    size_bytes=INT,  # The largest size that is compared.
+    busbw_GBs=FLOAT,  # Its own, at that size.
+    best_busbw_GBs=FLOAT,  # That of its healthy peers, at that size.
+    slowdown_percent=FLOAT,  # Against its peers, at large sizes.
+    small_slowdown_percent=FLOAT,  # The same at small sizes.
+    speed=TEXT,  # A Speed.
+    sizes=TEXT,  # A SizeBand: where it is slow.
+    cause=TEXT,  # A Cause.
     variant=TEXT,
     **_PROVENANCE,
 )
+# One row per host. The three flags at the end say what it is blamed for.
 HOSTS = Table(
     "sweep_hosts",
     host=TEXT,
-    advice=TEXT,
-    group=OPTIONAL_INT,
-    runs=INT,
+    advice=TEXT,  # An Advice.
+    group=OPTIONAL_INT,  # Its group, if hosts are fast within groups and slow between them.
+    runs=INT,  # This and the next three count the runs that it took part in.
     slow_runs=INT,
     failed_runs=INT,
     wrong_runs=INT,
-    slowdown_percent=FLOAT,
+    slowdown_percent=FLOAT,  # The median over its runs.
     is_slow=BOOL,
     causes_failures=BOOL,
     causes_wrong_values=BOOL,
 )
+# One row per pair of hosts and curve, from its worst run. The numbers are as in SCORES.
 PAIRS = Table(
     "pairs",
     host_a=TEXT,
     host_b=TEXT,
     collective=TEXT,
     world_size=OPTIONAL_INT,
-    status=TEXT,
-    run_again=BOOL,
+    status=TEXT,  # A PairStatus.
+    run_again=BOOL,  # Whether to repeat this pair.
     size_bytes=OPTIONAL_INT,
     busbw_GBs=FLOAT,
     best_busbw_GBs=FLOAT,
@@ -245,19 +256,21 @@ PAIRS = Table(
     **_CANDIDATE,
     **_PROVENANCE,
 )
+# One row per setting.
 SETTINGS = Table(
     "settings",
-    setting=TEXT,
-    rank=OPTIONAL_INT,
-    standing=TEXT,
-    time_over_best=FLOAT,
-    slowdown_percent=FLOAT,
-    points=INT,
+    setting=TEXT,  # Its name, made of what sets it apart.
+    rank=OPTIONAL_INT,  # Its place in the ranking, from 1. Not a process's rank.
+    standing=TEXT,  # A Standing.
+    time_over_best=FLOAT,  # The geometric mean of its time over the best time at each point.
+    slowdown_percent=FLOAT,  # Against the best setting.
+    points=INT,  # How many it shares with other settings.
     runs=INT,
     failed_runs=INT,
     wrong_runs=INT,
     **_CANDIDATE,
 )
+# One row per point. Bandwidths are computed from size and time, and are not the printed ones.
 SUMMARY = Table(
     "sweep_summary",
     **_CURVE_START,
@@ -265,35 +278,37 @@ SUMMARY = Table(
     samples=INT,
     median_time_us=FLOAT,
     p95_time_us=FLOAT,
-    cycle_cv_percent=FLOAT,
+    cycle_cv_percent=FLOAT,  # The samples' standard deviation over their mean.
     median_algbw_GBs=FLOAT,
     median_busbw_GBs=FLOAT,
     min_time_us=FLOAT,
-    peak_busbw_GBs=FLOAT,
-    p95_time_busbw_GBs=FLOAT,
+    peak_busbw_GBs=FLOAT,  # At `min_time_us`.
+    p95_time_busbw_GBs=FLOAT,  # At `p95_time_us`.
     median_in_place_time_us=FLOAT,
-    launches=INT,
+    launches=INT,  # How many launches the samples come from.
     channels_used=OPTIONAL_INT,
     variant=TEXT,
     **_PROVENANCE,
 )
+# One row per scenario and size that several candidates measured.
 WINNERS = Table(
     "winners",
     collective=TEXT,
     world_size=INT,
     size_bytes=INT,
-    winner=TEXT,
+    winner=TEXT,  # `fastest` if it leads by enough, and else TIE.
     fastest=TEXT,
     runner_up=TEXT,
-    candidates=INT,
-    margin_percent=FLOAT,
-    margin_low_percent=FLOAT,
+    candidates=INT,  # How many took part.
+    margin_percent=FLOAT,  # The lead of `fastest` over `runner_up`.
+    margin_low_percent=FLOAT,  # With `margin_high_percent`, its confidence interval.
     margin_high_percent=FLOAT,
-    evidence=TEXT,
+    evidence=TEXT,  # An Evidence.
     samples=INT,
     launches=INT,
     **_SCENARIO_END,
 )
+# One row per range of neighbouring sizes that have the same winner.
 WINNER_SEGMENTS = Table(
     "winner_segments",
     collective=TEXT,
@@ -301,70 +316,76 @@ WINNER_SEGMENTS = Table(
     winner=TEXT,
     start_bytes=INT,
     end_bytes=INT,
-    points=INT,
+    points=INT,  # How many sizes it holds.
     median_winner_margin_percent=FLOAT,
     max_winner_margin_percent=FLOAT,
-    evidence=TEXT,
+    evidence=TEXT,  # An Evidence.
     points_above_noise=INT,
-    min_samples=INT,
+    min_samples=INT,  # The fewest samples at any of its sizes.
     **_SCENARIO_END,
 )
+# One row per curve.
 CURVES = Table(
     "curves",
     **_CURVE_START,
-    points=INT,
+    points=INT,  # How many sizes it has.
+    # The time of the smallest sizes. Empty if their size already costs time.
     base_latency_us=FLOAT,
     peak_busbw_GBs=FLOAT,
     peak_size_bytes=INT,
-    saturated=BOOL,
-    half_bandwidth_bytes=OPTIONAL_INT,
-    dips=INT,
+    saturated=BOOL,  # Whether the bandwidth has stopped rising at the largest size.
+    half_bandwidth_bytes=OPTIONAL_INT,  # The size at which it reaches half of its peak.
+    dips=INT,  # How many rows it has in DIPS.
     variant=TEXT,
     **_PROVENANCE,
-    allowed_busbw_GBs=FLOAT,
-    percent_of_allowed=FLOAT,
+    allowed_busbw_GBs=FLOAT,  # What the described hardware allows. Empty without a `cluster`.
+    percent_of_allowed=FLOAT,  # The share of that which it reaches.
 )
+# One row per size that gets clearly less bandwidth than a smaller size.
 DIPS = Table(
     "dips",
     **_CURVE_START,
     size_bytes=INT,
-    better_size_bytes=INT,
-    drop_percent=FLOAT,
+    better_size_bytes=INT,  # That smaller size.
+    drop_percent=FLOAT,  # How much lower the bandwidth is than there.
     samples=INT,
     variant=TEXT,
     **_PROVENANCE,
 )
+# One row per run whose Speed is not normal.
 OUTLIERS = Table(
     "outliers",
     **_CURVE_START,
     file=TEXT,
     run=INT,
     hosts=TEXT,
-    sizes=TEXT,
-    slowdown_percent=FLOAT,
-    peers=INT,
+    sizes=TEXT,  # A SizeBand: where it is slow.
+    slowdown_percent=FLOAT,  # Against its peers, at those sizes.
+    peers=INT,  # How many.
     variant=TEXT,
     **_PROVENANCE,
 )
+# One row per host that is suspected of slow runs, or per set of hosts that always ran together.
 SUSPECT_HOSTS = Table(
     "suspect_hosts",
     [Migration(adds="hosts", upgrade=_add_suspects_hosts)],
-    host=TEXT,
+    host=TEXT,  # For a set, `a or b`. `hosts` has the same names.
     slow_runs=INT,
     runs=INT,
     slowdown_percent=FLOAT,
     hosts=TEXT,
 )
+# One row per point that both sweeps of a comparison have.
 CHANGES = Table(
     "changes",
     **_CURVE_START,
     size_bytes=INT,
-    old_time_us=FLOAT,
+    old_time_us=FLOAT,  # The median, as is `new_time_us`.
     new_time_us=FLOAT,
-    change_percent=FLOAT,
-    change_low_percent=FLOAT,
+    change_percent=FLOAT,  # Of the time, so a positive change is slower.
+    change_low_percent=FLOAT,  # With `change_high_percent`, its interval. Empty for one sample.
     change_high_percent=FLOAT,
-    verdict=TEXT,
+    verdict=TEXT,  # A Change.
     variant=TEXT,
     mode=TEXT,
 )

@@ -19,7 +19,7 @@ from treering.sweeps.summary import timed_samples
 
 # Pairs of a healthy public cluster differ by up to 13%, with the switches between them.
 _MIN_FAULT_PERCENT = 15.0
-# The rest are judgements.
+# The rest are not tuned. Lower minimums find smaller faults, and raise more false alarms.
 MIN_RUNS = 4  # Fewer runs cannot show what is normal, so they blame no host.
 _MIN_FAULT_PERCENT_OF_FEW_RUNS = 30.0
 _MIN_FAULT_PERCENT_ON_CPU = 60.0  # gloo's times follow whatever else the CPU does.

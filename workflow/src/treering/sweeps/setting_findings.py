@@ -14,7 +14,7 @@ from treering.sweeps.codes import SweepCode
 from treering.sweeps.labels import describe_slowdown, lost_share_percent
 from treering.sweeps.schemas import CANDIDATE, Standing
 
-# A folder that is this much slower, with no other difference, may hide a fault. A judgement.
+# A folder that is this much slower, with no other difference, may hide a fault. Not tuned.
 _SLOW_FOLDER_PERCENT = 50.0
 
 

@@ -18,7 +18,7 @@ from treering.sweeps.schemas import CANDIDATE, SCENARIO, SETTINGS, Outcome, Stan
 from treering.sweeps.summary import timed_samples
 
 # To be the best, a setting needs this share of the points of the most widely measured one, and
-# this share of its launches must finish. A judgement.
+# this share of its launches must finish. Not tuned: a lower share lets a setting win on less.
 _MIN_SHARE = 0.5
 
 

@@ -22,7 +22,7 @@ from treering.sweeps.schemas import CURVE, Cause, Speed
 from treering.sweeps.scores import MIN_RUNS, split_hosts
 
 _MAX_LISTED_HOST_SETS = 10  # About three lines. The tables hold the rest.
-_MIN_SETS_OF_NOTABLE_HOST = 4  # A host in fewer of the slow runs is not pointed out. A judgement.
+_MIN_SETS_OF_NOTABLE_HOST = 4  # A host in fewer of the slow runs is not pointed out. Not tuned.
 
 
 def slow_findings(acceptance: Acceptance) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ from treering.sweeps.schemas import SCORES, Cause, SizeBand, Speed
 from treering.sweeps.scores import CurveScores, score_curves
 
 # Noise takes some runs of a slow host under the limit. They still count if they reach this share
-# of it, and half of what the slow runs typically lose. A judgement.
+# of it, and half of what the slow runs typically lose. Not tuned: a lower share counts more runs.
 _LEANING_SHARE = 0.65
 
 

@@ -26,7 +26,7 @@ _PER_ITERATION_CELLS = 4  # `-I 1` adds i_min, i_max, i_p99 and i_cv% to each ha
 _CHOICE_WORDS = 3  # rccl-tests can add an algorithm, a protocol and a channel count to a row.
 
 # The range of algbw / (size / time) that passes. Some tests count only (n - 1) / n of the size,
-# so the true range is 0.5 to 1. The margins are a judgement.
+# so the true range is 0.5 to 1. The margins are not tuned: wider ones let in more damaged rows.
 _MIN_ALGBW_RATIO = 0.48
 _MAX_ALGBW_RATIO = 1.03
 _ALGBW_ROUNDING_GBS = 0.006  # Bandwidths have two decimals, so rounding moves them by 0.005.

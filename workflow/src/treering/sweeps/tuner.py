@@ -38,7 +38,7 @@ _ALGORITHMS = {
     "PAT": "pat",
 }
 _PROTOCOLS = {"LL": "ll", "LL128": "ll128", "Simple": "simple"}
-_LARGEST_BYTES = 2**63 - 1
+_MAX_BYTES = 2**63 - 1
 _HEADER = """\
 # For NVIDIA's example tuner plugin (NCCL 2.27.5 or later). Written by treering.
 # Select the plugin with NCCL_TUNER_PLUGIN, and this file with NCCL_TUNER_CONFIG_FILE.
@@ -177,5 +177,5 @@ def _rows(scenario: Mapping[str, Any], sizes: Sequence[int], choices: Sequence[s
             end_bytes = math.isqrt(size * next_size)
             rows.append(f"{collective},{start_bytes},{end_bytes},{choice},{communicator}")
             start_bytes = end_bytes + 1
-    rows.append(f"{collective},{start_bytes},{_LARGEST_BYTES},{choices[-1]},{communicator}")
+    rows.append(f"{collective},{start_bytes},{_MAX_BYTES},{choices[-1]},{communicator}")
     return rows

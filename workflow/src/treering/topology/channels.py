@@ -1,4 +1,9 @@
-"""Check the tree and the ring of each channel of a communicator, and lay them out as table rows."""
+"""Check the tree and the ring of each channel of a communicator, and lay them out as table rows.
+
+A *member* is all that one rank logged about the communicator. An *entry* is the part of its `Trees`
+line for one channel: its parent and its children. A *contradiction* is two ranks that disagree, or
+any other reason why the lines form no tree or no ring.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -20,7 +25,7 @@ from treering.topology.validate import (
     match_double_tree,
 )
 
-# A longer chain would make an unreadable cell. A judgement.
+# A longer chain would be unreadable, so its `chain_order` stays empty. Not tuned.
 _MAX_RANKS_IN_CHAIN_ORDER = 1024
 # Up to 2.22, NCCL prints this many ranks of a ring order, and this many digits of each.
 _OLD_RING_ORDER_RANKS = 20
@@ -32,7 +37,7 @@ Row = tuple[object, ...]
 
 @dataclass(kw_only=True, slots=True)
 class ChannelRow:
-    """A row of `schemas.CHANNELS`. Only a valid tree has the fields that default to None."""
+    """A row of `schemas.CHANNELS`. `max_depth` to `double_tree` are set only for a valid tree."""
 
     communicator: int
     channel: int
@@ -40,6 +45,7 @@ class ChannelRow:
     max_out_degree: int
     edges: int
     same_as_channel: int
+    """The first channel with this same tree, which may be this one."""
     status: Status
     max_depth: int | None = None
     is_chain: bool | None = None
@@ -50,18 +56,18 @@ class ChannelRow:
     """Why the tree is not valid."""
 
 
-class Witness(NamedTuple):
+class LogLine(NamedTuple):
     """A line that takes part in a contradiction, and the member that logged it."""
 
     member: Member
     line: int
 
 
-class Fault(NamedTuple):
+class LocatedContradiction(NamedTuple):
     """A contradiction, with its place in the log."""
 
     text: str
-    witnesses: list[Witness]
+    log_lines: list[LogLine]
 
 
 @dataclass(slots=True)
@@ -71,7 +77,7 @@ class Wiring:
     channel_rows: list[ChannelRow] = field(default_factory=list)
     tree_rows: list[Row] = field(default_factory=list)
     ring_rows: list[Row] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
+    contradictions: list[LocatedContradiction] = field(default_factory=list)
 
 
 def check_wiring(communicator: Communicator) -> Wiring:
@@ -87,32 +93,39 @@ def _add_trees(wiring: Wiring, communicator: Communicator) -> None:
     first_channel_with: dict[tuple[tuple[int, TreeEntry], ...], int] = {}
     matcher = _DoubleTreeMatcher(communicator)
     for channel in range(max((len(member.trees) for member in members), default=0)):
+        # Never empty: a `Trees` line is read from channel 0 on, and only up to a missing channel.
         entries = {
             member.rank: member.trees[channel] for member in members if channel in member.trees
         }
         check = check_tree(entries, communicator.world_size)
         contradiction = check.contradiction or _check_broadcast_tree(communicator, channel, entries)
         is_whole = len(entries) == communicator.world_size
+        tree = tuple(entries.items())
+        if tree not in first_channel_with:
+            first_channel_with[tree] = channel
         row = ChannelRow(
             communicator=communicator.number,
             channel=channel,
             root=check.root,
             max_out_degree=max(_out_degree(entry) for entry in entries.values()),
             edges=sum(entry.parent != NONE for entry in entries.values()),
-            same_as_channel=first_channel_with.setdefault(tuple(entries.items()), channel),
+            same_as_channel=first_channel_with[tree],
             status=_channel_status(communicator, contradiction, is_whole),
         )
         if contradiction:
-            fault = _tree_fault(communicator, channel, contradiction)
-            wiring.faults.append(fault)
-            row.detail = fault.text
+            located = _locate_in_tree(communicator, channel, contradiction)
+            wiring.contradictions.append(located)
+            row.detail = located.text
         elif is_whole:
             _describe_depths(row, check.depths)
             row.double_tree = matcher.match(entries)
             row.cross_node_edges = _count_cross_node_edges(entries, communicator.node_of)
         else:
             missing = set(range(communicator.world_size)) - entries.keys()
-            row.detail = f"the entry of {numbered('rank', missing)} is missing or cut off"
+            row.detail = (
+                f"the Trees line of {numbered('rank', missing)} is missing, "
+                f"or is cut off before channel {channel}"
+            )
         wiring.channel_rows.append(row)
         wiring.tree_rows += _tree_rows(communicator, channel, entries, check.depths)
 
@@ -171,19 +184,21 @@ def _tree_rows(
     for rank, entry in entries.items():
         member = communicator.by_rank[rank]
         node = node_of.get(rank)
-        crosses_nodes = node != node_of[entry.parent] if entry.parent in node_of else None
+        crosses_nodes = None
+        if entry.parent in node_of:
+            crosses_nodes = node != node_of[entry.parent]
         yield (
             communicator.number,
             channel,
             rank,
             entry.parent,
-            *entry.children,
-            depths.get(rank),
+            *entry.children,  # child0, child1, child2
+            depths.get(rank),  # depth
             member.host,
             node,
             crosses_nodes,
-            communicator.transport(channel, rank, entry.parent),
-            member.trees_line,
+            communicator.transport(channel, rank, entry.parent),  # transport
+            member.trees_line,  # line
         )
 
 
@@ -191,13 +206,16 @@ def _describe_depths(row: ChannelRow, depths: Mapping[int, int]) -> None:
     row.max_depth = max(depths.values())
     row.is_chain = row.max_depth == len(depths) - 1
     if row.is_chain and len(depths) <= _MAX_RANKS_IN_CHAIN_ORDER:
+        # `depths` is in breadth-first order, which for a chain is from the root to the leaf.
         row.chain_order = " > ".join(map(str, depths))
 
 
-def _tree_fault(communicator: Communicator, channel: int, contradiction: Contradiction) -> Fault:
+def _locate_in_tree(
+    communicator: Communicator, channel: int, contradiction: Contradiction
+) -> LocatedContradiction:
     members = [communicator.by_rank[rank] for rank in contradiction.ranks]
-    witnesses = [Witness(member, member.trees_line or member.line) for member in members]
-    return _fault(f"tree {channel}: {contradiction.text}", witnesses)
+    log_lines = [LogLine(member, member.trees_line or member.line) for member in members]
+    return _locate(f"tree {channel}: {contradiction.text}", log_lines)
 
 
 def _add_rings(wiring: Wiring, communicator: Communicator) -> None:
@@ -217,10 +235,12 @@ def _add_rings(wiring: Wiring, communicator: Communicator) -> None:
         check = check_ring(printed, steps.values(), communicator.world_size)
         if check.contradiction:
             ranks = [rank for rank in check.contradiction.ranks if rank in steps]
-            witnesses = [Witness(by_rank[rank], steps[rank].line) for rank in ranks]
+            log_lines = [LogLine(by_rank[rank], steps[rank].line) for rank in ranks]
             if order:
-                witnesses.append(Witness(by_rank[0], order.line))
-            wiring.faults.append(_fault(f"ring {channel}: {check.contradiction.text}", witnesses))
+                log_lines.append(LogLine(by_rank[0], order.line))
+            wiring.contradictions.append(
+                _locate(f"ring {channel}: {check.contradiction.text}", log_lines)
+            )
         wiring.ring_rows += _ring_rows(communicator, channel, check)
 
 
@@ -228,6 +248,7 @@ def _uncut_ranks(order: RingOrder, world_size: int) -> list[int]:
     """Take the ranks of a ring order, up to the first that an old NCCL may have cut short."""
     has_longer_ranks = world_size > 10**_OLD_RING_ORDER_DIGITS
     if has_longer_ranks and len(order.ranks) == _OLD_RING_ORDER_RANKS:
+        # A printed 102 may be 1024 cut short, so stop at the first number of three digits.
         return list(takewhile(lambda rank: len(str(rank)) < _OLD_RING_ORDER_DIGITS, order.ranks))
     return order.ranks
 
@@ -245,11 +266,11 @@ def _ring_rows(communicator: Communicator, channel: int, check: RingCheck) -> It
         yield (
             communicator.number,
             channel,
-            positions.get(rank),
+            positions.get(rank),  # position
             rank,
             next_rank,
             member.host if member else None,
-            communicator.node_of.get(rank),
+            communicator.node_of.get(rank),  # node
             transport,
             status,
         )
@@ -259,15 +280,15 @@ def _channel_status(
     communicator: Communicator, contradiction: Contradiction | None, is_whole: bool
 ) -> Status:
     if contradiction:
-        return Status.INVALID if communicator.group.is_certain else Status.AMBIGUOUS
+        return Status.INVALID if communicator.grouping.is_certain else Status.AMBIGUOUS
     return Status.VALID if is_whole else Status.INCOMPLETE
 
 
-def _fault(text: str, witnesses: list[Witness]) -> Fault:
-    places = dict.fromkeys(_places(witnesses, first_file=witnesses[0].member.file))
-    return Fault(f"{text} ({listed(places)})", witnesses)
+def _locate(text: str, log_lines: list[LogLine]) -> LocatedContradiction:
+    places = dict.fromkeys(_places(log_lines, first_file=log_lines[0].member.file))
+    return LocatedContradiction(f"{text} ({listed(places)})", log_lines)
 
 
-def _places(witnesses: Iterable[Witness], first_file: str) -> Iterator[str]:
-    for member, line in witnesses:
+def _places(log_lines: Iterable[LogLine], first_file: str) -> Iterator[str]:
+    for member, line in log_lines:
         yield f"line {line}" if member.file == first_file else f"{member.file}:{line}"

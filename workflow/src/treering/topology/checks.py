@@ -40,20 +40,20 @@ def _drop_doubtful_entries(communicator: Communicator) -> None:
 
 def _judge(communicator: Communicator, wiring: Wiring) -> tuple[Status, str | None]:
     """Choose the status, and give the reason for it."""
-    group = communicator.group
-    if group.grouped_by is GroupedBy.UNDECIDED:
+    grouping = communicator.grouping
+    if grouping.grouped_by is GroupedBy.UNDECIDED:
         return Status.AMBIGUOUS, (
-            f"{counted(len(group.members), 'rank')} belong to several communicators of this size, "
-            "and the log does not say which ranks belong together"
+            f"{counted(len(grouping.members), 'rank')} belong to several communicators "
+            "of this size, and the log does not say which ranks belong together"
         )
-    if wiring.faults:
-        fault = wiring.faults[0]
-        if group.is_certain:
-            return Status.INVALID, fault.text
-        return Status.AMBIGUOUS, f"these ranks may belong to several communicators; {fault.text}"
+    if wiring.contradictions:
+        located = wiring.contradictions[0]
+        if grouping.is_certain:
+            return Status.INVALID, located.text
+        return Status.AMBIGUOUS, f"these ranks may belong to several communicators; {located.text}"
     if missing := communicator.missing_ranks():
         return Status.INCOMPLETE, f"the log has nothing from {numbered('rank', missing)}"
-    without_trees = [member.rank for member in group.members if not member.trees]
+    without_trees = [member.rank for member in grouping.members if not member.trees]
     has_only_rings = bool(wiring.ring_rows) and not wiring.channel_rows
     if without_trees and not has_only_rings:
         ranks = numbered("rank", without_trees)
@@ -63,9 +63,9 @@ def _judge(communicator: Communicator, wiring: Wiring) -> tuple[Status, str | No
 
 def _caveats(communicator: Communicator, wiring: Wiring) -> list[str]:
     caveats = []
-    if any(member.trees_cut for member in communicator.group.members):
+    if any(member.trees_cut for member in communicator.grouping.members):
         whole = sum(row.status is Status.VALID for row in wiring.channel_rows)
         caveats.append(f"Trees lines are cut, which leaves {counted(whole, 'whole channel')}")
-    if not communicator.group.size_is_logged:
+    if not communicator.grouping.size_is_logged:
         caveats.append("the world size is inferred from the highest rank")
     return caveats

@@ -3,26 +3,26 @@
 from collections.abc import Hashable, Mapping
 from functools import cache
 
-from treering.topology.grouping import Group, GroupedBy
+from treering.topology.grouping import GroupedBy, Grouping
 from treering.topology.records import SWITCH, Member, Route
 
 
 class Communicator:
-    """Look-ups over one group of members. A member is what one rank logged."""
+    """Look-ups over the members of one communicator. A member is what one rank logged."""
 
-    def __init__(self, number: int, group: Group) -> None:
+    def __init__(self, number: int, grouping: Grouping) -> None:
         self.number = number
-        self.group = group
-        self.world_size = group.world_size
-        self.hosts = {member.host for member in group.members}
-        self.channel_count = max(member.channels or 0 for member in group.members) or None
+        self.grouping = grouping
+        self.world_size = grouping.world_size
+        self.hosts = {member.host for member in grouping.members}
+        self.channel_count = max(member.channels or 0 for member in grouping.members) or None
 
-        # An undecided group may hold a rank twice, so nothing can be looked up in it.
+        # An undecided grouping may hold a rank twice, so nothing can be looked up in it.
         self.by_rank: dict[int, Member] = {}
-        if group.grouped_by is not GroupedBy.UNDECIDED:
-            self.by_rank = {member.rank: member for member in group.members}
+        if grouping.grouped_by is not GroupedBy.UNDECIDED:
+            self.by_rank = {member.rank: member for member in grouping.members}
 
-        logged_node_count = max(member.node_count or 0 for member in group.members)
+        logged_node_count = max(member.node_count or 0 for member in grouping.members)
         self.node_count = logged_node_count or len(self.hosts)
         self.node_of = self._find_nodes()
 
@@ -32,7 +32,7 @@ class Communicator:
 
     def missing_ranks(self) -> set[int]:
         """The ranks that logged nothing."""
-        return set(range(self.world_size)) - {member.rank for member in self.group.members}
+        return set(range(self.world_size)) - {member.rank for member in self.grouping.members}
 
     def transport(self, channel: int, rank: int, peer: int) -> str | None:
         """Name the transport between two ranks: in this channel if it is logged, or else in any."""

@@ -151,14 +151,14 @@ class _Reader:
 
         member.address = comm.address
         member.world_size = comm.world_size
-        member.bus_id = comm.fields.get("busId", member.bus_id)
-        member.color = comm.fields.get("color", member.color)
+        member.bus_id = comm.word_after.get("busId", member.bus_id)
+        member.color = comm.word_after.get("color", member.color)
         member.device = comm.number("cudaDev", member.device)
         member.node_count = comm.number("nNodes", member.node_count)
         member.local_rank = comm.number("localRank", member.local_rank)
-        if comm.fields.get("commId", _NO_COMM_ID) != _NO_COMM_ID:
-            member.comm_id = comm.fields["commId"]
-        if parent := self.member_by_address.get((member.process, comm.fields.get("parent"))):
+        if comm.word_after.get("commId", _NO_COMM_ID) != _NO_COMM_ID:
+            member.comm_id = comm.word_after["commId"]
+        if parent := self.member_by_address.get((member.process, comm.word_after.get("parent"))):
             member.parent = parent
         self.member_by_address[member.process, comm.address] = member
 

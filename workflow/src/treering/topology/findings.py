@@ -18,7 +18,7 @@ from treering.topology.records import Choice, DebugLog, Member
 from treering.topology.schemas import DoubleTreeHalf, Status
 from treering.topology.subjects import SubjectNamer, name_hosts
 
-# Further cases of one kind are only counted, so that the report stays short. A judgement.
+# Further cases of one kind are only counted, so that the report stays short. Not tuned.
 _MAX_CASES_QUOTED = 8
 
 
@@ -109,7 +109,9 @@ def _invalid(checks: Sequence[CommunicatorCheck], namer: SubjectNamer) -> Iterat
         batches.append(rest)
     for batch in batches:
         members = [
-            witness.member for check in batch for witness in check.wiring.faults[0].witnesses
+            log_line.member
+            for check in batch
+            for log_line in check.wiring.contradictions[0].log_lines
         ]
         subjects = namer.of_members(members)
         yield Finding(
@@ -172,7 +174,7 @@ def _unusual_trees(checks: Iterable[CommunicatorCheck]) -> Iterator[Finding]:
 
 
 def _unfinished_init(communicator: Communicator, namer: SubjectNamer) -> Iterator[Finding]:
-    members = communicator.group.members
+    members = communicator.grouping.members
     # An excerpt of a log may lack these lines altogether, which says nothing about the job.
     logs_progress = any(member.started or member.completed for member in members)
     unfinished = [member for member in members if not member.completed]

@@ -25,8 +25,8 @@ class GroupedBy(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Group:
-    """The members of one communicator, sorted by rank."""
+class Grouping:
+    """The members that are taken to be one communicator, sorted by rank. Not a process group."""
 
     members: list[Member]
     grouped_by: GroupedBy
@@ -59,7 +59,7 @@ class _PoolKey(NamedTuple):
     ordinal: int
 
 
-def group_members(members: list[Member]) -> list[Group]:
+def group_members(members: list[Member]) -> list[Grouping]:
     """Sort members into communicators, in the order in which the log first mentions those."""
     members = _without_repeats(members)
     _fill_in_world_sizes(members)
@@ -77,7 +77,10 @@ def _without_repeats(members: list[Member]) -> list[Member]:
     kept = []
     for member in members:
         key = (member.process, member.address, member.comm_id, member.rank)
-        if member.address is None or first_file.setdefault(key, member.file) == member.file:
+        if key not in first_file:
+            first_file[key] = member.file
+        is_from_first_file = first_file[key] == member.file
+        if member.address is None or is_from_first_file:
             kept.append(member)
     return kept
 
@@ -143,13 +146,13 @@ def _adopt_strays(pool_keys: dict[Member, _PoolKey]) -> None:
             pool_keys[stray] = lacking[0]
 
 
-def _split_pool(pool: list[Member]) -> Iterator[Group]:
+def _split_pool(pool: list[Member]) -> Iterator[Grouping]:
     """Yield the communicators of a pool, and one group for any members that are left over."""
     if _has_no_rank_twice(pool):
         if any(member.comm_id for member in pool):
-            yield _make_group(pool, GroupedBy.ID)
+            yield _make_grouping(pool, GroupedBy.ID)
         elif pool[0].color:
-            yield _make_group(pool, GroupedBy.SPLIT)
+            yield _make_grouping(pool, GroupedBy.SPLIT)
         else:
             yield _group_by_order(pool)
         return
@@ -157,23 +160,23 @@ def _split_pool(pool: list[Member]) -> Iterator[Group]:
     left_over: list[Member] = []
     for component in _linked_components(pool):
         if _has_no_rank_twice(component) and len(component) == pool[0].world_size:
-            yield _make_group(component, GroupedBy.LINKS)
+            yield _make_grouping(component, GroupedBy.LINKS)
         else:
             left_over += component
     if left_over:
         yield _group_by_order(left_over)
 
 
-def _group_by_order(members: list[Member]) -> Group:
+def _group_by_order(members: list[Member]) -> Grouping:
     """Take members for one communicator, unless something speaks against it."""
     if _has_no_rank_twice(members) and _links_agree(members):
-        return _make_group(members, GroupedBy.ORDER)
-    return _make_group(members, GroupedBy.UNDECIDED)
+        return _make_grouping(members, GroupedBy.ORDER)
+    return _make_grouping(members, GroupedBy.UNDECIDED)
 
 
-def _make_group(members: list[Member], grouped_by: GroupedBy) -> Group:
+def _make_grouping(members: list[Member], grouped_by: GroupedBy) -> Grouping:
     logged_size = members[0].world_size
-    return Group(
+    return Grouping(
         members=sorted(members, key=lambda member: member.rank),
         grouped_by=grouped_by,
         world_size=logged_size or max(map(_highest_named_rank, members)) + 1,

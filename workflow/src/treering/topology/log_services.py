@@ -23,7 +23,8 @@ _TIME_BEFORE_HOST = re.compile(
 _UNQUOTED_CELL = re.compile(rf"([,\t])({_PREFIX}.*)")
 _BARS_OF_NCCL = re.compile(r"(?:Algorithm|Protocol|NThreads|Latency/AlgBw) +\||\| +\d+\.\d+/")
 
-# How many lines, and how many distinct times in them, show the order of a log. Judgements.
+# How many lines, and how many distinct times in them, show the order of a log. Not tuned:
+# lower values decide the order on less evidence.
 _LINES_FOR_ORDER = 200
 _MIN_TIMES_FOR_ORDER = 3
 _COLONS_IN_PREFIX = 2

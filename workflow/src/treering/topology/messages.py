@@ -31,7 +31,8 @@ _FAILURE = re.compile(r"Test NCCL failure|NCCL [Ee]rror(?: in:|:| \d)")
 _SOURCE = re.compile(r"(\S+:\d+) (?:\(\S*\) )?$")
 _RAY_SUFFIX = re.compile(r" \[repeated \d+x across cluster\].*")
 
-# These three are judgements. A prefix is searched for only this far before its tag.
+# These three are not tuned.
+# A prefix is searched for only this far before its tag.
 _MAX_PREFIX_CHARS = 400
 # Comparing a damaged name with more hosts than this would be too slow.
 _MAX_HOSTS_COMPARED = 64

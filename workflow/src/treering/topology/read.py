@@ -130,7 +130,7 @@ def _may_span_hosts(communicators: Sequence[Communicator]) -> bool:
 
 def _communicator_row(check: CommunicatorCheck, log: DebugLog, origin: str) -> dict[str, Any]:
     communicator = check.communicator
-    members = communicator.group.members
+    members = communicator.grouping.members
     if members[0].from_treering:
         library = "treering on gloo"
     else:
@@ -147,7 +147,7 @@ def _communicator_row(check: CommunicatorCheck, log: DebugLog, origin: str) -> d
         "tree_channels": len(check.wiring.channel_rows),
         "trees_truncated": any(member.trees_cut for member in members),
         "comm_id": next((member.comm_id for member in members if member.comm_id), None),
-        "grouped_by": communicator.group.grouped_by,
+        "grouped_by": communicator.grouping.grouped_by,
         "library": library,
         "origin": origin,
         "detail": check.detail,
@@ -156,7 +156,7 @@ def _communicator_row(check: CommunicatorCheck, log: DebugLog, origin: str) -> d
 
 def _rank_rows(communicators: Sequence[Communicator]) -> Iterator[dict[str, Any]]:
     for communicator in communicators:
-        for member in communicator.group.members:
+        for member in communicator.grouping.members:
             yield {
                 "communicator": communicator.number,
                 "rank": member.rank,
@@ -175,7 +175,7 @@ def _link_rows(
     communicators: Sequence[Communicator], log: DebugLog
 ) -> Iterator[tuple[object, ...]]:
     for communicator in communicators:
-        for member in communicator.group.members:
+        for member in communicator.grouping.members:
             for link in member.links:
                 yield _link_row(communicator.number, member.host, link)
     for host, link in log.loose_links:
@@ -203,7 +203,7 @@ def _choice_rows(communicators: Sequence[Communicator], log: DebugLog) -> Iterat
     communicator_of = {
         member: communicator
         for communicator in communicators
-        for member in communicator.group.members
+        for member in communicator.grouping.members
     }
     for (member, choice), calls in log.choices.items():
         communicator = communicator_of.get(member) if member else None
@@ -220,7 +220,7 @@ def _choice_rows(communicators: Sequence[Communicator], log: DebugLog) -> Iterat
 
 def _tuning_model_rows(communicators: Sequence[Communicator]) -> Iterator[dict[str, Any]]:
     for communicator in communicators:
-        for member in communicator.group.members:
+        for member in communicator.grouping.members:
             for cell in member.tuning_model:
                 yield {"communicator": communicator.number, **cell._asdict()}
 
@@ -229,7 +229,7 @@ def _contradictions(checks: Sequence[CommunicatorCheck]) -> Iterator[Problem]:
     """Point to the first contradiction of each invalid communicator."""
     for check in checks:
         if check.status is Status.INVALID:
-            fault = check.wiring.faults[0]
-            witness = fault.witnesses[0]
-            cause = f"communicator {check.communicator.number}, {fault.text}"
-            yield Problem(witness.member.file, witness.line, cause)
+            located = check.wiring.contradictions[0]
+            log_line = located.log_lines[0]
+            cause = f"communicator {check.communicator.number}, {located.text}"
+            yield Problem(log_line.member.file, log_line.line, cause)

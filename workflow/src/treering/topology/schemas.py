@@ -1,4 +1,9 @@
-"""The tables of the topology stage. docs/topology.md explains every column."""
+"""The tables of the topology stage. Their column names are a stored format.
+
+`communicator` numbers the communicators in the order in which the log mentions them. `node` is
+NCCL's number for a machine, which is usually one host. `line` is a line number in the log. A
+parent or child of -1 means none. `gpu_direct` says whether GPUDirect RDMA is used.
+"""
 
 from enum import StrEnum
 
@@ -22,24 +27,26 @@ class DoubleTreeHalf(StrEnum):
     NEITHER = "neither"
 
 
+# One row per NCCL communicator.
 COMMUNICATORS = Table(
     "communicators",
     communicator=INT,
     world_size=INT,
-    nodes=INT,
-    status=TEXT,
-    ranks_logged=INT,
-    ranks_with_trees=INT,
-    hosts=INT,
-    channels=OPTIONAL_INT,
-    tree_channels=INT,
-    trees_truncated=BOOL,
-    comm_id=TEXT,
-    grouped_by=TEXT,
-    library=TEXT,
+    nodes=INT,  # How many it spans.
+    status=TEXT,  # A Status.
+    ranks_logged=INT,  # How many of its ranks appear in the log.
+    ranks_with_trees=INT,  # How many of those logged a `Trees` line.
+    hosts=INT,  # How many hosts logged.
+    channels=OPTIONAL_INT,  # How many channels NCCL says that it has.
+    tree_channels=INT,  # For how many of them a tree was logged.
+    trees_truncated=BOOL,  # Whether a `Trees` line was cut off.
+    comm_id=TEXT,  # NCCL's commId, if logged.
+    grouped_by=TEXT,  # A grouping.GroupedBy: the evidence that its ranks belong together.
+    library=TEXT,  # The versions of NCCL or RCCL in the log.
     origin=TEXT,
-    detail=TEXT,
+    detail=TEXT,  # The reason for the status.
 )
+# One row per logged rank of each communicator.
 RANKS = Table(
     "ranks",
     communicator=INT,
@@ -47,12 +54,13 @@ RANKS = Table(
     host=TEXT,
     node=OPTIONAL_INT,
     pid=OPTIONAL_INT,
-    device=OPTIONAL_INT,
-    bus_id=TEXT,
-    initialised=BOOL,
+    device=OPTIONAL_INT,  # The GPU's number in its process (cudaDev).
+    bus_id=TEXT,  # The GPU's PCI address.
+    initialised=BOOL,  # Whether it logged the end of its initialisation.
     file=TEXT,
     line=INT,
 )
+# One row per rank in the tree of each channel.
 TREES = Table(
     "active_trees",
     communicator=INT,
@@ -62,96 +70,103 @@ TREES = Table(
     child0=INT,
     child1=INT,
     child2=INT,
-    depth=OPTIONAL_INT,
+    depth=OPTIONAL_INT,  # The root has 0.
     host=TEXT,
     node=OPTIONAL_INT,
-    crosses_nodes=OPTIONAL_BOOL,
-    transport=TEXT,
+    crosses_nodes=OPTIONAL_BOOL,  # Whether its parent is on another node.
+    transport=TEXT,  # To its parent, such as `P2P` or `NET/IB`.
     line=INT,
 )
+# One row per channel's tree. `max_depth` and `is_chain` to `double_tree` need a valid tree.
 CHANNELS = Table(
     "active_tree_summary",
     communicator=INT,
     channel=INT,
     root=OPTIONAL_INT,
     max_depth=OPTIONAL_INT,
-    max_out_degree=INT,
-    edges=INT,
-    is_chain=OPTIONAL_BOOL,
-    chain_order=TEXT,
+    max_out_degree=INT,  # The most children that a rank has.
+    edges=INT,  # How many logged ranks have a parent.
+    is_chain=OPTIONAL_BOOL,  # Whether no rank has more than one child.
+    chain_order=TEXT,  # The ranks of a chain from its root: `0 > 1 > 2`.
     cross_node_edges=OPTIONAL_INT,
-    double_tree=TEXT,
-    same_as_channel=INT,
-    status=TEXT,
-    detail=TEXT,
+    double_tree=TEXT,  # A DoubleTreeHalf. Empty on one node.
+    same_as_channel=INT,  # The first channel with this same tree, which may be this one.
+    status=TEXT,  # A Status.
+    detail=TEXT,  # Why the tree is not valid.
 )
+# One row per rank in the ring of each channel.
 RINGS = Table(
     "rings",
     communicator=INT,
     channel=INT,
-    position=OPTIONAL_INT,
+    position=OPTIONAL_INT,  # In the ring, counted from rank 0. Empty if unknown.
     rank=INT,
     next_rank=OPTIONAL_INT,
     host=TEXT,
     node=OPTIONAL_INT,
-    transport=TEXT,
-    status=TEXT,
+    transport=TEXT,  # To `next_rank`.
+    status=TEXT,  # The Status of the whole ring.
 )
+# One row per transport line. Both ends log a network link, so it may have two rows.
 LINKS = Table(
     "links",
-    communicator=OPTIONAL_INT,
+    communicator=OPTIONAL_INT,  # Empty if the log does not tell.
     channel=INT,
     source_rank=INT,
-    target_rank=INT,
-    transport=TEXT,
-    network=TEXT,
+    target_rank=INT,  # -1 here or in `source_rank` is a CollNet switch.
+    transport=TEXT,  # A records.Transport.
+    network=TEXT,  # Such as `IB` or `Socket`.
     gpu_direct=OPTIONAL_BOOL,
-    via=TEXT,
+    via=TEXT,  # The text after `via`, as logged.
     logged_by_rank=INT,
     logged_by_host=TEXT,
     line=INT,
 )
+# One row per host. A cell is empty if the log does not tell.
 HOSTS = Table(
     "topology_hosts",
     host=TEXT,
-    nics=OPTIONAL_INT,
-    link_layer=TEXT,
+    nics=OPTIONAL_INT,  # How many network cards NCCL found.
+    link_layer=TEXT,  # IB, RoCE, TCP or a libfabric provider.
     gpu_direct=OPTIONAL_BOOL,
-    plugin=TEXT,
-    library=TEXT,
-    libfabric=TEXT,
-    cuda_driver=TEXT,
-    network=TEXT,
+    plugin=TEXT,  # The network plugin.
+    library=TEXT,  # The version of NCCL or RCCL.
+    libfabric=TEXT,  # Its version.
+    cuda_driver=TEXT,  # Its version.
+    network=TEXT,  # The name of the network that NCCL uses.
     nic_names=TEXT,
-    nics_used=TEXT,
-    slowest_nic_gbps=FLOAT,
+    nics_used=TEXT,  # The cards that its links use.
+    slowest_nic_gbps=FLOAT,  # In gigabits per second.
     addresses=TEXT,
-    processes=INT,
+    processes=INT,  # How many logged on it.
 )
+# One row per group of similar warnings.
 WARNINGS = Table(
     "nccl_warnings",
     level=TEXT,
-    warning=TEXT,
+    warning=TEXT,  # The text of the first one. `file` and `line` say where it is.
     count=INT,
-    kind=TEXT,
-    effect=TEXT,
-    hosts=TEXT,
-    peers=TEXT,
+    kind=TEXT,  # Which entry of known_warnings.toml it is, if any.
+    effect=TEXT,  # What the log shows of its outcome.
+    hosts=TEXT,  # Those that logged it.
+    peers=TEXT,  # The other ends that it names.
     file=TEXT,
     line=INT,
 )
+# One row per distinct choice of algorithm and protocol that NCCL logged for a call.
 TUNING_CHOICES = Table(
     "tuning_choices",
     communicator=OPTIONAL_INT,
     collective=TEXT,
-    size_bytes=OPTIONAL_INT,
-    logged_bytes=INT,
+    size_bytes=OPTIONAL_INT,  # Of the whole buffer. Empty if that needs an unknown world size.
+    logged_bytes=INT,  # As printed. From 2.24 on, per rank for gathers and scatters.
     algorithm=TEXT,
     protocol=TEXT,
     channels=OPTIONAL_INT,
-    predicted_time_us=FLOAT,
-    calls=INT,
+    predicted_time_us=FLOAT,  # NCCL's own prediction, not a measurement.
+    calls=INT,  # How often the choice was logged.
 )
+# One row per enabled cell of the table from which NCCL predicts times. None of it is measured.
 TUNING_MODEL = Table(
     "tuning_model",
     communicator=INT,
@@ -161,6 +176,8 @@ TUNING_MODEL = Table(
     latency_us=FLOAT,
     bandwidth_GBs=FLOAT,
 )
+# One row per rank of a computed double binary tree. `t0` and `t1` are its two trees, `up` is the
+# rank's parent, and `down0` and `down1` are its children.
 DOUBLE_TREE = Table(
     "double_binary_tree",
     rank=INT,
@@ -171,16 +188,17 @@ DOUBLE_TREE = Table(
     t1_down0=INT,
     t1_down1=INT,
 )
+# One row per number of nodes, about the double binary tree over them.
 DTREE_SUMMARY = Table(
     "dtree_summary",
     nodes=INT,
-    construction=TEXT,
+    construction=TEXT,  # How the second tree is made from the first: trivial, mirror or shift.
     t0_root=INT,
     t1_root=INT,
     t0_depth=INT,
     t1_depth=INT,
-    t0_internal_nodes=TEXT,
+    t0_internal_nodes=TEXT,  # Those that have children in the first tree.
     t1_internal_nodes=TEXT,
-    internal_overlap=TEXT,
+    internal_overlap=TEXT,  # Those that have children in both trees.
     internal_overlap_count=INT,
 )

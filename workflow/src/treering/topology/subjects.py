@@ -14,7 +14,7 @@ from treering.core.phrases import listed, numbered
 from treering.topology.communicator import Communicator
 from treering.topology.records import UNKNOWN_HOST, Member, Process
 
-# So that a message stays readable. The finding's `hosts` has them all. A judgement.
+# So that a message stays readable. The finding's `hosts` has them all. Not tuned.
 _MAX_HOSTS_IN_MESSAGE = 4
 
 
@@ -39,7 +39,7 @@ class SubjectNamer:
         largest = max((communicator.world_size for communicator in communicators), default=0)
         for communicator in communicators:
             if communicator.world_size == largest:
-                for member in communicator.group.members:
+                for member in communicator.grouping.members:
                     self._job_members[member.process].append(member)
 
     def of_processes(self, processes: Iterable[Process]) -> Subjects:
@@ -73,7 +73,7 @@ class SubjectNamer:
         return [
             member
             for number, communicator in self._communicators.items()
-            for member in communicator.group.members
+            for member in communicator.grouping.members
             if (number, member.host, member.rank) in loggers
         ]
 

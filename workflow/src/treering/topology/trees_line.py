@@ -26,7 +26,8 @@ _START_OF_RCCL_SUFFIX = re.compile(r" c(?:om?)?$| comm")
 
 # The sizes of NCCL's and RCCL's buffers, from their source.
 _BUFFER_CHARS = (1024, 2048)
-# A cut line is a character or two shorter than its buffer. The margin is a judgement.
+# A cut line is a character or two shorter than its buffer. The margin is not tuned: a wider
+# one takes more whole lines for cut ones.
 _BUFFER_MARGIN_CHARS = 4
 
 

@@ -158,11 +158,14 @@ def check_ring(printed_order: list[int], steps: Iterable[RingStep], world_size: 
     for source, target, logged_by in _ring_edges(printed_order, steps, world_size):
         if max(source, target) >= world_size:
             text = f"the ring names {_rank_out_of_range(max(source, target), world_size)}"
-        elif next_rank.setdefault(source, target) != target:
+        elif source in next_rank and next_rank[source] != target:
             text = f"rank {source} is followed by both {next_rank[source]} and {target}"
-        elif previous_rank.setdefault(target, source) != source:
+        elif target in previous_rank and previous_rank[target] != source:
+            next_rank[source] = target  # The table of rings still shows this edge.
             text = f"rank {target} follows both {previous_rank[target]} and {source}"
         else:
+            next_rank[source] = target
+            previous_rank[target] = source
             continue
         contradiction = Contradiction(text, (logged_by, source, target))
         return RingCheck(contradiction=contradiction, next_rank=next_rank, order=[])

@@ -12,7 +12,7 @@ from treering.topology.known_warnings import Effect
 from treering.topology.records import UNKNOWN_HOST, DebugLog, NcclWarning
 from treering.topology.subjects import SubjectNamer
 
-# Further groups are only counted, so that the report stays short. A judgement.
+# Further groups are only counted, so that the report stays short. Not tuned.
 _MAX_WARNINGS_QUOTED = 8
 _MAX_PEERS_IN_MESSAGE = 4
 

@@ -26,7 +26,7 @@ _UNHANDLED_ERROR = re.compile(
     r"\S*\b(?:group|enqueue|init)\.c\w+:\d+ (?:\(\S*\) )?-> \d"
     r"|.* -> \d+ \[(?:Async|Progress|Proxy) [Tt]hread\]"
 )
-# A warning with more distinct peers than this says nothing about any of them. A judgement.
+# A warning with more distinct peers than this says nothing about any of them. Not tuned.
 _MAX_PEERS = 4096
 
 

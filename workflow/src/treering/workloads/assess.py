@@ -1,4 +1,11 @@
-"""Assess a workload: its coverage, its gaps, and its predicted step in each order of nodes."""
+"""Assess a workload: how much of it was measured, and how long its step is predicted to take.
+
+- To *price* a graph node is to give it a time from an estimator.
+- *Coverage* is the share of the workload whose times were measured (coverage.py).
+- A *gap* is the calls of one op that were not measured, for one reason.
+- To *fill* the gaps is to measure those calls on this machine.
+- An *order* is a sequence of the graph nodes: the original one, or one from the scheduler.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -36,10 +43,10 @@ class Assessment:
 
     origin: str
     """Where its numbers came from."""
-    steps: Sequence[PricedStep] = ()
-    """The step at the workload's own world size, and then at the further ones."""
+    step_per_world_size: Sequence[PricedStep] = ()
+    """The step at the workload's own world size, and then at the other world sizes."""
     coverage_reports: Mapping[FillState, dict[str, Any]] = field(default_factory=dict)
-    """The last one is for the estimator that priced `steps`."""
+    """Either AS_GIVEN alone, or BEFORE_FILLING and then AFTER_FILLING."""
     gaps: Sequence[Gap] = ()
     recompiled_files: Sequence[Path] = ()
     """Later compilations of the same code, which were not priced."""
@@ -47,16 +54,16 @@ class Assessment:
     @property
     def nodes_by_graph(self) -> Sequence[Sequence[PricedNode]]:
         """The priced nodes at the workload's own world size."""
-        return self.steps[0].nodes_by_graph if self.steps else []
+        return self.step_per_world_size[0].nodes_by_graph if self.step_per_world_size else []
 
     @property
     def replays(self) -> Mapping[Order, Replay]:
         """The predicted step in each order, at the workload's own world size."""
-        return self.steps[0].replays if self.steps else {}
+        return self.step_per_world_size[0].replays if self.step_per_world_size else {}
 
     @property
     def obstacle(self) -> Obstacle | None:
-        return self.steps[0].obstacle if self.steps else None
+        return self.step_per_world_size[0].obstacle if self.step_per_world_size else None
 
     def coverage_table(self) -> pd.DataFrame:
         return schemas.COVERAGE.from_rows(
@@ -86,8 +93,8 @@ class Assessment:
     def scaling_table(self) -> pd.DataFrame:
         """Tabulate the step by world size. The table is empty if there is only one size."""
         rows = []
-        if len(self.steps) > 1:
-            for step in sorted(self.steps, key=lambda step: step.world_size or 0):
+        if len(self.step_per_world_size) > 1:
+            for step in sorted(self.step_per_world_size, key=lambda step: step.world_size or 0):
                 rows.extend(_scaling_rows(step))
         return schemas.SCALING.from_rows(rows)
 
@@ -102,6 +109,7 @@ class Assessment:
         """Make the content of schedule.json."""
         return {
             "origin": self.origin,
+            # False without an estimator, or if an `obstacle` kept the scheduler from running.
             "scheduled": Order.TREERING in self.replays,
             "orders": rows_of(self.schedule_table()),
             "scaling": rows_of(self.scaling_table()),
@@ -119,8 +127,8 @@ def assess_workload(
 ) -> Assessment:
     """Price the workload at each world size, and compute its coverage and gaps at its own.
 
-    `inputs` is None for a workload without an estimator. `scheduler_results` has a result for
-    each graph in `inputs.steps`.
+    `inputs` is None for a workload without an estimator. `scheduler_results` is indexed as
+    `[world size][graph]`, like `inputs.steps`.
     """
     if inputs is None:
         return Assessment(origin="no estimator, so only the SPMD check ran")
@@ -140,8 +148,9 @@ def assess_workload(
             FillState.AFTER_FILLING: main_step,
         }
     return Assessment(
+        # schedule.json stores these words. The "tables" are the estimator's measurements.
         origin=f"predicted, from tables that are {inputs.estimator.origin}",
-        steps=steps,
+        step_per_world_size=steps,
         coverage_reports={
             state: step.coverage(name, real_step) for state, step in compared_steps.items()
         },
@@ -151,10 +160,12 @@ def assess_workload(
 
 
 def _coverage_row(state: FillState, report: Mapping[str, Any]) -> dict[str, Any]:
-    row: dict[str, Any] = {"tables": state}
+    """Make a row from what `PricedStep.coverage` returns. Its keys are those of coverage.json."""
+    row: dict[str, Any] = {"tables": state}  # The stored name of the column.
     for metric, rate_key in RATE_KEYS.items():
         row[f"{metric}_percent"] = 100 * report[metric][rate_key]
     row["fitted_time_percent"] = 100 * report["fitted"]["latency_share"]
+    # M6 is the predicted time of the measured calls over the kernel time of a real step.
     if "m6" in report:
         row["m6_ratio"] = report["m6"]["m6_ratio"]
     return row

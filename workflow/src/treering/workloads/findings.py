@@ -21,7 +21,7 @@ _MIN_GOOD_M6 = 0.85
 _MAX_GOOD_M6 = 1.15
 # M5 is shown in whole percent, so a smaller rise through filling is not mentioned.
 _MIN_M5_RISE_PERCENT = 0.5
-# Scheduling is advised if it saves more than this share of the step. A judgement.
+# Scheduling is advised if it saves more than this share of the step. Not tuned.
 _MIN_ADVISED_SAVING_PERCENT = 2
 
 _SEE_COVERAGE_TEXT = "See coverage.txt for how to fix this."
@@ -57,7 +57,7 @@ def workload_findings(
 ) -> Iterator[Finding]:
     """Make all findings of a workload. `filled` is the table of filled.csv, and may be empty."""
     yield _spmd_finding(spmd)
-    if not assessment.steps:
+    if not assessment.step_per_world_size:
         return
     coverage = assessment.coverage_table()
     yield _coverage_finding(coverage)
@@ -137,7 +137,8 @@ def _gap_findings(gaps: Sequence[Gap]) -> Iterator[Finding]:
             level=Level.WARNING,
             message=(
                 f"Neither the estimator nor PyTorch has a time for {calls} ({targets}). "
-                "M5 may be too high, and the predicted step too short."
+                "So the share of the time that measurements cover (M5) may be overstated, "
+                "and the predicted step may be too short."
             ),
             action=_SEE_COVERAGE_TEXT,
         )

@@ -15,7 +15,7 @@ from treering.workloads.real_step import RealStep
 from treering.workloads.replay import Replay, Task, replay
 from treering.workloads.tasks import stored_tasks
 
-# A step with more unmeasured time than this counts as extrapolated. A judgement.
+# A step with more unmeasured time than this counts as extrapolated. Not tuned.
 _MAX_UNMEASURED_SHARE = 0.05
 
 

@@ -142,7 +142,7 @@ def _price_node(
     node: Node, inputs: Sequence[Mapping[str, Any]], estimator: Estimator, rules: CoverageRules
 ) -> _Price:
     """Try each way to cover the node. `zero_cost` overrules a measurement; other rules do not."""
-    estimate = estimator.price(node.priced) if node.priced else None
+    estimate = estimator.price(node.call_to_price) if node.call_to_price else None
     if estimate and estimate.basis == Basis.FREE:
         return _Price(estimate, Outcome.ZERO_COST)
     if longest_prefix(node.target, rules.zero_cost) is not None:
@@ -193,7 +193,7 @@ def _price_composite(
 
 
 def _miss_reason(node: Node, estimate: Estimate | None, estimator: Estimator) -> MissReason:
-    if node.priced is None:
+    if node.call_to_price is None:
         return MissReason.INVALID_ARGS
     if estimate and estimate.basis == Basis.FITTED:
         return MissReason.FITTED

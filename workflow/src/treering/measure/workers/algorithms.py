@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from treering.topology.double_tree import NONE, TreeNode, build_trees
 
-_CHUNK_BYTES = 512 * 1024  # A judgement, not tuned.
+_CHUNK_BYTES = 512 * 1024  # Not tuned. Smaller chunks overlap more, but need more sends.
 _TREE_COUNT = 2
 
 

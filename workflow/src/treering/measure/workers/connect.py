@@ -26,7 +26,7 @@ from treering.measure.machine import cpu_name
 from treering.measure.session import RENDEZVOUS_FILE
 from treering.measure.table_text import RankInfo
 
-_POLL_INTERVAL_S = 0.05  # While waiting for the address of rank 0. A judgement.
+_POLL_INTERVAL_S = 0.05  # While waiting for the address of rank 0. Not tuned.
 _ANY_FREE_PORT = 0
 
 

@@ -2,9 +2,11 @@
 
 A hop takes one of two *paths*: a send with a matching receive, or a direct copy into the memory of
 the other rank. Its *class* says what joins the two ranks, such as NVLink or the network.
+Each pair is timed only from its lower rank to its higher rank, even with `all_pairs`.
 """
 
 import csv
+import logging
 import statistics
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
@@ -22,6 +24,8 @@ from treering.measure.workers.connect import Worker
 from treering.measure.workers.start import run_workers
 from treering.measure.workers.transfers import Pair, can_copy, time_copy, time_send_recv
 
+logger = logging.getLogger(__name__)
+
 
 class _HopPath(StrEnum):
     SEND_RECV = "send_recv"
@@ -29,18 +33,18 @@ class _HopPath(StrEnum):
 
 
 class _Row(NamedTuple):
-    """A row of hops.csv. The three times are quartiles."""
+    """A row of hops.csv. The time of `send_recv` is half of a round trip."""
 
-    hop: str
+    hop: str  # The HopClass of the pair.
     source: int
     target: int
     source_host: str
     target_host: str
     path: str
     size_bytes: int
-    low_ns: float
+    low_ns: float  # The lower quartile, not the minimum.
     median_ns: float
-    high_ns: float
+    high_ns: float  # The upper quartile.
 
 
 def run_hops(launch: HopsLaunch, worker: Worker) -> None:
@@ -56,7 +60,9 @@ def run_hops(launch: HopsLaunch, worker: Worker) -> None:
     all_rows = [row for rank_rows in rows_by_rank for row in rank_rows]
     if not all_rows:
         raise MeasurementError(
-            "no two ranks can copy directly into each other's memory; add send_recv to `paths`"
+            "nothing was measured: no two ranks can copy directly into each other's memory. "
+            "The path `copy` needs two ranks on one host that see each other's GPU or share "
+            "memory. Add send_recv to `paths`"
         )
     if worker.rank == 0:
         with (worker.scratch / HOPS_FILE).open("w", newline="") as file:
@@ -95,7 +101,13 @@ def _measure_pair(launch: HopsLaunch, worker: Worker, pair: Pair, hop_class: str
 
 
 def _quartiles(samples: Sequence[float]) -> list[float]:
-    # Every sample is counted twice, because `quantiles` refuses a single one.
+    """Give the quartiles of the samples, with each sample counted twice.
+
+    That lets `quantiles` take a single sample. The median is the usual one. The outer quartiles
+    can lie further out than usual: [1, 2] gives 1 and 2, where `np.quantile` gives 1.25 and 1.75.
+    So with few iterations a link is a little less likely to be called slow. Stored measurements
+    were made in this way.
+    """
     return statistics.quantiles([*samples, *samples], method="inclusive")
 
 
@@ -120,14 +132,23 @@ def _classify_pairs(worker: Worker) -> dict[Pair, str]:
 
 
 def _classify_local_links(worker: Worker) -> list[str]:
-    """The class of the link from this rank to each rank. Valid only for ranks on this host."""
+    """The class of the link from this rank to each rank. Valid only for ranks on this host.
+
+    All ranks must call this. SAME_HOST means that it is unknown what joins the two.
+    """
     if worker.backend != Backend.NCCL:
         return [HopClass.SAME_HOST] * worker.world_size
     gpu = _nvidia_smi_index(worker.device)
     gpus_by_rank = worker.exchange("gpus", gpu)
-    if gpu is None:
+    matrix = None if gpu is None else command_output("nvidia-smi", "topo", "-m")
+    if gpu is None or not matrix:
+        logger.warning(
+            "nvidia-smi did not report the links of rank %d's GPU, so NVLink and PCIe both count "
+            "as same_host. Set `all_pairs: true` to time more than one pair of that class.",
+            worker.rank,
+        )
         return [HopClass.SAME_HOST] * worker.world_size
-    links = gpu_links(command_output("nvidia-smi", "topo", "-m") or "")
+    links = gpu_links(matrix)
     return [links.get((gpu, peer_gpu), HopClass.SAME_HOST) for peer_gpu in gpus_by_rank]
 
 

@@ -26,7 +26,8 @@ from treering.pytorch.rebuild import call_arguments, geometry, resolve_target
 _CAST_OP = "prims.convert_element_type.default"
 _MAX_ERROR_LENGTH = 200  # Characters, to fit in a cell of a table.
 
-# Each op gets the fewest samples, and more while its time budget lasts. All three are judgements.
+# Each op gets the minimum of samples, and more while its time budget lasts. These are not tuned:
+# more samples give a steadier median, and take longer.
 _MIN_SAMPLES = 5
 _MAX_SAMPLES = 30
 _TIME_BUDGET_S = 0.2

@@ -16,7 +16,7 @@ from treering.core.errors import MeasurementError
 from treering.measure.launches import Backend
 from treering.measure.workers.connect import Worker
 
-_WARMUP_ITERATIONS = 5  # A judgement.
+_WARMUP_ITERATIONS = 5  # Not tuned. With too few, the times include setting up the link.
 _PATTERN_LENGTH = 251  # The largest prime that fits in a byte, so that misplaced bytes differ.
 _SHARED_MEMORY_DIR = Path("/dev/shm")
 

@@ -51,9 +51,10 @@ def _resolve_imported(project: Project, name: str, sweep: ImportedSweep) -> Sour
             # A broad pattern and a narrow one may both match a file. It gets the labels of both.
             log = logs.setdefault(Path(file).resolve(), {"path": file})
             for label, value in labels.items():
-                if log.setdefault(label, value) != value:
+                if label in log and log[label] != value:
                     cause = f"an earlier entry states another {label} for {file}"
                     raise ConfigError((key, cause))
+                log[label] = value
     files = [log["path"] for log in logs.values()]
     files = list(dict.fromkeys([*files, *filter(None, map(find_environment_file, files))]))
     project.input_files += files

@@ -22,7 +22,7 @@ from treering.report.contents import ReportPart, ShownTable, origin_from
 from treering.traces import schemas
 
 # Small traces share an ingestion job, since starting one takes longer than reading them.
-# Both limits are judgements.
+# Both limits are not tuned. Larger batches start fewer jobs, and run less in parallel.
 _MAX_BATCH_BYTES = 8 << 20
 _MAX_BATCH_FILES = 64
 _CAPTURED_TRACE_BYTES = 1 << 20  # Assumed, since batches are formed before the capture has run.
