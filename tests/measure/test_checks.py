@@ -34,7 +34,8 @@ def test_a_complete_table_is_accepted(check):
         pytest.param(OPENING + WRONG_ROW + perf_logs.FOOTER, WrongValuesError, id="wrong row"),
         pytest.param(OPENING + 2 * CYCLE + FAILED_FOOTER, WrongValuesError, id="failed footer"),
         pytest.param(OPENING + CYCLE, RunFailedError, id="no footer"),
-        pytest.param("Segmentation fault\n", MeasurementError, id="no table"),
+        pytest.param("Segmentation fault\n", RunFailedError, id="crash before the table"),
+        pytest.param("Usage: all_reduce_perf\n", MeasurementError, id="no table"),
     ],
 )
 def test_what_the_benchmark_reports_has_an_error_type(check, text, error_type):

@@ -112,7 +112,7 @@ def _stored_verdict(paths: Sequence[StrPath]) -> Path | None:
 
 
 def _recognise_all(files: Sequence[str]) -> _Recognised:
-    stage_of_kind = {stage.file_kind: stage.name for stage in STAGES}
+    stage_of_kind = {stage.file_kind: stage.name for stage in STAGES if stage.file_kind}
     # Every stage has a list, so that a check may look at another stage's files.
     recognised = _Recognised({stage.name: [] for stage in STAGES}, [], [])
     strays = []
@@ -125,7 +125,7 @@ def _recognise_all(files: Sequence[str]) -> _Recognised:
         except InputError as error:
             recognised.unreadable.append(error.as_problem())
     for kind, stage_name in stage_of_kind.items():
-        companions = companions_of(kind, recognised.files[stage_name]) if kind else set()
+        companions = companions_of(kind, recognised.files[stage_name])
         strays = [stray for stray in strays if stray.file not in companions]
     # A stray file is harmless. One that is named like the logs beside it may be a launch that died.
     known_series = {_series(file) for files in recognised.files.values() for file in files}
