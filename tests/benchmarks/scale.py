@@ -1,11 +1,12 @@
-"""Time treering on large generated inputs. Without an argument, all four benchmarks run.
+"""Time treering on large generated inputs. Without an argument, all benchmarks run.
 
-PYTHONPATH=tests python tests/benchmarks/scale.py [sweeps] [topology] [graphs] [fabric]
+PYTHONPATH=tests python tests/benchmarks/scale.py [sweeps] [pairs] [topology] [graphs] [fabric]
 """
 
 import sys
 import tempfile
 import time
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,8 @@ def benchmark_sweeps(folder):
     for cycles in (1, 10):
         workflow = Workflow(folder / str(cycles), {"sweeps": {"pairs": {"logs": "*.log"}}})
         for index in range(log_count):
-            (workflow.folder / f"{index}.log").write_text(log_of_random_pair(rng, sizes, cycles))
+            hosts = [f"node{number}" for number in rng.choice(200, size=2, replace=False)]
+            (workflow.folder / f"{index}.log").write_text(log_of_pair(hosts, rng, sizes, cycles))
 
         start_s = time.perf_counter()
         workflow.run("all")
@@ -38,8 +40,20 @@ def benchmark_sweeps(folder):
         print(f"{log_count:,} logs, {row_count:,} rows: {elapsed_s:.1f} s, suspects {suspects}")
 
 
-def log_of_random_pair(rng, sizes, cycles):
-    hosts = [f"node{number}" for number in rng.choice(200, size=2, replace=False)]
+def benchmark_pairs(folder):
+    """`treering check` on all pairs of 128 nodes, one of which is slow."""
+    sizes = [8 * 2**power for power in range(31)]
+    rng = np.random.default_rng(0)
+    for pair in combinations([f"node{number}" for number in range(128)], 2):
+        (folder / f"{'_'.join(pair)}.log").write_text(log_of_pair(pair, rng, sizes, cycles=1))
+    statement = (
+        f"found = check({str(folder)!r}).findings[0]\n"
+        "assert (found.code, found.hosts) == ('slow_host', ['node7']), found"
+    )
+    show("check 8,128 logs", cost("from treering import check", statement))
+
+
+def log_of_pair(hosts, rng, sizes, cycles):
     latency_us = 20
     bandwidth_GBs = 30 if "node7" in hosts else 45
     points = perf_logs.line_points(
@@ -120,6 +134,7 @@ def benchmark_fabric(_folder):
 
 BENCHMARKS = {
     "sweeps": benchmark_sweeps,
+    "pairs": benchmark_pairs,
     "topology": benchmark_topology,
     "graphs": benchmark_graphs,
     "fabric": benchmark_fabric,
