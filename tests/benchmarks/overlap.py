@@ -155,6 +155,8 @@ def measure_overlap_cost_percent():
 
 def train(name, folder):
     """The program of each rank."""
+    # As in the sweeps. With too few cores, half of gloo's calls would else stall for a time slice.
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     import torch
     import torch.distributed as dist
     from torch._inductor import metrics
