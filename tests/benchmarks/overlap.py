@@ -27,7 +27,9 @@ import pandas as pd
 from support.workflow import ROOT, Workflow
 
 NETWORK = ROOT / "tests/support/net-local.sh"
-ROUNDS = 15
+# Short steps scatter more, so they get more rounds.
+ROUNDS = {"100mbit": 16, "10gbit": 200}
+OVERLAP_COST_SAMPLES = 15
 LEARNING_RATE = 0.01
 # Each way to compile, with the order that the workload stage predicts for it.
 WAYS = {"none": "original", "stock": "analytical", "install": "treering", "unpinned": "treering"}
@@ -148,7 +150,7 @@ def measure_overlap_cost_percent():
     dist.all_reduce(matmuls, dist.ReduceOp.MAX)  # Enough to outlast the all-reduce.
     costs = [
         (seconds(int(matmuls), True) - seconds(int(matmuls), False)) / seconds(0, True)
-        for _ in range(ROUNDS)
+        for _ in range(OVERLAP_COST_SAMPLES)
     ]
     return min(100, max(0, 100 * statistics.median(costs)))
 
@@ -221,7 +223,7 @@ def train(name, folder):
     results["kernels"] = kernels
     results["overlap_cost_percent"] = measure_overlap_cost_percent()
     ways = list(WAYS)
-    for round_number in range(ROUNDS):
+    for round_number in range(ROUNDS[case.rate]):
         first = round_number % len(ways)
         for way in ways[first:] + ways[:first]:
             seconds, loss = steps[way]()
