@@ -47,6 +47,8 @@ def trace(transfer, peer, members=PIPELINE):
     """Trace one transfer with `peer`, which is a rank within the group of `members`."""
     group = dist.new_group(members)
     mode = "real" if transfer in (eager_send, eager_receive) else "fake"
+    if mode == "fake" and not hasattr(ops, "isend"):
+        pytest.skip("this PyTorch has no functional send")
     return make_fx(lambda x: transfer(x, peer, group), tracing_mode=mode)(torch.ones(ELEMENTS))
 
 

@@ -17,6 +17,7 @@ from treering.estimators.schemas import COLLECTIVE_POINTS, OP_POINTS
 from treering.measure import fill, machine
 from treering.measure.fill import measure_gaps, write_filled_estimator
 from treering.measure.workers import ops
+from treering.pytorch import private_inductor
 from treering.pytorch.dump import to_graph
 from treering.pytorch.export import export_graph
 from treering.pytorch.stored_schedules import schedule_steps
@@ -49,7 +50,8 @@ def test_filling_covers_the_graph_and_the_scheduler_hides_communication(tmp_path
     assert step.coverage("w", None)["misses"] == [], not_run.to_string()
     for names in result.orders.values():  # Merging replaces collectives, and nothing else.
         assert {node.name for node in graph.nodes if "aten.mm" in node.target} <= set(names)
-    assert step.replays[Order.TREERING].step_us < step.replays[Order.ORIGINAL].step_us
+    if private_inductor.has_scheduler():
+        assert step.replays[Order.TREERING].step_us < step.replays[Order.ORIGINAL].step_us
     # Equal times show that nothing was measured again.
     assert measure(graph, points, tmp_path).table().equals(filling.table())
 
