@@ -9,7 +9,9 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 run: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES) all
 
+# Tests start many processes, and each would compile the source if Python may not cache it.
 test: lint
+	$(BIN)/python -m compileall -q workflow/src
 	$(PYTEST)
 
 test-fast: $(INSTALLED)

@@ -16,7 +16,7 @@ from support.workflow import ROOT, Workflow
 
 ENDING = {"write_verdict": 1, "write_report": 1, "write_manifest": 1, "all": 1}
 JUDGING = {"judge_sweep": 1, "plot_sweep": 1, **ENDING}
-PARSING = {"parse_sweep": 1, "summarize_sweep": 1, **JUDGING}
+PARSING = {"parse_sweep": 1, "judge_hosts": 1, "summarize_sweep": 1, **JUDGING}
 MEASURING = {
     **PARSING,
     "parse_topology": 1,
@@ -58,7 +58,7 @@ def finished(tmp_path_factory):
     ("change", "jobs"),
     [
         ({}, {}),
-        ({"tie_percent": 9}, JUDGING),
+        ({"tie_percent": 9}, {**JUDGING, "build_estimator": 1, "plot_estimator": 1}),
         ({"timeout_s": 77, "exclusive": False}, {"write_manifest": 1, "all": 1}),
         ({"world_sizes": [2, 3]}, {"measure_sweep": 2, **MEASURING}),
         (

@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from treering import PUBLIC_MODULES
 from treering.core.home import PACKAGE_DIR, WORKFLOW_DIR
@@ -17,9 +18,15 @@ from treering.core.home import PACKAGE_DIR, WORKFLOW_DIR
 _DATA_SUFFIXES = (".json", ".csv", ".j2", ".toml")
 
 
+class _Module(NamedTuple):
+    imports: set[Path]
+    digest: bytes
+
+
 def code_digest(script: str) -> str:
     modules = imported_files(WORKFLOW_DIR / "scripts" / f"{script}.py")
-    return hashlib.sha256(b"".join(map(_module_digest, modules))).hexdigest()[:12]
+    digests = [_read_module(module).digest for module in modules]
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
 
 
 def imported_files(file: Path) -> list[Path]:
@@ -27,21 +34,29 @@ def imported_files(file: Path) -> list[Path]:
     found: set[Path] = set()
     unvisited = [file]
     while unvisited:
-        new_files = _direct_imports(unvisited.pop()) - found
+        new_files = _read_module(unvisited.pop()).imports - found
         found |= new_files
         unvisited += new_files
     return sorted(found)
 
 
 @cache
-def _syntax_tree(file: Path) -> ast.Module:
-    return ast.parse(file.read_bytes())
+def _read_module(file: Path) -> _Module:
+    """The tree is not kept, since Python's garbage collector would search it again and again."""
+    source = file.read_text("utf-8")
+    tree = ast.parse(source)
+    imports = {found for name in _imported_names(tree, file) for found in _source_files(name)}
+    # Comments and layout do not change the syntax tree.
+    digest = hashlib.sha256(ast.dump(tree).encode())
+    for data_file in _data_files(file.parent):
+        if f'"{data_file.name}"' in source:
+            digest.update(data_file.read_bytes())
+    return _Module(imports, digest.digest())
 
 
 @cache
-def _direct_imports(file: Path) -> set[Path]:
-    modules = _imported_names(_syntax_tree(file), file)
-    return {source for module in modules for source in _source_files(module)}
+def _data_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if file.suffix in _DATA_SUFFIXES)
 
 
 def _imported_names(node: ast.AST, file: Path) -> Iterator[str]:
@@ -76,22 +91,14 @@ def _absolute_module(statement: ast.ImportFrom, file: Path) -> str:
     return ".".join(filter(None, [*package.parts, statement.module]))
 
 
-def _source_files(dotted_name: str) -> Iterator[Path]:
+@cache
+def _source_files(dotted_name: str) -> list[Path]:
     """The files that Python runs to import a name: each package's __init__.py, and the module."""
     top_package, *parts = dotted_name.split(".")
     if top_package != "treering":
-        return
+        return []
+    candidates = []
     for depth in range(len(parts) + 1):
         path = PACKAGE_DIR.joinpath(*parts[:depth])
-        yield from filter(Path.is_file, [path / "__init__.py", path.with_suffix(".py")])
-
-
-@cache
-def _module_digest(module: Path) -> bytes:
-    """Hash the syntax tree, which comments and layout do not change, and the module's data."""
-    digest = hashlib.sha256(ast.dump(_syntax_tree(module)).encode())
-    source = module.read_text("utf-8")
-    for data_file in sorted(module.parent.iterdir()):
-        if data_file.suffix in _DATA_SUFFIXES and f'"{data_file.name}"' in source:
-            digest.update(data_file.read_bytes())
-    return digest.digest()
+        candidates += [path / "__init__.py", path.with_suffix(".py")]
+    return [file for file in candidates if file.is_file()]
