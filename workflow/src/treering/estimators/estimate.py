@@ -12,6 +12,9 @@ class Basis(StrEnum):
     EXTRAPOLATED = "extrapolated"  # Beyond the measured sizes.
     SCALED = "scaled"  # From groups of another size or placement.
     FITTED = "fitted"  # From other shapes of the op.
+    BUILT_IN = "built_in"  # From the built-in model alone: nothing was measured on this cluster.
+    DATA_SHEET = "data_sheet"  # The same, for a GPU that is known only by its data sheet.
+    CORRECTED = "corrected"  # From the built-in model, corrected by measurements of other shapes.
     FREE = "free"  # The call does no work.
 
 
