@@ -1,21 +1,28 @@
 """The time of any collective, from the ones that were measured."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from treering.core.errors import StrPath
 from treering.core.groups import format_group, group_stride, parse_group
 from treering.core.vocabulary import Collective
 from treering.estimators.curve import Curve
+from treering.estimators.described import DescribedCurve, DescribedNetwork
 from treering.estimators.estimate import Basis, Estimate
 from treering.estimators.prior import Prior, shipped_prior
 from treering.estimators.scaling import scale_curve, widen_if_may_span_nodes
+from treering.hardware.cluster import Cluster
 from treering.hardware.placement import GroupExtent, guess_nodes, shift_to_rank_zero
 from treering.ops.collectives import canonical_name
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from treering.config.cluster import ClusterDescription
+
+    AnyCluster = Cluster | ClusterDescription | Mapping[str, Any] | StrPath
 
 # The collective, the world size, the nodes and the group.
 _CurveKey = tuple[str, int, int | None, str | None]
@@ -24,13 +31,28 @@ _CurveKey = tuple[str, int, int | None, str | None]
 class CollectiveModel:
     """Curves of time against size that are continuous, never fall, and have a latency floor."""
 
-    def __init__(self, curves: Iterable[Curve], prior: Prior | None = None) -> None:
+    def __init__(
+        self, curves: Iterable[Curve], prior: Prior | None = None, *, cluster: Cluster | None = None
+    ) -> None:
+        self.cluster = cluster
+        self._described = DescribedNetwork(cluster) if cluster else None
         self.curves = list(curves)
         self._prior = prior or shipped_prior()
-        self._chosen_curves: dict[_CurveKey, Curve | None] = {}
+        self._chosen_curves: dict[_CurveKey, Curve | DescribedCurve | None] = {}
 
     @classmethod
-    def fit(cls, observations: "pd.DataFrame", *, prior: Prior | None = None) -> "CollectiveModel":
+    def for_cluster(cls, cluster: "AnyCluster") -> "CollectiveModel":
+        """Answer from a description of the hardware alone: a mapping, or the path of its file."""
+        return cls([], cluster=_resolve(cluster))
+
+    @classmethod
+    def fit(
+        cls,
+        observations: "pd.DataFrame",
+        *,
+        prior: Prior | None = None,
+        cluster: "AnyCluster | None" = None,
+    ) -> "CollectiveModel":
         """Fit to rows of collective, world_size, nodes, size_bytes (the larger buffer) and time_us.
 
         Rows may repeat, and `nodes` may be null. Rows without a positive size and time are
@@ -39,7 +61,8 @@ class CollectiveModel:
         # Fitting needs numpy and scipy, which a training job that only predicts need not load.
         from treering.estimators.collective_fit import fit_curves
 
-        return cls(fit_curves(observations, prior or shipped_prior()), prior)
+        hardware = None if cluster is None else _resolve(cluster)
+        return cls(fit_curves(observations, prior or shipped_prior()), prior, cluster=hardware)
 
     def predict(
         self,
@@ -97,7 +120,7 @@ class CollectiveModel:
 
     def _choose_curve(
         self, collective: str, world_size: int, nodes: int | None, group: str | None
-    ) -> Curve | None:
+    ) -> Curve | DescribedCurve | None:
         """Find the most specific curve of this world size, or else scale those of other sizes."""
         collective = canonical_name(collective)
         known = [curve for curve in self.curves if curve.collective == collective]
@@ -107,10 +130,21 @@ class CollectiveModel:
             return _with_placement_caveat(curve, known, nodes, ranks)
         general = [curve for curve in known if curve.is_general]
         if not general:
-            return None
+            if self._described is None:
+                return None
+            return self._described.curve(collective, world_size, nodes, ranks if group else None)
         extents = [GroupExtent(curve.world_size, curve.nodes) for curve in general if curve.nodes]
         nodes = nodes or guess_nodes(ranks, extents)
         return scale_curve(general, self._prior, world_size, nodes, ranks)
+
+
+def _resolve(cluster: "AnyCluster") -> Cluster:
+    if isinstance(cluster, Cluster):
+        return cluster
+    # Checking a description needs pydantic, which a training job need not load.
+    from treering.config.cluster import read_cluster
+
+    return read_cluster(cluster).resolve()
 
 
 def ranks_to_price(collective: str | None, ranks: Sequence[int]) -> Sequence[int]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from treering.hardware.gpus import Gpu
+from treering.hardware.gpus import Gpu, known_gpus
 
 _BITS_PER_BYTE = 8
 
@@ -42,6 +42,25 @@ _USUAL_NODES = {
 }
 _OTHER_NODE = _UsualNode(8, 400)  # H100, H200, B200, MI300X and its successors, and unnamed GPUs.
 
+# Boards without a switch, on which each pair of GPUs has links of its own. So do all of 4 GPUs.
+_MESH_GPUS = ("mi300x", "mi325x", "mi355x")
+MAX_MESH_GPUS = 4
+_RACK_GPUS = ("gb200", "gb300")  # Four to a node, but on the rack's switches.
+# NVLink switches can add up data (NVLS) since Hopper, which has links of this rate.
+_MIN_NVLS_GBS = 450
+# Half of what a slot of 16 lanes carries, because GPUs share the way through the CPU. That is what
+# public curves show for PCIe 5. GPUs that are not listed are taken to have PCIe 4.
+_PCIE_GBS = {"t4": 8.0, "rtx_pro_6000_server": 32.0}
+_PCIE_4_GBS = 16.0
+
+
+class Wiring(StrEnum):
+    """How the GPUs of a node are joined."""
+
+    SWITCH = "switch"  # A GPU can use all its links for any peer.
+    MESH = "mesh"  # A GPU's links are divided among its peers.
+    PCIE = "pcie"
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Cluster:
@@ -62,6 +81,34 @@ class Cluster:
     def node_network_GBs(self) -> float:
         """The line rate of all of a node's cards together, in one direction."""
         return self.nics_per_node * self.nic_GBs
+
+    @property
+    def wiring(self) -> Wiring:
+        if self._nvlink_GBs is None:
+            return Wiring.PCIE
+        if self.gpu.name in _RACK_GPUS or self.nvlink_domain_nodes > 1:
+            return Wiring.SWITCH
+        if self.gpu.name in _MESH_GPUS or self.gpus_per_node <= MAX_MESH_GPUS:
+            return Wiring.MESH
+        return Wiring.SWITCH
+
+    @property
+    def link_GBs(self) -> float:
+        """The rate from one rank to all the others of its node, in one direction."""
+        return self._nvlink_GBs or _PCIE_GBS.get(self.gpu.name, _PCIE_4_GBS)
+
+    @property
+    def has_nvls(self) -> bool:
+        """Whether the NVLink switches can add up the data of an all-reduce."""
+        return self.wiring == Wiring.SWITCH and self.link_GBs >= _MIN_NVLS_GBS
+
+    @property
+    def _nvlink_GBs(self) -> float | None:
+        if self.gpu.name == "h100_hbm2e_500w":  # It has NVLink, but no published rate.
+            return known_gpus()["h100_sxm"].nvlink_GBs
+        if self.gpu.name == "mi250x" and self.gpu.nvlink_GBs:  # Its sheet is for two ranks.
+            return self.gpu.nvlink_GBs / 2
+        return self.gpu.nvlink_GBs
 
     @property
     def assumptions(self) -> list[str]:
