@@ -69,6 +69,31 @@ rule match_ranks:
         "../../scripts/match_ranks.py"
 
 
+rule break_down_traces:
+    """Rank the ops by shape and the kernels by name."""
+    input:
+        events=rules.gather_traces.output.events,
+        ops=rules.gather_traces.output.ops,
+        kernels=rules.gather_traces.output.kernels,
+        traces=rules.gather_traces.output.traces,
+        steps=rules.gather_traces.output.steps,
+    output:
+        **files(
+            "traces/{name}",
+            op_shapes="op_shapes.csv",
+            top_kernels="top_kernels.csv",
+        ),
+    log:
+        log_file("break_down_traces", "name"),
+    resources:
+        mem_mb=memory_mb(1, base=4000),
+    params:
+        cluster=get_param("traces", "cluster"),
+        code=code_digest("break_down_traces"),
+    script:
+        "../../scripts/break_down_traces.py"
+
+
 rule plot_traces:
     """Draw the steps, the top ops, the waiting and the achieved bandwidth."""
     input:

@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from treering.config.base import Count, CountOrZero, Patterns, Section, WorldSize, key_error
+from treering.config.cluster import ClusterDescription
 from treering.config.placement import Placement
 from treering.config.transformer import Transformer
 
@@ -32,6 +33,8 @@ class TraceSource(Section):
     """Train a small transformer under the profiler. It is the default when `files` is unset."""
     ranks_per_node: Count | None = None
     """For `files`: tells which groups span nodes, where the traces do not name their hosts."""
+    cluster: ClusterDescription | None = None
+    """The hardware that it ran on, if that is not the top-level `cluster`."""
 
     @model_validator(mode="before")
     @classmethod

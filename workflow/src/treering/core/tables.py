@@ -124,6 +124,14 @@ class Table:
         except (OSError, KeyError, pa.ArrowException) as error:
             raise InputError(path, f"cannot be read as a {self.name} table: {error}") from None
 
+    def read_categorical(self, path: StrPath, columns: Sequence[str]) -> "pd.DataFrame":
+        """Read one Parquet file, with each distinct text stored once. Null integers become NaN."""
+        texts = [name for name in columns if self.column_types[name] == TEXT]
+        self.read_arrow(path, [name for name in columns if name not in texts][:1])  # Checks it.
+        with pq.ParquetFile(path, read_dictionary=texts) as file:
+            frame: pd.DataFrame = file.read(columns).to_pandas()
+        return frame
+
     def _select(self, stored: pa.Table, wanted: pa.Schema, path: StrPath) -> pa.Table:
         """The wanted columns. Those that were added after the file was written are null."""
         for field in wanted:

@@ -1,10 +1,8 @@
 """Collect the times of the ops in a job's traces, described as a graph would describe them."""
 
-import json
 import math
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,22 +13,16 @@ import pyarrow.compute as pc
 
 from treering.core.errors import StrPath
 from treering.core.tables import rows_of
-from treering.core.vocabulary import DTYPE_BYTES
-from treering.ops.calls import FREE_OPS, OpCall, Scalar, Shape, Tensor, op_call
-from treering.ops.collectives import is_communication_op
-from treering.traces import inputs
+from treering.ops.calls import OpCall
 from treering.traces.columns import Flags
 from treering.traces.link import sum_upwards
+from treering.traces.op_calls import call_from_trace
 from treering.traces.schemas import OPS, TimeKind
 
 _CALL_COLUMNS = ["trace", "name", "shapes", "dtypes", "strides", "scalars"]
 _TIME_COLUMNS = ["time_kind", "inclusive_time_us", "communication_us"]
 _NESTING_COLUMNS = ["event", "parent_event"]
 
-# An op is `namespace::name`. Other events are annotations, autograd nodes or the profiler's own.
-_OP_NAME = re.compile(r"(?!profiler::)\w+::\w+")
-_INTEGER = re.compile(r"-?\d+")
-_FLAG_VALUES = {"False": 0, "True": 1}
 # For one call in one file. Not tuned: it bounds the memory, and is plenty for a median.
 _MAX_SAMPLES = 512
 
@@ -101,81 +93,3 @@ def _has_misleading_shapes(ops: pa.Table) -> Flags:
         if not is_next_level.any():
             return np.asarray(encloses_dispatch | is_inside_mode)
         is_inside_mode |= is_next_level
-
-
-def call_from_trace(row: Mapping[str, Any]) -> OpCall | None:
-    """Describe a row of the ops table as a call.
-
-    Returns None if it is not an op that computes, or if the trace does not spell out its inputs.
-    """
-    name = row["name"]
-    if not _OP_NAME.fullmatch(name) or is_communication_op(name) or name in FREE_OPS:
-        return None
-    # Each of these lists has an item for each argument. The "dtype" of an argument that is not a
-    # tensor says what it is instead.
-    shapes = json.loads(row["shapes"] or "null")
-    dtypes = json.loads(row["dtypes"] or "null")
-    strides = json.loads(row["strides"] or "null")
-    values = json.loads(row["scalars"] or "null")
-    try:
-        tensors = _read_tensors(shapes, dtypes, strides)
-        options = _read_integer_lists(values, dtypes) if values else None
-        scalars = _read_integers(values or [], dtypes)
-    except (IndexError, TypeError, ValueError):  # The lists are missing or do not fit together.
-        return None
-    if tensors is None:
-        return None
-    return op_call(name, tensors, options, scalars=scalars)
-
-
-def _read_tensors(
-    shapes: Sequence[Any], dtypes: Sequence[str], strides: Sequence[Any] | None
-) -> list[Tensor] | None:
-    """Read the tensors among an op's arguments. None if the trace does not describe them all."""
-    tensors = []
-    for position, (shape, dtype) in enumerate(zip(shapes, dtypes, strict=True)):
-        stride = strides[position] if strides else None
-        if dtype in DTYPE_BYTES:
-            tensor_strides = None if stride is None else _to_integers(stride)
-            tensors.append(Tensor(_to_integers(shape), tensor_strides, dtype))
-        elif dtype == inputs.TENSOR_LIST and shape:
-            tensors += _read_tensor_list(shape, stride)
-        elif dtype in (inputs.TENSOR_LIST, inputs.UNKNOWN_DTYPE):
-            return None
-    return tensors
-
-
-def _read_tensor_list(shapes: Sequence[Any], strides: Sequence[Any] | None) -> list[Tensor]:
-    """Read an argument that is a list of tensors. The profiler records no dtype for those."""
-    if not strides or len(strides) != len(shapes):
-        return [Tensor(_to_integers(shape), None, "") for shape in shapes]
-    return [
-        Tensor(_to_integers(shape), _to_integers(stride), "")
-        for shape, stride in zip(shapes, strides, strict=True)
-    ]
-
-
-def _read_integer_lists(values: Sequence[Any], dtypes: Sequence[str]) -> list[Shape]:
-    return [
-        _to_integers(_INTEGER.findall(str(values[position])))
-        for position, dtype in enumerate(dtypes)
-        if dtype == inputs.SCALAR_LIST
-    ]
-
-
-def _read_integers(values: Sequence[Any], dtypes: Sequence[str]) -> list[Scalar]:
-    """Read the arguments that are integers or flags, each with its position."""
-    scalars = []
-    for position, (value, dtype) in enumerate(zip(values, dtypes, strict=False)):
-        if dtype != inputs.SCALAR:
-            continue
-        text = str(value)
-        if text in _FLAG_VALUES:
-            scalars.append((position, _FLAG_VALUES[text]))
-        elif _INTEGER.fullmatch(text):
-            scalars.append((position, int(text)))
-    return scalars
-
-
-def _to_integers(values: Sequence[Any]) -> Shape:
-    return tuple(map(int, values))

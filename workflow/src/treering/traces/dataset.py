@@ -46,7 +46,7 @@ class Gathered(NamedTuple):
 def ingest_batch(traces: Iterable[str], batch_dir: StrPath) -> None:
     """Ingest trace files into a batch. For a file that cannot be read, store the reason."""
     for trace in traces:
-        part = Path(batch_dir, _part_name(trace))
+        part = Path(batch_dir, part_name(trace))
         try:
             ingest(trace, part)
         except InputError as error:
@@ -55,7 +55,7 @@ def ingest_batch(traces: Iterable[str], batch_dir: StrPath) -> None:
             STEPS.write(_summarize_steps(part), part / _STEPS_FILE)
 
 
-def _part_name(trace: str) -> str:
+def part_name(trace: str) -> str:
     """Make a readable name that is unique even if two folders each hold a rank0.json."""
     stem = _TRACE_SUFFIXES.sub("", Path(trace).name)
     # Parquet readers skip files whose name starts with an underscore.

@@ -23,6 +23,14 @@ class TimeKind(StrEnum):
     CPU = "cpu"
 
 
+class Phase(StrEnum):
+    """The part of a training step in which an op ran."""
+
+    FORWARD = "forward"  # Whatever is neither of the others.
+    BACKWARD = "backward"  # With the forward ops that checkpointing runs again.
+    OPTIMIZER = "optimizer"
+
+
 # One row per event that has a start and a duration.
 EVENTS = Table(
     "events",
@@ -203,4 +211,37 @@ TOP_OPS = Table(
     calls=INT,
     own_time_us=FLOAT,  # Without the ops inside it.
     share_percent=FLOAT,  # Of the `own_time_us` of all rows with this `time_kind`.
+)
+# One row per op, phase and set of input shapes, with totals over all ranks.
+OP_SHAPES = Table(
+    "op_shapes",
+    name=TEXT,
+    family=TEXT,  # An ops.work.Family.
+    shapes=TEXT,  # This and the next are as in OPS.
+    dtypes=TEXT,
+    calls=INT,
+    time_us=FLOAT,  # Of all calls.
+    flops=OPTIONAL_INT,  # Of one call. So are the bytes.
+    bytes=OPTIONAL_INT,
+    tflops=FLOAT,
+    GBs=FLOAT,
+    percent_of_peak=FLOAT,  # Of the peak that `bound` names.
+    bound=TEXT,  # A roofline.Bound.
+    precision=TEXT,  # A peaks.Precision. Only for an op with FLOPs.
+    phase=TEXT,  # A Phase.
+    time_kind=TEXT,
+    device=TEXT,  # The model of the GPU or CPU.
+    per_step_us=FLOAT,  # Its mean time in one step of one rank.
+)
+# One row per name and family of a kernel, copy or memset, with totals over all ranks.
+TOP_KERNELS = Table(
+    "top_kernels",
+    name=TEXT,
+    family=TEXT,  # An ops.work.Family.
+    calls=INT,
+    time_us=FLOAT,
+    share_percent=FLOAT,  # Of the `time_us` of all rows.
+    category=TEXT,  # `kernel`, `gpu_memcpy` or `gpu_memset`.
+    without_op_us=FLOAT,  # The part of `time_us` that op_shapes lacks, as under CUDA graphs.
+    per_step_us=FLOAT,  # Its mean time in one step of one rank.
 )

@@ -7,12 +7,21 @@ from pathlib import Path
 from treering.config.draft import ConfigDraft
 from treering.core.vocabulary import Origin
 from treering.orchestration.stage import CheckedSource, CheckRequest
+from treering.traces.breakdown import break_down
 from treering.traces.dataset import gather_datasets, ingest_batch
 from treering.traces.draft import add_traces
 from treering.traces.findings import trace_findings
 from treering.traces.ingest import TABLE_NAMES
 from treering.traces.match import match_ranks
-from treering.traces.schemas import COLLECTIVES, STEPS, TOP_OPS, TRACES, WAITS
+from treering.traces.schemas import (
+    COLLECTIVES,
+    OP_SHAPES,
+    STEPS,
+    TOP_KERNELS,
+    TOP_OPS,
+    TRACES,
+    WAITS,
+)
 from treering.traces.top_ops import read_op_times, top_ops
 
 
@@ -33,6 +42,7 @@ def _check_job(name: str, files: Sequence[str]) -> CheckedSource:
             return CheckedSource(name=name, findings=(), problems=problems, is_judged=False)
         collectives = COLLECTIVES.read(datasets["collectives"])
         costliest_ops = top_ops(read_op_times(datasets["ops"]))
+        breakdown = break_down(temporary, traces, steps)
     matched = match_ranks(collectives)
 
     def write(tables: Path, figures: Path) -> None:
@@ -43,6 +53,8 @@ def _check_job(name: str, files: Sequence[str]) -> CheckedSource:
         TRACES.write(traces, tables / "traces.csv")
         STEPS.write(steps, tables / "steps.csv")
         TOP_OPS.write(costliest_ops, tables / "top_ops.csv")
+        OP_SHAPES.write(breakdown.op_shapes, tables / "op_shapes.csv")
+        TOP_KERNELS.write(breakdown.top_kernels, tables / "top_kernels.csv")
         WAITS.write(matched.waits, tables / "waits.csv")
         drawings = draw_traces(
             traces=traces,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from treering.config.draft import ConfigDraft
@@ -32,9 +33,12 @@ def _resolve(project: Project) -> dict[str, Source]:
     sources = {}
     for name, trace in project.entries("traces").items():
         if trace.capture:
-            sources[name] = _resolve_captured(project, name, trace.capture)
+            source = _resolve_captured(project, name, trace.capture)
         else:
-            sources[name] = _resolve_imported(project, name, trace)
+            source = _resolve_imported(project, name, trace)
+        cluster = trace.cluster or project.config.cluster
+        description = cluster.model_dump(exclude_none=True) if cluster else None
+        sources[name] = replace(source, params={**source.params, "cluster": description})
     return sources
 
 
@@ -109,7 +113,7 @@ STAGE = Stage(
         description="a profiler trace", matches_head=_is_trace, add_entries=_add_entries
     ),
     check=_check,
-    rules=["gather_traces", "match_ranks"],
+    rules=["gather_traces", "match_ranks", "break_down_traces"],
     figure_rules=["plot_traces"],
     report=ReportPart(
         title="Traces",
@@ -123,6 +127,18 @@ STAGE = Stage(
                 schemas.STEPS,
                 "rank step time_kind span_us compute_us overlapped_communication_us "
                 "exposed_communication_us copy_us idle_us",
+            ),
+            ShownTable(
+                "Ops by shape",
+                "op_shapes.csv",
+                schemas.OP_SHAPES,
+                "name phase shapes calls time_us tflops GBs percent_of_peak bound",
+            ),
+            ShownTable(
+                "Top kernels",
+                "top_kernels.csv",
+                schemas.TOP_KERNELS,
+                "name family calls time_us share_percent",
             ),
             ShownTable("Top ops", "top_ops.csv", schemas.TOP_OPS),
             ShownTable(
