@@ -77,7 +77,10 @@ def _summarize_steps(part: Path) -> pd.DataFrame:
     else:
         rows = device_steps(KERNELS.read(table_file(part, "kernels"), KERNEL_COLUMNS))
     identity = {column: info[column] for column in ("trace", "rank", "time_kind")}
-    return STEPS.from_rows(identity | row for row in rows)
+    return STEPS.from_rows(
+        identity | row | {"start_ns": info["base_time_ns"] + round(row["start_us"] * 1000)}
+        for row in rows
+    )
 
 
 def _read_step_events(events_file: Path) -> pd.DataFrame:

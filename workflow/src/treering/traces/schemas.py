@@ -202,6 +202,7 @@ STEPS = Table(
     idle_us=FLOAT,  # Nothing runs.
     compute_sum_us=FLOAT,  # All compute durations added up. Work that runs at once counts twice.
     communication_sum_us=FLOAT,  # All communication durations, added up in the same way.
+    start_ns=OPTIONAL_INT,
 )
 # One row per name of a compute op and `time_kind`, with totals over all ranks.
 TOP_OPS = Table(

@@ -163,4 +163,4 @@ def _split_steps(
         totals_us[column] = np.diff(total_at_cut_us[edge_cuts])
     for index, number in enumerate(steps.numbers):
         times_us = {column: float(by_step[index]) for column, by_step in totals_us.items()}
-        yield {"step": number, **times_us}
+        yield {"step": number, "start_us": float(steps.edges_us[index]), **times_us}
