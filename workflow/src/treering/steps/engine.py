@@ -15,6 +15,15 @@ from typing import NamedTuple
 COMPUTE_STREAM = "compute"
 # The category of the time in which the compute stream waits for the host.
 LAUNCH = "launch"
+# The category of the time in which a stage waits for another stage's message.
+PIPELINE_BUBBLE = "pipeline_bubble"
+
+
+class Message(NamedTuple):
+    """What a task sends to another rank when it ends."""
+
+    key: Hashable
+    transit_us: float
 
 
 class Task(NamedTuple):
@@ -39,6 +48,8 @@ class Task(NamedTuple):
     allocated_bytes: float = 0
     freed_bytes: float = 0
     """Freed after the allocation. As in PyTorch, both happen when the task is launched."""
+    sends: Message | None = None
+    """Tasks of other ranks name its key in `after`."""
 
 
 class Span(NamedTuple):
@@ -164,6 +175,8 @@ class _Rank:
             self._stream_free_us[task.stream] = end.time_us
         if task.key is not None:
             self._ends[task.key] = end
+        if task.sends:
+            self._ends[task.sends.key] = _End(end.time_us + task.sends.transit_us, PIPELINE_BUBBLE)
         if task.blocks_host:
             self._host_us = max(self._host_us, end.time_us)
         self._timeline.spans.append(Span(task, start_us, end.time_us))
