@@ -38,14 +38,6 @@ COLLECTIVES_BY_RUNNER: dict[str, tuple[str, ...]] = {
     ),
     Runner.FABRIC: (Collective.ALL_REDUCE,),
 }
-# NCCL builds every other collective from sends and receives, and ignores NCCL_ALGO for it.
-ALGORITHMS_BY_COLLECTIVE: dict[str, tuple[str, ...]] = {
-    Collective.ALL_REDUCE: (RING, TREE, "CollNetDirect", "CollNetChain", "NVLS", "NVLSTree"),
-    Collective.ALL_GATHER: (RING, "CollNetDirect", "NVLS", "PAT"),
-    Collective.REDUCE_SCATTER: (RING, "CollNetDirect", "NVLS", "PAT"),
-    Collective.BROADCAST: (RING,),
-    Collective.REDUCE: (RING,),
-}
 
 # With `backend: auto`, a local launch uses NCCL if the machine has at least this many GPUs.
 MIN_LOCAL_GPUS_FOR_NCCL = 2

@@ -11,9 +11,9 @@ from treering.config.hosts import RunOn
 from treering.config.placement import LOCAL, Placement
 from treering.config.sweeps import MeasuredSweep
 from treering.config.traces import Capture
+from treering.core.nccl_algorithms import ALGORITHMS_BY_COLLECTIVE
 from treering.core.vocabulary import DEFAULT
 from treering.measure.capabilities import (
-    ALGORITHMS_BY_COLLECTIVE,
     COLLECTIVES_BY_RUNNER,
     DTYPES_BY_RUNNER,
     MIN_LOCAL_GPUS_FOR_NCCL,

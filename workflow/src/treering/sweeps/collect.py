@@ -16,10 +16,11 @@ from treering.sweeps.run_records import RunRecord, label_imported_runs, run_row,
 from treering.sweeps.run_setup import (
     RunSetup,
     attempted_candidate,
+    describe_fallback,
     doubtful_defaults,
     resolve_setup,
 )
-from treering.sweeps.runs import Run
+from treering.sweeps.runs import DefectKind, Run
 from treering.sweeps.schemas import MEASUREMENTS, RUNS, Outcome
 
 FAULTY_OUTCOMES = (Outcome.FAILED, Outcome.WRONG_VALUES)
@@ -123,6 +124,8 @@ class _Collector:
             return [error.as_problem()]
         record.setup = setup
         record.cells.update(setup._asdict(), used=True, outcome=Outcome.FINISHED)
+        if run.sign_of_cut_devices:  # The hosts that are listed must not be blamed for all.
+            record.cells.update(hosts="")
         return _remarks(log, run, setup)
 
     def _check_not_a_copy(self, log: SweepLog, run: Run) -> None:
@@ -139,7 +142,8 @@ class _Collector:
 
 
 def _check_usable(log: SweepLog, run: Run) -> None:
-    if defect := run.defect():
+    is_settled = run.defect_kind() == DefectKind.MISSING_RANKS and log.world_size and log.nodes
+    if not is_settled and (defect := run.defect()):
         raise InputError(log.path, defect.text, defect.line)
     if not any(row.size_bytes for row in run.rows):
         raise InputError(log.path, "every row has size 0, so no data was moved", run.line)
@@ -148,6 +152,8 @@ def _check_usable(log: SweepLog, run: Run) -> None:
 def _remarks(log: SweepLog, run: Run, setup: RunSetup) -> list[Problem]:
     """List the problems of a run that is used all the same."""
     problems = unreadable_row_problems(log.path, run)
+    if fallback := describe_fallback(run, setup):
+        problems.append(Problem(log.path, run.line, fallback))
     if log.is_imported:
         if doubt := bandwidth_doubt(run, setup.collective, setup.world_size):
             problems.append(Problem(log.path, run.line, doubt))

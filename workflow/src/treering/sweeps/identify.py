@@ -53,6 +53,14 @@ def possible_collectives(run: Run, world_size: int | None) -> list[str]:
     ]
 
 
+def fits_world_size(run: Run, world_size: int) -> bool:
+    """Whether this many ranks could have printed the run's rows."""
+    collective = run.printed_collective
+    if collective not in _TRAITS or run.layout is None:
+        return bool(possible_collectives(run, world_size))
+    return _fits(collective, max(run.rows, key=_algbw_GBs), run.layout, world_size)
+
+
 def identify_collective(run: Run, world_size: int | None) -> str | None:
     """Name the run's collective, or return None if the log leaves it open."""
     if run.printed_collective:

@@ -10,7 +10,7 @@ from treering.core.errors import InputError, InputWarning, Problem, StrPath
 from treering.core.streams import detect_encoding, open_unpacked
 from treering.sweeps.identify import bandwidth_doubt, identify_collective
 from treering.sweeps.json_log import read_json_run
-from treering.sweeps.runs import Half, Row, Run
+from treering.sweeps.runs import DefectKind, Half, Row, Run
 from treering.sweeps.schemas import PERF_ROWS
 from treering.sweeps.text_log import read_text_runs
 
@@ -63,6 +63,8 @@ def read_perf_log(path: StrPath) -> pd.DataFrame:
         collective = identify_collective(run, run.world_size)
         if not defect and (doubt := bandwidth_doubt(run, collective, run.world_size)):
             problems.append(Problem(str(path), run.line, doubt))
+        elif defect and run.defect_kind() == DefectKind.MISSING_RANKS:  # It has no world size.
+            problems.append(Problem(str(path), defect.line, defect.text))
         run_cells = (run_number, run.complete, collective, run.world_size, run.nodes)
         run_problem = defect.text if defect else None
         for row, cycle in zip(run.rows, run.cycles(), strict=True):

@@ -7,11 +7,16 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from treering.core.errors import InputError, Problem
+from treering.core.nccl_algorithms import (
+    ALGORITHMS_BY_COLLECTIVE,
+    find_algorithm_obstacle,
+    find_cluster_obstacle,
+    may_fall_back,
+)
 from treering.core.phrases import listed
 from treering.core.vocabulary import (
     COLLECTIVES,
     DEFAULT,
-    Collective,
     Spellings,
     algorithms,
     collectives,
@@ -66,12 +71,48 @@ def resolve_setup(stated: StatedSetup, run: Run) -> RunSetup:
         return stated_choice or logged_choice or DEFAULT
 
     algorithm = resolve_choice(stated.algorithm, "NCCL_ALGO", algorithms)
-    if algorithm == "Tree" and collective != Collective.ALL_REDUCE:
-        cause = f"Tree exists only for all_reduce, so this {collective} run did not use it"
-        raise InputError(stated.path, cause, run.line)
     protocol = resolve_choice(stated.protocol, "NCCL_PROTO", protocols)
     channels = stated.channels or _forced_channels(run)
-    return RunSetup(collective, world_size, nodes, algorithm, protocol, channels)
+    setup = RunSetup(collective, world_size, nodes, algorithm, protocol, channels)
+    if collective not in ALGORITHMS_BY_COLLECTIVE:  # NCCL ignores both variables for it.
+        return setup._replace(algorithm=DEFAULT, protocol=DEFAULT)
+    obstacle = _find_obstacle(run, setup)
+    if obstacle is None:
+        return setup
+    first_algorithm, *others = ALGORITHMS_BY_COLLECTIVE[collective]
+    if not others and not stated.algorithm:
+        return setup._replace(algorithm=first_algorithm)
+    cause = f"{obstacle}, so this {collective} run did not use {algorithm}"
+    raise InputError(stated.path, cause, run.line)
+
+
+def _find_obstacle(run: Run, setup: RunSetup) -> str | None:
+    if obstacle := find_algorithm_obstacle(setup.collective, setup.algorithm, setup.protocol):
+        return obstacle
+    if not may_fall_back(run.library_version):  # That the run finished proves that it could.
+        return None
+    variables = run.logged_variables | run.echoed_variables
+    return find_cluster_obstacle(
+        setup.algorithm,
+        world_size=setup.world_size,
+        nodes=setup.nodes,
+        device=run.device_name,
+        version=run.library_version,
+        # A log need not show every variable, so only an explicit 0 counts.
+        has_collnet=False if variables.get("NCCL_COLLNET_ENABLE") == "0" else None,
+        forces_pat=variables.get("NCCL_PAT_ENABLE") == "1",
+    )
+
+
+def describe_fallback(run: Run, setup: RunSetup) -> str | None:
+    """Say so if a used run counts under another algorithm than the one that its log forces."""
+    forced = forced_choice(run.settings.get("NCCL_ALGO"), setup.collective, algorithms)
+    if forced is None or setup.algorithm in (forced, DEFAULT):
+        return None
+    return (
+        f"the log forces {forced}, but {setup.collective} has only {setup.algorithm}, "
+        f"so the run counts as {setup.algorithm}"
+    )
 
 
 def attempted_candidate(stated: StatedSetup, run: Run, collective: str | None) -> dict[str, object]:
@@ -158,6 +199,7 @@ def doubtful_defaults(
 
     Such runs would be pooled with true default runs. `setups` are those of the log's used runs.
     """
+    setups = [setup for setup in setups if setup.collective in ALGORITHMS_BY_COLLECTIVE]
     if stated.algorithm is None and any(setup.algorithm == DEFAULT for setup in setups):
         path = PurePath(stated.path)
         named = ALGORITHM_IN_NAME.search(path.name) or ALGORITHM_IN_NAME.fullmatch(path.parent.name)

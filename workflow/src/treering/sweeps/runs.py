@@ -103,6 +103,9 @@ class Run:
     library_version: str | None = None
     devices: list[Device] = field(default_factory=list)
     torn_device_line: int | None = None  # A line of the device list that other output cut.
+    devices_end_in_ellipsis: bool = False
+    sign_of_cut_devices: str | None = None  # What shows that the device list lacks ranks.
+    ranks_per_process: int = 1  # nThread times nGpus.
     cores: int | None = None
     layout: Layout | None = None
     rows: list[Row] = field(default_factory=list)
@@ -117,6 +120,7 @@ class Run:
     graph_launches: int = 0  # `-G`: replays of a CUDA graph.
     aggregated: int = 1  # `-m`: calls that are grouped into one.
     reduced_max_bytes: int | None = None  # Set if the largest sizes did not fit in memory.
+    interrupts_a_run: bool = False  # It starts before the last run's footer.
     footers: int = 0
     out_of_bounds: int = 0  # The footer's count of failed checks.
     failure: Defect | None = None  # The first error of the benchmark or its launcher, as printed.
@@ -143,10 +147,14 @@ class Run:
 
     @property
     def world_size(self) -> int | None:
+        if self.sign_of_cut_devices:
+            return None
         return len(self.members) or None
 
     @property
     def nodes(self) -> int | None:
+        if self.sign_of_cut_devices:
+            return None
         return len({device.host for device in self.members}) or None
 
     @property
@@ -162,7 +170,11 @@ class Run:
     def copies(self) -> int:
         """How many programs printed into this run at once."""
         listings_by_rank = Counter((device.group, device.rank) for device in self.devices)
-        return max(1, self.footers, *listings_by_rank.values())
+        copies = max(listings_by_rank.values(), default=1)
+        # People quote a footer again. A copy also prints a start line and each row.
+        if self.footers > copies and (self.interrupts_a_run or not self.devices):
+            return max(copies, min(self.footers, max(self.cycles(), default=0) + 1))
+        return copies
 
     def cycles(self) -> list[int]:
         """Number each row by how many earlier rows measured the same thing."""
@@ -194,10 +206,9 @@ class Run:
             return DefectKind.NO_ROWS
         if self.layout and self.layout.cpu_time:
             return DefectKind.CPU_TIMES
-        ranks = sorted(device.rank for device in self.devices)
-        if ranks and self.torn_device_line:
+        if self.devices and self.torn_device_line:
             return DefectKind.TORN_DEVICE_LINE
-        if self.groups == 1 and ranks != list(range(len(ranks))):
+        if self.sign_of_cut_devices:
             return DefectKind.MISSING_RANKS
         if self.world_size == 1:
             return DefectKind.ONE_RANK
@@ -242,11 +253,10 @@ class Run:
                     "a line of the device list is torn by other output, so a rank is missing",
                 )
             case DefectKind.MISSING_RANKS:
-                highest_rank = max(device.rank for device in self.devices)
                 return Defect(
                     self.line,
-                    f"the device list is incomplete: it goes up to rank {highest_rank}, "
-                    f"but has only {counted(len(self.devices), 'rank')}",
+                    f"the device list is cut: {self.sign_of_cut_devices}. To use the run, state "
+                    "`world_size` and `nodes` for this log in the config",
                 )
             case DefectKind.ONE_RANK:
                 return Defect(self.line, "the run has one rank, so nothing was communicated")

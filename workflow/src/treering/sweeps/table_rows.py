@@ -45,7 +45,7 @@ def read_header(line: str, *, in_place_only: bool) -> Layout | None:
     return Layout(
         has_redop="redop" in columns or "op" in columns,
         has_root="root" in columns,
-        counts_wrong="#wrong" in columns,
+        counts_wrong="#wrong" in columns or "wrong" in columns,
         cells_per_half=CELLS_PER_HALF + extra_cells,
         time_unit_us=1000.0 if is_first_release else 1.0,
         cpu_time="cputime" in columns,

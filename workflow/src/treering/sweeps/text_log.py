@@ -11,6 +11,7 @@ from treering.core.streams import LogLines, clean_line
 from treering.core.vocabulary import collectives
 from treering.sweeps import text_notes as notes
 from treering.sweeps import text_patterns as patterns
+from treering.sweeps.device_list import check_device_list
 from treering.sweeps.identify import named_collective
 from treering.sweeps.runs import CELLS_PER_HALF, Defect, Device, Layout, Run
 from treering.sweeps.shell_trace import EchoedVariables
@@ -25,6 +26,8 @@ def read_text_runs(path: StrPath) -> list[Run]:
     for line_number, line in lines:
         reader.read(line_number, clean_line(line))
     runs = reader.finish()
+    for run in runs:
+        check_device_list(run)
     if runs and (lines.damage or lines.unended_line):
         runs[-1].is_cut = True
     # If damage cuts a run short, that run is already reported as unfinished.
@@ -33,6 +36,15 @@ def read_text_runs(path: StrPath) -> list[Run]:
             raise InputError(path, lines.damage)
         runs[-1].unreadable_rows.append(Defect(None, f"{lines.damage}, so later runs are lost"))
     return runs
+
+
+def _is_commentary(line: str) -> bool:
+    """Whether a line is a sentence that quotes the benchmark's output, as in a report."""
+    if "`" in line:
+        words_around_code, spans = patterns.INLINE_CODE.subn("", line)
+        if spans and patterns.WORD.search(words_around_code):
+            return True
+    return "Out of" in line and patterns.QUOTED_FOOTER.search(line) is not None
 
 
 class _RunReader:
@@ -61,8 +73,14 @@ class _RunReader:
         if "NCCL" in line and (prefix := patterns.DEBUG_PREFIX.search(line)):
             self._read_debug_message(prefix["level"], line[prefix.end() :])
             line = self._without_host(line[: prefix.start()])
+        if "\\" in line:
+            line = patterns.MARKDOWN_ESCAPE.sub(r"\1", line)
         if not line.strip("# \t"):
             return
+        if _is_commentary(line):
+            self._read_echo(line)
+            return
+        line = line.strip("`")
         row = OpenRow.start(line, line_number)
         if row and (self.open_run or row.has_a_half()):
             self._close_row()
@@ -131,8 +149,8 @@ class _RunReader:
             self._add_device(line_number, match)
         elif patterns.DEVICE_START.search(line) and self.open_run:
             self.open_run.torn_device_line = line_number
-        elif patterns.RUN_START.search(line):
-            notes.note_options(self._start_run(line_number), line)
+        elif match := patterns.RUN_START.search(line):
+            notes.note_options(self._start_run(line_number), match)
         elif layout := read_header(line, in_place_only=self.in_place_only):
             run = self.open_run or self._start_run(line_number)
             run.layout = layout
@@ -140,8 +158,7 @@ class _RunReader:
             self.in_place_only = "out-of-place" not in line
         elif (match := patterns.FOOTER.search(line)) and self.runs:
             self._close_row()
-            self.runs[-1].footers += 1
-            self.runs[-1].out_of_bounds += int(match["failed_checks"])
+            notes.note_footer(self.runs[-1], line_number, int(match["failed_checks"]))
         elif match := patterns.FAILURE.search(line):
             notes.note_failure(self._failing_run(), line_number, match)
         else:
@@ -170,6 +187,9 @@ class _RunReader:
                 run.mentioned_collectives.add(collective)
         elif run and "Blocking Enabled" in line:
             run.blocking = True
+        elif run and run.devices and not run.layout and patterns.ELLIPSIS.match(line):
+            run.devices_end_in_ellipsis = True
+            return False  # The rest of the line may still be an error or a command.
         else:
             return False
         return True
@@ -230,6 +250,7 @@ class _RunReader:
         )
         run = self.open_run or self._start_run(line_number)
         run.devices.append(device)
+        run.devices_end_in_ellipsis = False
         short_host, _, _ = device.host.partition(".")  # NCCL's messages leave out the domain.
         self.hosts.update((device.host, short_host))
 
@@ -238,6 +259,7 @@ class _RunReader:
             self._close_row()
         run = self.next_run
         run.line = line_number
+        run.interrupts_a_run = self.open_run is not None
         run.echoed_variables = self.variables.take()
         # Several commands would be the text of a script, or belong to other runs.
         if len(self.echoed_commands) == 1:

@@ -5,18 +5,34 @@ import re
 from treering.sweeps import text_patterns as patterns
 from treering.sweeps.runs import Defect, Run, decode_version
 
+_MAX_RANKS_PER_PROCESS = 1024  # Far more than a host has GPUs. A larger number is damage.
+
 
 def note_failure(run: Run, line_number: int, error: re.Match[str]) -> None:
     run.failure = run.failure or Defect(line_number, error[0].strip())
     run.launch_lines.append(error.string)
 
 
-def note_options(run: Run, start_line: str) -> None:
+def note_options(run: Run, start: re.Match[str]) -> None:
+    start_line = start.string
+    ranks_per_process = int(start["threads"]) * int(start["gpus"])
+    if 0 < ranks_per_process <= _MAX_RANKS_PER_PROCESS:
+        run.ranks_per_process = ranks_per_process
     run.unaligned = patterns.UNALIGNED.search(start_line) is not None
     if match := patterns.GRAPH_REPLAYS.search(start_line):
         run.graph_launches = int(match["count"])
     if match := patterns.AGGREGATED_CALLS.search(start_line):
         run.aggregated = int(match["count"])
+
+
+def note_footer(run: Run, line_number: int, failed_checks: int) -> None:
+    """Note a footer. A later one is a quotation, or ends a table whose start was lost."""
+    if not run.complete:
+        run.out_of_bounds = failed_checks
+    elif failed_checks not in (0, run.out_of_bounds):
+        cause = "this footer reports wrong values, but it is left out: it belongs to no table"
+        run.unreadable_rows.append(Defect(line_number, cause))
+    run.footers += 1
 
 
 def note_runner(run: Run, banner: re.Match[str]) -> None:

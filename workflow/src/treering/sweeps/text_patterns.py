@@ -19,28 +19,43 @@ BENCHMARK_VERSION = re.compile(
 # "# Collective test starting: all_reduce_perf"
 TEST_NAME = re.compile(r"Collective test starting:\s*(?P<program>\S+)")
 # "# nThread 1 nGpus 1 minBytes 8 ... agg iters: 1 validation: 1 graph: 0"
-RUN_START = re.compile(r"\bnThread\s+\d+\s+nGpus\s+\d+")
+RUN_START = re.compile(r"\bnThread\s+(?P<threads>\d+)\s+nGpus\s+(?P<gpus>\d+)")
 AGGREGATED_CALLS = re.compile(r"agg iters:\s*(?P<count>\d+)")
 UNALIGNED = re.compile(r"unalign:\s*[1-9]")
 GRAPH_REPLAYS = re.compile(r"graph:\s*(?P<count>\d+)")
 # "#  Rank  0 Group  0 Pid   4101 on     node-a device  0 [0000:18:00] NVIDIA H100"
+# Markdown takes the "#" for a heading, so a paste may lack it.
 DEVICE = re.compile(
-    r"#\s+Rank\s+(?P<rank>\d+)\s+(?:Group\s+(?P<group>\d+)\s+)?(?:Pid\s+\d+\s+)?"
+    r"Rank\s+(?P<rank>\d+)\s+(?:Group\s+(?P<group>\d+)\s+)?(?:Pid\s+\d+\s+)?"
     r"on\s+(?P<host>\S+)\s+device\s+\d+\s+\[[^\]]*\]\s*(?P<name>.*)"
 )
-DEVICE_START = re.compile(r"#\s+Rank\s+\d+\s+(?:Group|Pid|on)\b")
+DEVICE_START = re.compile(r"#\s+Rank\s+\d+\s+(?:Group|Pid|on)\b|^\s*Rank\s+\d+\s+(?:Group|Pid)\b")
 # "# Reducing maxBytes to 1073741824 due to memory limitation"
 REDUCED_MAX_BYTES = re.compile(r"Reducing maxBytes to (?P<size_bytes>\d+)")
 # "80.00  13.11  13.11  0"
 HALF = re.compile(r"\d\s+\d+\.\d\d\s+\d+\.\d\d\s+(?:N/A|0|\de[+-]\d\d)(?:\s|$)")
 # "# Out of bounds values : 0 OK"
 FOOTER = re.compile(r"Out of bounds values\s*:\s*(?P<failed_checks>\d+)")
+# "Out of bounds values : 0 OK means that", or the same in quotation marks.
+QUOTED_FOOTER = re.compile(r"Out of bounds values\s*:\s*\d+\s+(?:OK|FAILED)\S?(?: [a-z]+\b){2}")
 # "node-a: Test NCCL failure common.cu:1 'remote error'"
 FAILURE = re.compile(
     r"Test (?:\w+ failure|timeout)\b.*|invalid option (?:-- )?'.*|treering error: .*"
 )
 # " .. node-a pid 41: Test failure all_reduce.cu:44"
 FAILED_SOURCE_FILE = re.compile(r"Test failure (?:\S*/)?(?P<stem>\w+)\.cu")
+
+# What people and their editors add to a paste.
+
+# "...", "# [...]" or "<snip>", for lines that were left out.
+ELLIPSIS = re.compile(
+    r"\W{0,8}(?:\. ?\. ?\.|…|⋮|snip)|.{0,40}\b(?:omitted|truncated)\b", re.IGNORECASE
+)
+# "`# Out of bounds values : 0 OK`", in a sentence about the log.
+INLINE_CODE = re.compile(r"`[^`]+`")
+WORD = re.compile(r"[^\W\d_]{2}")
+# "\#" and "all\_reduce", as Markdown editors save them.
+MARKDOWN_ESCAPE = re.compile(r"\\([#_\[\]()])")
 
 # What NCCL prints.
 
