@@ -69,7 +69,7 @@ def cpu_steps(
 
     `step_events` are the trace's `ProfilerStep#N` events.
     """
-    compute = _cpu_compute(ops.rename(columns={"cpu_us": "duration_us"}))
+    compute = cpu_compute(ops.rename(columns={"cpu_us": "duration_us"}))
     communication = collectives.assign(start_us=(collectives.start_ns - base_time_ns) / 1e3)
     if len(step_events):
         step_events = step_events.sort_values("start_us")
@@ -85,7 +85,7 @@ def cpu_steps(
         yield {"device": "cpu", **row}
 
 
-def _cpu_compute(ops: pd.DataFrame) -> pd.DataFrame:
+def cpu_compute(ops: pd.DataFrame) -> pd.DataFrame:
     """Find the intervals in which the CPU computed: in eager ops, and in compiled code."""
     eager = ops[
         ops.name.str.contains(_NAMESPACED_OP)
