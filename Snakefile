@@ -4,6 +4,7 @@ min_version("9.27")
 
 
 include: "workflow/rules/common.smk"
+include: "workflow/rules/job_server.smk"
 include: "workflow/rules/measure.smk"
 
 

@@ -6,8 +6,10 @@ runs again when code that it depends on has changed.
 
 import ast
 import hashlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,21 @@ from treering.core.home import PACKAGE_DIR, WORKFLOW_DIR
 
 # Files beside a module that shape results as code does: fitted constants, tables and templates.
 _DATA_SUFFIXES = (".json", ".csv", ".j2", ".toml")
+_STRING_OR_COMMENT = re.compile(
+    r"""
+    (?=["'\#])
+    (?: ( \"\"\" (?: [^"\\]++ | \\. | "(?!"") )*+ \"\"\"
+        | '''    (?: [^'\\]++ | \\. | '(?!'') )*+ '''
+        | "      (?: [^"\\]++ | \\. )*+ "
+        | '      (?: [^'\\]++ | \\. )*+ '
+        )
+      | \# [^\n]*
+    )
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_TYPE_CHECKING_BLOCK = re.compile(r"^if TYPE_CHECKING: *\n(?: .*\n?|\n)*", re.MULTILINE)
+_IMPORT = re.compile(r"^ *((?:from [\w.]+ )?import (?:\([^)]*\)|.*))", re.MULTILINE)
 
 
 class _Module(NamedTuple):
@@ -42,16 +59,29 @@ def imported_files(file: Path) -> list[Path]:
 
 @cache
 def _read_module(file: Path) -> _Module:
-    """The tree is not kept, since Python's garbage collector would search it again and again."""
+    """Only the import statements are parsed. Parsing all the code takes two seconds of each run."""
     source = file.read_text("utf-8")
-    tree = ast.parse(source)
-    imports = {found for name in _imported_names(tree, file) for found in _source_files(name)}
-    # Comments and layout do not change the syntax tree.
-    digest = hashlib.sha256(ast.dump(tree).encode())
+    pieces = _STRING_OR_COMMENT.split(source)
+    code = "".join(pieces[::2])  # Without strings, which may look like imports.
+    statements = _IMPORT.findall(_TYPE_CHECKING_BLOCK.sub("", code))
+    ours = [text for text in statements if "treering" in text or text.startswith("from .")]
+    names = {
+        name for node in ast.parse("\n".join(ours)).body for name in _imported_names(node, file)
+    }
+
+    digest = hashlib.sha256(_without_comments(pieces).encode())
     for data_file in _data_files(file.parent):
         if f'"{data_file.name}"' in source:
             digest.update(data_file.read_bytes())
-    return _Module(imports, digest.digest())
+    return _Module({found for name in names for found in _source_files(name)}, digest.digest())
+
+
+def _without_comments(pieces: Sequence[str | None]) -> str:
+    """Join code and strings, which alternate. None stands for a comment. Empty lines go too."""
+    lines = "".join(
+        repr(piece) if index % 2 else piece for index, piece in enumerate(pieces) if piece
+    ).splitlines()
+    return "\n".join(filter(None, map(str.rstrip, lines)))
 
 
 @cache
@@ -60,7 +90,7 @@ def _data_files(folder: Path) -> list[Path]:
 
 
 def _imported_names(node: ast.AST, file: Path) -> Iterator[str]:
-    """The dotted names that the code under `node` can import when it runs."""
+    """The dotted names that an import statement can load."""
     match node:
         case ast.Import(names=aliases):
             for alias in aliases:
@@ -73,14 +103,6 @@ def _imported_names(node: ast.AST, file: Path) -> Iterator[str]:
                 yield f"{module}.{alias.name}"
                 if module == "treering" and alias.name in PUBLIC_MODULES:
                     yield PUBLIC_MODULES[alias.name]
-        case ast.If(test=ast.Name(id="TYPE_CHECKING"), orelse=statements):
-            for statement in statements:
-                yield from _imported_names(statement, file)
-        case ast.expr():
-            pass  # No import statement can stand inside an expression.
-        case _:
-            for child in ast.iter_child_nodes(node):
-                yield from _imported_names(child, file)
 
 
 def _absolute_module(statement: ast.ImportFrom, file: Path) -> str:
@@ -94,11 +116,15 @@ def _absolute_module(statement: ast.ImportFrom, file: Path) -> str:
 @cache
 def _source_files(dotted_name: str) -> list[Path]:
     """The files that Python runs to import a name: each package's __init__.py, and the module."""
-    top_package, *parts = dotted_name.split(".")
-    if top_package != "treering":
-        return []
-    candidates = []
-    for depth in range(len(parts) + 1):
-        path = PACKAGE_DIR.joinpath(*parts[:depth])
-        candidates += [path / "__init__.py", path.with_suffix(".py")]
-    return [file for file in candidates if file.is_file()]
+    files = _files_by_module()
+    names = accumulate(dotted_name.split("."), lambda package, name: f"{package}.{name}")
+    return [files[name] for name in names if name in files]
+
+
+@cache
+def _files_by_module() -> dict[str, Path]:
+    files = {}
+    for file in PACKAGE_DIR.rglob("*.py"):
+        name = ".".join(file.relative_to(PACKAGE_DIR.parent).with_suffix("").parts)
+        files[name.removesuffix(".__init__")] = file
+    return files

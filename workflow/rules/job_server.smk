@@ -1,0 +1,29 @@
+import atexit
+import subprocess
+
+import snakemake.script
+
+from treering.core.home import WORKFLOW_DIR
+from treering.orchestration.job_server import JobServer
+
+job_server = JobServer()
+
+
+class ForkedScript(snakemake.script.PythonScript):
+    """Sends treering's scripts to the job server, unless they need a setting of their own."""
+
+    def execute_script(self, fname, edit=False):
+        is_ours = self.is_local and Path(self.local_path).resolve().is_relative_to(
+            WORKFLOW_DIR / "scripts"
+        )
+        surroundings = (self.conda_env, self.container_img, self.env_modules, self.shadow_dir)
+        if not is_ours or any(surroundings) or self.bench_record or self.threads > 1:
+            super().execute_script(fname, edit)
+        elif status := job_server.run(fname, self.resources.tmpdir):
+            raise subprocess.CalledProcessError(status, fname)
+
+
+# Snakemake has no setting for how a script starts. A cluster's job runs only one, so gains nothing.
+if workflow.is_main_process:
+    snakemake.script.PythonScript = ForkedScript
+    atexit.register(job_server.stop)
