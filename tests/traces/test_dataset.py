@@ -9,18 +9,18 @@ from treering.traces.top_ops import read_op_times, top_ops
 
 def test_a_step_splits_into_states_that_add_up(gather, write):
     events = [
-        event("user_annotation", "ProfilerStep#1", 0, 1000),
+        event("user_annotation", "ProfilerStep#1", 0, 200),
         *matmul(1, 100, 30),
         *collective(120, 50),
         *launched("Memcpy", 150, 180, 20, cat="gpu_memcpy"),
     ]
     (step,) = rows_of(gather([write(trace(events))]).steps)
-    assert step["span_us"] == 100
+    assert step["span_us"] == 200
     assert step["compute_us"] == 20
     assert step["overlapped_communication_us"] == 10
     assert step["exposed_communication_us"] == 40
     assert step["copy_us"] == 20
-    assert step["idle_us"] == 10
+    assert step["idle_us"] == 100 + 10
 
 
 def test_compiled_cpu_code_is_compute_and_a_wait_is_not(gather, write, tmp_path):

@@ -10,6 +10,7 @@ rule ingest_traces:
         mem_mb=memory_mb(6),
     params:
         files=get_batch_files,
+        communication_kernels=get_setting("traces", "communication_kernels"),
         code=code_digest("ingest_traces"),
     script:
         "../../scripts/ingest_traces.py"

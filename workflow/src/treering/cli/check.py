@@ -27,6 +27,7 @@ def main(arguments: Namespace) -> int:
             cluster=arguments.cluster,
             min_busbw_GBs=arguments.min_busbw,
             report=arguments.report,
+            communication_kernels=arguments.communication_kernel,
         )
     except (TreeringError, OSError):
         raise

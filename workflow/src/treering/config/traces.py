@@ -1,13 +1,23 @@
 """The `traces` section."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from treering.config.base import Count, CountOrZero, Patterns, Section, WorldSize, key_error
+from treering.config.base import (
+    ANY_NUMBER_OF,
+    Collective,
+    Count,
+    CountOrZero,
+    Patterns,
+    Section,
+    WorldSize,
+    key_error,
+)
 from treering.config.cluster import ClusterDescription
 from treering.config.placement import Placement
 from treering.config.transformer import Transformer
+from treering.core.patterns import check_pattern
 
 
 class Capture(Placement):
@@ -26,6 +36,17 @@ class Capture(Placement):
         return self
 
 
+class CommunicationKernel(Section):
+    pattern: Annotated[str, AfterValidator(check_pattern)]
+    """A regular expression for a part of the name. An entry that is only a string is this."""
+    collective: Collective | None = None
+    """If one such kernel is one whole collective. It is then matched across ranks."""
+
+
+def _pattern_as_entry(entry: Any) -> Any:
+    return {"pattern": entry} if isinstance(entry, str) else entry
+
+
 class TraceSource(Section):
     files: Patterns | None = None
     """Profiler traces of one job to import: plain, gzip or zstd."""
@@ -35,6 +56,10 @@ class TraceSource(Section):
     """For `files`: tells which groups span nodes, where the traces do not name their hosts."""
     cluster: ClusterDescription | None = None
     """The hardware that it ran on, if that is not the top-level `cluster`."""
+    communication_kernels: Annotated[
+        list[Annotated[CommunicationKernel, BeforeValidator(_pattern_as_entry)]], ANY_NUMBER_OF
+    ] = []
+    """Kernels that communicate, besides [the known ones](../docs/traces.md#collectives)."""
 
     @model_validator(mode="before")
     @classmethod

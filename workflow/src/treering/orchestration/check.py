@@ -41,11 +41,13 @@ def check(
     cluster: ClusterDescription | Mapping[str, Any] | StrPath | None = None,
     min_busbw_GBs: float | None = None,
     report: StrPath | None = None,
+    communication_kernels: Sequence[str] = (),
 ) -> Verdict:
     """Judge files, folders, patterns and archives, and return what `treering check --json` prints.
 
     `cluster` describes the hardware, as a mapping or as the path of a YAML file. `min_busbw_GBs`
     is a floor for the bus bandwidth. Nothing is written, except a page at `report` if given.
+    `communication_kernels` are regular expressions for further kernels that communicate.
     Raises InputError if a path matches nothing, or if nothing could be judged.
     """
     if not paths:
@@ -54,7 +56,7 @@ def check(
         raise TreeringError(f"the floor must be a positive number of GB/s, but is {min_busbw_GBs}")
     description = None if cluster is None else read_cluster(cluster)
     if stored := _stored_verdict(paths):
-        if description or min_busbw_GBs or report:
+        if description or min_busbw_GBs or report or communication_kernels:
             cause = "was judged by `treering run`; change its config and run that again"
             raise InputError(stored, cause)
         return read_verdict(stored)
@@ -64,7 +66,10 @@ def check(
         inputs = Inputs(paths, work_dir)
         recognised = _recognise_all(inputs.files)
         request = CheckRequest(
-            files=recognised.files, cluster=description, min_busbw_GBs=min_busbw_GBs
+            files=recognised.files,
+            cluster=description,
+            min_busbw_GBs=min_busbw_GBs,
+            communication_kernels=communication_kernels,
         )
         try:
             checked = list(_run_checks(request))

@@ -62,6 +62,7 @@ class CheckRequest:
     """By the name of the stage that recognised them. A file may be listed for several."""
     cluster: ClusterDescription | None = None
     min_busbw_GBs: float | None = None
+    communication_kernels: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

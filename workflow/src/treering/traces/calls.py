@@ -65,9 +65,15 @@ class Call:
     sequence: int | None = None  # The call's number within its group.
     coalesced: int = 1  # How many calls ran as this one kernel.
     described_by: DescribedBy | None = None
+    kernel_group_size: int | None = None  # The number of ranks in a kernel's name.
 
     @property
     def implied_group_size(self) -> int | None:
+        """The number of ranks that the kernel's name or the buffers give."""
+        return self.kernel_group_size or self._buffer_ratio
+
+    @property
+    def _buffer_ratio(self) -> int | None:
         """The ratio of the buffers of a gather or a scatter."""
         if self.collective not in _PART_AND_WHOLE or not self.in_bytes or not self.out_bytes:
             return None
@@ -91,7 +97,7 @@ class Call:
 
     def size_bytes(self, group_size: int | None) -> int | None:
         """Give the size of the larger buffer. For a gather or a scatter, that may be computed."""
-        if self.collective not in _PART_AND_WHOLE or self.implied_group_size:
+        if self.collective not in _PART_AND_WHOLE or self._buffer_ratio:
             known_sizes = [size for size in (self.in_bytes, self.out_bytes) if size is not None]
             return max(known_sizes, default=None)
         gathers = self.collective in _GATHERING
@@ -158,8 +164,8 @@ def call_from_annotation(annotation: HostEvent, op: HostEvent | None) -> Call:
     )
 
 
-def call_from_symmetric_op(op: HostEvent) -> Call:
-    """Read a symmetric-memory op, whose first tensor is the input."""
+def call_from_op(op: HostEvent) -> Call:
+    """Read an op of symmetric memory or of another library, whose first tensor is the input."""
     kind = collective_kind(op.name)
     tensors = op.inputs.tensors()
     op_input = tensors[0] if tensors else Tensor(None, None)
@@ -222,7 +228,7 @@ class Backend(StrEnum):
     NCCL = "nccl"  # Or RCCL.
     GLOO = "gloo"
     SYMMETRIC_MEMORY = "symm_mem"
-    CUSTOM = "custom"  # An all-reduce kernel of PyTorch or vLLM whose op is unknown.
+    CUSTOM = "custom"  # A kernel from the table in communication_kernels.py.
 
 
 class FoundCall(NamedTuple):

@@ -6,10 +6,9 @@ issuer is the event on the CPU that queued it.
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from treering.traces.calls import Backend, Call, FoundCall
 from treering.traces.columns import Flags
+from treering.traces.communication_kernels import CommunicationKernels
 from treering.traces.device_calls import find_device_calls
 from treering.traces.gloo_calls import GroupMark, find_gloo_calls
 from treering.traces.link import NO_STEP, LinkedEvents
@@ -23,15 +22,20 @@ class Collectives(NamedTuple):
 
 
 def find_collectives(
-    linked: LinkedEvents, groups: ProcessGroups, group_marks: list[GroupMark], base_time_ns: int
+    linked: LinkedEvents,
+    groups: ProcessGroups,
+    group_marks: list[GroupMark],
+    base_time_ns: int,
+    known_kernels: CommunicationKernels,
 ) -> Collectives:
     """Find the collectives of all backends.
 
     `group_marks` name the process groups of gloo's calls. Only treering's own captures have them.
     `base_time_ns` is what the trace's times count from.
     """
+    device_calls, is_communication = find_device_calls(linked, groups, known_kernels)
     found_calls = [
-        *find_device_calls(linked, groups),
+        *device_calls,
         *find_gloo_calls(linked, groups, group_marks, base_time_ns),
     ]
     found_calls.sort(key=lambda found: linked.start_ns[found.timed_index])
@@ -40,7 +44,6 @@ def find_collectives(
     )
 
     table_rows = []
-    is_communication = np.zeros(linked.event_count, bool)
     for found in found_calls:
         group = found.call.group or groups.guess(
             found.call.implied_group_size,

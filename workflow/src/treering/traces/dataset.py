@@ -6,19 +6,24 @@ holds one table, such as the ops, as a Parquet file for each trace.
 
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from treering.core.errors import InputError, Problem, StrPath
 from treering.core.files import link_or_copy, read_json, short_digest, write_json
 from treering.core.phrases import listed
+from treering.traces.communication_kernels import KernelPattern
+from treering.traces.device_steps import HostStep
 from treering.traces.ingest import INFO_FILE, TABLE_NAMES, ingest, table_file
-from treering.traces.link import STEP_PREFIX
+from treering.traces.link import STEP_NAME, STEP_PREFIX
+from treering.traces.scan import HOST_RANGE_CATEGORIES
 from treering.traces.schemas import (
     COLLECTIVES,
     INGESTED_VERSION,
@@ -43,12 +48,14 @@ class Gathered(NamedTuple):
     problems: list[Problem]
 
 
-def ingest_batch(traces: Iterable[str], batch_dir: StrPath) -> None:
+def ingest_batch(
+    traces: Iterable[str], batch_dir: StrPath, kernel_patterns: Sequence[KernelPattern] = ()
+) -> None:
     """Ingest trace files into a batch. For a file that cannot be read, store the reason."""
     for trace in traces:
         part = Path(batch_dir, part_name(trace))
         try:
-            ingest(trace, part)
+            ingest(trace, part, kernel_patterns=kernel_patterns)
         except InputError as error:
             write_json(asdict(error.as_problem()), part / _REFUSAL_FILE, version=INGESTED_VERSION)
         else:
@@ -65,17 +72,20 @@ def part_name(trace: str) -> str:
 
 def _summarize_steps(part: Path) -> pd.DataFrame:
     info = read_json(part / INFO_FILE, version=INGESTED_VERSION)
+    host_steps = _read_host_steps(table_file(part, "events"))
     if info["time_kind"] == TimeKind.CPU:
         rows = cpu_steps(
             ops=OPS.read(table_file(part, "ops"), OP_COLUMNS),
             collectives=COLLECTIVES.read(
                 table_file(part, "collectives"), ["start_ns", "duration_us"]
             ),
-            step_events=_read_step_events(table_file(part, "events")),
+            host_steps=host_steps,
             base_time_ns=info["base_time_ns"],
         )
     else:
-        rows = device_steps(KERNELS.read(table_file(part, "kernels"), KERNEL_COLUMNS))
+        kernels = KERNELS.read(table_file(part, "kernels"), KERNEL_COLUMNS)
+        kernels["queued_us"] = _read_first_launch_ends(kernels, table_file(part, "events"))
+        rows = device_steps(kernels, host_steps, is_truncated=info["truncated"])
     identity = {column: info[column] for column in ("trace", "rank", "time_kind")}
     return STEPS.from_rows(
         identity | row | {"start_ns": info["base_time_ns"] + round(row["start_us"] * 1000)}
@@ -83,13 +93,41 @@ def _summarize_steps(part: Path) -> pd.DataFrame:
     )
 
 
-def _read_step_events(events_file: Path) -> pd.DataFrame:
-    """Read only the `ProfilerStep#N` events, since the whole table can be very large."""
-    # ":" is the character after "9".
-    is_step = [("name", ">=", f"{STEP_PREFIX}0"), ("name", "<", f"{STEP_PREFIX}:")]
-    table = pq.read_table(events_file, columns=["name", "start_us", "duration_us"], filters=is_step)
-    step_events: pd.DataFrame = table.to_pandas()
-    return step_events
+def _read_first_launch_ends(kernels: pd.DataFrame, events_file: Path) -> "pd.Series[float]":
+    """For the first work of each device and step, give the end of its launch. The rest is NaN."""
+    first_rows = kernels.groupby(["device", "step"], dropna=False).start_us.idxmin()
+    wanted = pa.array(kernels.launch_event[first_rows].dropna(), pa.int64())
+    launches = (
+        pq.read_table(
+            events_file,
+            columns=["event", "start_us", "duration_us"],
+            filters=pc.field("event").isin(wanted),
+        )
+        .to_pandas()
+        .set_index("event")
+    )
+    return kernels.launch_event.map(launches.start_us + launches.duration_us).astype(float)
+
+
+def _read_host_steps(events_file: Path) -> list[HostStep]:
+    """Read the `ProfilerStep#N` events. Without them, all ops and annotations make one step."""
+    # The device's track repeats each step, under another category.
+    is_on_host = pc.field("category").isin(HOST_RANGE_CATEGORIES)
+    # The whole table can be very large. ":" is the character after "9".
+    is_step = (pc.field("name") >= f"{STEP_PREFIX}0") & (pc.field("name") < f"{STEP_PREFIX}:")
+    times = ["start_us", "duration_us"]
+    marks = pq.read_table(events_file, columns=["name", *times], filters=is_on_host & is_step)
+    steps = [
+        HostStep(int(match[1]), mark["start_us"], mark["start_us"] + mark["duration_us"])
+        for mark in marks.to_pylist()
+        if (match := STEP_NAME.match(mark["name"]))
+    ]
+    if steps:
+        return sorted(steps, key=lambda step: step.start_us)
+    ranges = pq.read_table(events_file, columns=times, filters=is_on_host).to_pandas()
+    if ranges.empty:
+        return []
+    return [HostStep(None, ranges.start_us.min(), (ranges.start_us + ranges.duration_us).max())]
 
 
 def gather_batches(batch_dirs: Iterable[StrPath], out_dir: Path, *, origin: str) -> Gathered:

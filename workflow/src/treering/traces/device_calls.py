@@ -4,10 +4,11 @@ A record is a `record_param_comms` op, whose arguments describe one call.
 """
 
 import re
-from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,9 +23,11 @@ from treering.traces.calls import (
     HostEvent,
     call_from_annotation,
     call_from_args,
-    call_from_symmetric_op,
+    call_from_op,
     merge_calls,
 )
+from treering.traces.columns import Flags
+from treering.traces.communication_kernels import CommunicationKernels, KnownKernel
 from treering.traces.events import Args
 from treering.traces.link import NO_ROW, LinkedEvents
 from treering.traces.process_groups import ProcessGroups
@@ -35,42 +38,86 @@ NCCL_ANNOTATION_PREFIX = "nccl:"
 FUSED_MATMUL_OP_PATTERN = r"^symm_mem::.*(?:matmul|_mm)"
 
 _NCCL_KERNEL = re.compile(r"nccl|rccl|^mscclKernel", re.IGNORECASE)
-# These name their collective, which matters when a graph replay hides their op.
-# Inductor's `triton_` kernels do not: they are named after the ops next to them.
-_CUSTOM_ALL_REDUCE_KERNEL = re.compile(
-    r"(?!triton_).*(?:(?:multimem|one_shot|two_shot)_all_reduce|cross_device_reduce)"
-)
-_SYMMETRIC_COLLECTIVES = (
-    Collective.ALL_REDUCE,
-    Collective.ALL_GATHER,
-    Collective.REDUCE_SCATTER,
-    Collective.ALL_TO_ALL,
-)
+_SIZED_BY_INPUT = (Collective.ALL_REDUCE, Collective.ALL_GATHER, Collective.REDUCE_SCATTER)
+_SYMMETRIC_COLLECTIVES = (*_SIZED_BY_INPUT, Collective.ALL_TO_ALL)
 
 
-def find_device_calls(linked: LinkedEvents, groups: ProcessGroups) -> Iterator[FoundCall]:
-    """Yield a call for each kernel that communicates, in the order of their kernel launches."""
+class DeviceCalls(NamedTuple):
+    calls: list[FoundCall]  # In the order of their kernel launches.
+    is_communication: Flags  # For each event. It also flags kernels that are no whole collective.
+
+
+def find_device_calls(
+    linked: LinkedEvents, groups: ProcessGroups, known_kernels: CommunicationKernels
+) -> DeviceCalls:
+    """Find the kernels that communicate, and describe each that is one collective."""
     args_by_row = _collective_args_by_row(linked)
+    is_kernel = linked.role == Role.KERNEL
     is_nccl = linked.has_name(_NCCL_KERNEL.search)
     is_nccl[list(args_by_row)] = True
     is_symmetric = linked.has_name(_is_symmetric_collective)[linked.op] & (linked.op != NO_ROW)
-    is_custom = linked.has_name(_CUSTOM_ALL_REDUCE_KERNEL.match)
-    communicates = (is_nccl | is_symmetric | is_custom) & (linked.role == Role.KERNEL)
+    kernel_names = [
+        linked.scan.names[code] for code in np.unique(linked.scan.kept["name"][is_kernel])
+    ]
+    known_by_name = {name: known_kernels.find(name) for name in kernel_names}
+    is_known = linked.has_name(known_by_name.get)
+    communicates = (is_nccl | is_symmetric | is_known) & is_kernel
     kernels = np.flatnonzero(communicates).tolist()
     kernels.sort(key=lambda kernel: linked.start_ns[linked.kernel_launch[kernel]])
 
-    nccl_reader = _NcclReader(linked, groups, args_by_row, kernels)
+    enclosing = {kernel: linked.enclosing(kernel) for kernel in kernels}
+    nccl_reader = _NcclReader(linked, groups, args_by_row, enclosing)
+    op_reader = _OpReader(linked, enclosing)
+    calls = []
     for kernel in kernels:
         issuer = _issuer(linked, kernel)
         if is_nccl[kernel]:
-            yield FoundCall(kernel, issuer, Backend.NCCL, nccl_reader.read(kernel))
+            call = nccl_reader.read(kernel)
+            if call == Call():  # Inference servers call NCCL without torch.distributed.
+                call = op_reader.read(kernel, _SIZED_BY_INPUT) or call
+            calls.append(FoundCall(kernel, issuer, Backend.NCCL, call))
         elif is_symmetric[kernel]:
             op = int(linked.op[kernel])
-            call = call_from_symmetric_op(HostEvent(linked.name(op), linked.inputs(op)))
-            yield FoundCall(kernel, issuer, Backend.SYMMETRIC_MEMORY, call)
-        else:
-            call = Call(collective=Collective.ALL_REDUCE, described_by=DescribedBy.KERNEL_NAME)
-            yield FoundCall(kernel, issuer, Backend.CUSTOM, call)
+            call = call_from_op(HostEvent(linked.name(op), linked.inputs(op)))
+            calls.append(FoundCall(kernel, issuer, Backend.SYMMETRIC_MEMORY, call))
+        elif call := _read_known_kernel(kernel, known_by_name[linked.name(kernel)], op_reader):
+            calls.append(FoundCall(kernel, issuer, Backend.CUSTOM, call))
+    return DeviceCalls(calls, communicates)
+
+
+class _OpReader:
+    """Describes a kernel by an op around it that names a collective, such as `vllm::all_reduce`."""
+
+    def __init__(self, linked: LinkedEvents, enclosing: dict[int, list[int]]) -> None:
+        self._linked = linked
+        self._enclosing = enclosing
+        self._kernels_inside = Counter(chain.from_iterable(enclosing.values()))
+
+    def read(self, kernel: int, collectives: Sequence[str]) -> Call | None:
+        linked = self._linked
+        if linked.is_replayed[kernel]:
+            return None
+        for row in self._enclosing[kernel]:
+            if self._kernels_inside[row] > 1:  # Its tensor may be that of any of them.
+                break
+            name = linked.name(row)
+            # An op of torch.distributed starts with its output.
+            is_library_op = "::" in name and not name.startswith(EAGER_OP_PREFIX)
+            if is_library_op and collective_kind(name) in collectives:
+                call = call_from_op(HostEvent(name, linked.inputs(row)))
+                if call.in_bytes is not None:
+                    return call
+        return None
+
+
+def _read_known_kernel(kernel: int, known: KnownKernel | None, op_reader: _OpReader) -> Call | None:
+    """Describe a kernel of the table, or return None if it may be only a part of a collective."""
+    assert known is not None
+    if known.collective is None:
+        return op_reader.read(kernel, _SIZED_BY_INPUT)
+    by_name = Call(collective=known.collective, described_by=DescribedBy.KERNEL_NAME)
+    call = op_reader.read(kernel, [known.collective]) or by_name
+    return replace(call, kernel_group_size=known.group_size)
 
 
 def _collective_args_by_row(linked: LinkedEvents) -> dict[int, Args]:
@@ -102,12 +149,12 @@ class _NcclReader:
         linked: LinkedEvents,
         groups: ProcessGroups,
         args_by_row: dict[int, Args],
-        kernels: list[int],
+        enclosing: dict[int, list[int]],
     ) -> None:
         self._linked = linked
         self._groups = groups
         self._args_by_row = args_by_row
-        self._enclosing = {kernel: linked.enclosing(kernel) for kernel in kernels}
+        self._enclosing = enclosing
         self._coalesced_by_thread = self._find_coalesced_records()
 
     def read(self, kernel: int) -> Call:

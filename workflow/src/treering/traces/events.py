@@ -66,4 +66,5 @@ class Event(Struct, gc=False):
     args: Args | None = None
 
 
-decode_events = msgspec.json.Decoder(list[Event]).decode
+# Not strict, since some writers put times in quotes.
+decode_events = msgspec.json.Decoder(list[Event], strict=False).decode

@@ -1,7 +1,7 @@
 """Turn one profiler trace into Parquet tables. Nothing that this module uses may import pandas."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -16,12 +16,17 @@ from treering.traces import schemas
 from treering.traces.capture_keys import DEVICE_KEY, GROUPS_KEY
 from treering.traces.collectives import find_collectives
 from treering.traces.columns import Column, Ints, open_columns, write_columns
-from treering.traces.device_calls import NCCL_ANNOTATION_PREFIX
+from treering.traces.communication_kernels import (
+    CommunicationKernels,
+    KernelPattern,
+    parse_kernel_patterns,
+)
 from treering.traces.gloo_calls import parse_group_marks
 from treering.traces.link import LinkedEvents, link_events
+from treering.traces.missing_work import explain_missing_work
 from treering.traces.op_tables import OpTables
 from treering.traces.process_groups import ProcessGroups
-from treering.traces.scan import Role, Scan, scan_events
+from treering.traces.scan import Scan, scan_events
 from treering.traces.stream import CHUNK_BYTES, EventStream
 
 TABLE_NAMES = ("events", "ops", "kernels", "collectives")
@@ -29,23 +34,35 @@ INFO_FILE = "ingested.json"
 _MAX_BASE_TIME_NS = 2**62  # Leaves room in 64 bits to add an event's time.
 
 
-def ingest_trace(path: StrPath, out_dir: StrPath) -> None:
+def ingest_trace(
+    path: StrPath, out_dir: StrPath, *, communication_kernels: Iterable[str] = ()
+) -> None:
     """Write a PyTorch profiler trace (plain, gzip or zstd) as Parquet tables in `out_dir`.
 
     The tables are events.parquet, ops.parquet, kernels.parquet and collectives.parquet, and
     ingested.json describes the trace. A damaged event is repaired or skipped. That is listed in
     ingested.json and reported as an InputWarning. A file that is not a trace raises InputError.
+
+    `communication_kernels` are regular expressions for further kernels that communicate.
     """
-    for problem in ingest(path, out_dir):
+    kernel_patterns = parse_kernel_patterns(communication_kernels)
+    for problem in ingest(path, out_dir, kernel_patterns=kernel_patterns):
         warnings.warn(str(problem), InputWarning, stacklevel=2)
 
 
-def ingest(path: StrPath, out_dir: StrPath, *, chunk_bytes: int = CHUNK_BYTES) -> list[Problem]:
+def ingest(
+    path: StrPath,
+    out_dir: StrPath,
+    *,
+    kernel_patterns: Sequence[KernelPattern] = (),
+    chunk_bytes: int = CHUNK_BYTES,
+) -> list[Problem]:
     """Do the work of `ingest_trace`, and return the problems instead of warning of them."""
     if Path(path).resolve() == Path(out_dir, INFO_FILE).resolve():
         raise InputError(
             path, f"would be overwritten by the output {INFO_FILE}; choose another output folder"
         )
+    known_kernels = CommunicationKernels(kernel_patterns)
     stream = EventStream(path, chunk_bytes)
     with ExitStack() as stack:
         # The files get their real names only when all are written, ingested.json last.
@@ -57,8 +74,13 @@ def ingest(path: StrPath, out_dir: StrPath, *, chunk_bytes: int = CHUNK_BYTES) -
         with open_columns(schemas.EVENTS, table_paths["events"]) as writer:
             scan = scan_events(stream, writer, str(path))
         _require_intervals(stream, scan)
-        info = _write_linked_tables(stream, scan, table_paths)
-        problems = list(_list_problems(stream, scan, host_only=info["host_only"]))
+        linked = link_events(scan)
+        info = _write_linked_tables(stream, linked, known_kernels, table_paths)
+        problems = list(_list_problems(stream, scan))
+        missing_work = explain_missing_work(linked)
+        if missing_work:
+            problems.append(Problem(str(path), None, missing_work))
+        info["host_only"] = missing_work is not None
         info["problems"] = [asdict(problem) for problem in problems]
         write_json(info, info_path, version=schemas.INGESTED_VERSION)
     return problems
@@ -80,14 +102,19 @@ def _require_intervals(stream: EventStream, scan: Scan) -> None:
 
 
 def _write_linked_tables(
-    stream: EventStream, scan: Scan, table_paths: dict[str, Path]
+    stream: EventStream,
+    linked: LinkedEvents,
+    known_kernels: CommunicationKernels,
+    table_paths: dict[str, Path],
 ) -> dict[str, Any]:
-    """Write the collectives, the ops and the kernels. Return the trace's row of traces.csv."""
-    linked = link_events(scan)
+    """Write the collectives, the ops and the kernels. Return the trace's cells of traces.csv."""
+    scan = linked.scan
     groups = ProcessGroups(stream.metadata("distributedInfo"))
     base_time_ns = _read_base_time_ns(stream)
     group_marks = parse_group_marks(stream.metadata(GROUPS_KEY))
-    collectives, is_communication = find_collectives(linked, groups, group_marks, base_time_ns)
+    collectives, is_communication = find_collectives(
+        linked, groups, group_marks, base_time_ns, known_kernels
+    )
     tables = OpTables(linked, is_communication)
 
     identity: dict[str, Column] = {"trace": str(stream.path), "rank": groups.rank}
@@ -107,7 +134,6 @@ def _write_linked_tables(
         "backend": groups.backend,
         "device": _device_name(stream, scan, tables.work),
         "time_kind": tables.time_kind,
-        "host_only": not len(tables.work) and _called_a_gpu(linked),
         # Enough to count nodes, without putting a name into tables that people share.
         "host_digest": short_digest(host_name) if host_name else None,
         "truncated": stream.truncated,
@@ -132,12 +158,6 @@ def _read_base_time_ns(stream: EventStream) -> int:
     return 0
 
 
-def _called_a_gpu(linked: LinkedEvents) -> bool:
-    calls_runtime = linked.role == Role.KERNEL_LAUNCH
-    calls_nccl = linked.has_name(lambda name: name.startswith(NCCL_ANNOTATION_PREFIX))
-    return bool(calls_runtime.any() or calls_nccl.any())
-
-
 def _device_name(stream: EventStream, scan: Scan, work: Ints) -> str:
     """Name the model of the GPUs that ran the device work. Several are joined by " + "."""
     if not len(work):
@@ -152,7 +172,7 @@ def _device_name(stream: EventStream, scan: Scan, work: Ints) -> str:
     return " + ".join(sorted(names)) or "unknown"
 
 
-def _list_problems(stream: EventStream, scan: Scan, *, host_only: bool) -> Iterator[Problem]:
+def _list_problems(stream: EventStream, scan: Scan) -> Iterator[Problem]:
     file = str(stream.path)
     if stream.truncated:
         cause = f" ({stream.damage})" if stream.damage else ""
@@ -171,10 +191,3 @@ def _list_problems(stream: EventStream, scan: Scan, *, host_only: bool) -> Itera
     if scan.negative_durations:
         durations = counted(scan.negative_durations, "negative duration")
         yield Problem(file, None, f"changed {durations} to 0")
-    if host_only:
-        cause = (
-            "the job used a GPU, but the trace has no kernels. Its times show only how long the "
-            "CPU took to queue the work, so no estimator uses them. "
-            "Profile again with ProfilerActivity.CUDA"
-        )
-        yield Problem(file, None, cause)

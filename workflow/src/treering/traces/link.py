@@ -26,7 +26,7 @@ from treering.traces.scan import (
 NO_ROW = -1
 NO_STEP = -1
 STEP_PREFIX = "ProfilerStep#"
-_STEP_NAME = re.compile(STEP_PREFIX + r"\d{1,18}$")  # More digits may not fit 64 bits.
+STEP_NAME = re.compile(STEP_PREFIX + r"(\d{1,18})$")  # More digits may not fit 64 bits.
 _MAX_TIME_US = 4e15  # In nanoseconds, the sum of two such times still fits 64 bits.
 
 
@@ -87,7 +87,7 @@ def link_events(scan: Scan) -> LinkedEvents:
     duration_ns = _to_ns(scan.kept["duration_us"])
     thread = _number_threads(scan)
     role = np.array([track.role for track in scan.tracks], np.int8)[scan.kept["track"]]
-    is_step = _has_name(scan, _STEP_NAME.match) & is_op_or_annotation(role)
+    is_step = _has_name(scan, STEP_NAME.match) & is_op_or_annotation(role)
     role[is_step] = Role.ANNOTATION  # In 2021, steps were ops.
 
     parent = _find_parents(role, thread, start_ns, duration_ns)

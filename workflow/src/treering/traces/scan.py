@@ -26,7 +26,7 @@ class Role(IntEnum):
 
     OP = 0
     ANNOTATION = 1  # A named range, such as `ProfilerStep#3` or `nccl:all_reduce`.
-    KERNEL_LAUNCH = 2  # Any call into the CUDA or HIP runtime.
+    KERNEL_LAUNCH = 2  # Any call into the runtime of CUDA, HIP or another platform.
     KERNEL = 3
     COPY = 4  # A memcpy or a memset.
     OTHER = 5  # Written out, but not kept.
@@ -35,14 +35,18 @@ class Role(IntEnum):
 Roles = NDArray[np.int8]
 
 KERNEL_CATEGORY = "kernel"
+HOST_RANGE_CATEGORIES = ("cpu_op", "user_annotation")
 _ROLE_BY_CATEGORY = {
     "cpu_op": Role.OP,
     "user_annotation": Role.ANNOTATION,
-    "cuda_runtime": Role.KERNEL_LAUNCH,
-    "cuda_driver": Role.KERNEL_LAUNCH,
     KERNEL_CATEGORY: Role.KERNEL,
-    "gpu_memcpy": Role.COPY,
-    "gpu_memset": Role.COPY,
+}
+# The first word names the platform, as in `cuda_runtime`, `xpu_runtime` and `gpu_memcpy`.
+_ROLE_BY_LAST_WORD = {
+    "runtime": Role.KERNEL_LAUNCH,
+    "driver": Role.KERNEL_LAUNCH,
+    "memcpy": Role.COPY,
+    "memset": Role.COPY,
 }
 _CATEGORY_BY_2021_SPELLING = {
     "Kernel": KERNEL_CATEGORY,
@@ -142,7 +146,8 @@ def _make_track(category: str, pid: int | str, tid: int | str) -> Track:
     if not category and pid == "CPU functions":  # The profiler before Kineto.
         category = "cpu_op"
     category = _CATEGORY_BY_2021_SPELLING.get(category, category)
-    role = _ROLE_BY_CATEGORY.get(category, Role.OTHER)
+    _, _, last_word = category.partition("_")
+    role = _ROLE_BY_CATEGORY.get(category, _ROLE_BY_LAST_WORD.get(last_word, Role.OTHER))
     return Track(category, str(pid), str(tid).removeprefix("stream "), role)
 
 

@@ -4,30 +4,33 @@ Communication is overlapped while compute runs too, and exposed otherwise. In th
 of intervals is any frame with the columns `start_us` and `duration_us`.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from treering.ops.collectives import COMMUNICATION_OP_PATTERN
 from treering.traces.columns import Floats, Ints
+from treering.traces.device_steps import HostStep, StepEdges, find_step_edges
 from treering.traces.scan import KERNEL_CATEGORY
 
 # The columns that `device_steps` and `cpu_steps` read.
-KERNEL_COLUMNS = ("device", "category", "start_us", "duration_us", "step", "is_communication")
+KERNEL_COLUMNS = (
+    "device",
+    "stream",
+    "category",
+    "start_us",
+    "duration_us",
+    "step",
+    "is_communication",
+    "launch_event",
+)
 OP_COLUMNS = ("event", "parent_event", "name", "start_us", "cpu_us")
 
 _NAMESPACED_OP = r"^\w+::"  # As in `aten::mm`.
 _WRAPPER_OP = r"^(?:autograd|fsdp)::"  # These only run other ops.
 _COMPILED_REGION = r"^(?:Torch-Compiled Region|CompiledFunction)"
-
-
-class _Steps(NamedTuple):
-    """Step `numbers[i]` lasts from `edges_us[i]` to the next edge. None is outside any step."""
-
-    numbers: list[int | None]
-    edges_us: Floats
 
 
 def whole_steps(steps: pd.DataFrame) -> pd.DataFrame:
@@ -36,12 +39,16 @@ def whole_steps(steps: pd.DataFrame) -> pd.DataFrame:
     return steps[is_numbered] if is_numbered.any() else steps
 
 
-def device_steps(kernels: pd.DataFrame) -> Iterator[dict[str, Any]]:
+def device_steps(
+    kernels: pd.DataFrame, host_steps: Sequence[HostStep], *, is_truncated: bool
+) -> Iterator[dict[str, Any]]:
     """Yield a row of the steps table for each device and step, from one trace's kernels table."""
     for device, work in kernels.groupby("device"):
         is_kernel = work.category == KERNEL_CATEGORY
+        # A device that only got copies is another rank's, so its other work is not in this trace.
+        is_whole = bool(is_kernel.any()) and not is_truncated
         rows = _split_steps(
-            _steps_on_device(work),
+            find_step_edges(work, host_steps, is_whole=is_whole),
             compute=work[is_kernel & ~work.is_communication],
             communication=work[work.is_communication],
             copies=work[~is_kernel],
@@ -50,36 +57,20 @@ def device_steps(kernels: pd.DataFrame) -> Iterator[dict[str, Any]]:
             yield {"device": device, **row}
 
 
-def _steps_on_device(work: pd.DataFrame) -> _Steps:
-    """Let a step last from its first kernel to the next step's, as a device lags its host."""
-    start_by_step = work.groupby("step").start_us.min().sort_values()
-    numbers: list[int | None] = [int(step) for step in start_by_step.index]
-    starts_us = list(start_by_step)
-    first_start_us = work.start_us.min()
-    if not starts_us or first_start_us < starts_us[0]:
-        numbers.insert(0, None)
-        starts_us.insert(0, first_start_us)
-    return _Steps(numbers, np.array([*starts_us, _last_end_us(work)]))
-
-
 def cpu_steps(
-    *, ops: pd.DataFrame, collectives: pd.DataFrame, step_events: pd.DataFrame, base_time_ns: int
+    *,
+    ops: pd.DataFrame,
+    collectives: pd.DataFrame,
+    host_steps: Sequence[HostStep],
+    base_time_ns: int,
 ) -> Iterator[dict[str, Any]]:
-    """Yield a row of the steps table for each step of a trace that has no device work.
-
-    `step_events` are the trace's `ProfilerStep#N` events.
-    """
+    """Yield a row of the steps table for each step of a trace that has no device work."""
     compute = cpu_compute(ops.rename(columns={"cpu_us": "duration_us"}))
     communication = collectives.assign(start_us=(collectives.start_ns - base_time_ns) / 1e3)
-    if len(step_events):
-        step_events = step_events.sort_values("start_us")
-        numbers = step_events.name.str.extract(r"#(\d+)", expand=False).astype(int)
-        steps = _Steps(list(numbers), np.array([*step_events.start_us, _last_end_us(step_events)]))
-    else:
-        activity = pd.concat([compute, communication])
-        if activity.empty:
-            return
-        steps = _Steps([None], np.array([activity.start_us.min(), _last_end_us(activity)]))
+    if not host_steps:
+        return
+    edges_us = [*(step.start_us for step in host_steps), max(step.end_us for step in host_steps)]
+    steps = StepEdges([step.number for step in host_steps], np.array(edges_us))
     no_copies = communication.head(0)
     for row in _split_steps(steps, compute=compute, communication=communication, copies=no_copies):
         yield {"device": "cpu", **row}
@@ -111,10 +102,6 @@ def _gaps_between_children(parents: pd.DataFrame, ops: pd.DataFrame) -> pd.DataF
     return pd.DataFrame({"start_us": start_us, "duration_us": np.maximum(end_us - start_us, 0)})
 
 
-def _last_end_us(intervals: pd.DataFrame) -> float:
-    return float((intervals.start_us + intervals.duration_us).max())
-
-
 class _Intervals:
     """The starts and ends of some intervals, counted from `zero_us`."""
 
@@ -129,7 +116,7 @@ class _Intervals:
 
 
 def _split_steps(
-    steps: _Steps, *, compute: pd.DataFrame, communication: pd.DataFrame, copies: pd.DataFrame
+    steps: StepEdges, *, compute: pd.DataFrame, communication: pd.DataFrame, copies: pd.DataFrame
 ) -> Iterator[dict[str, Any]]:
     """Yield each step's number and its time in each state. The states add up to its span."""
     zero_us = steps.edges_us[0]  # Times since 1970 leave no room for fractions of a microsecond.

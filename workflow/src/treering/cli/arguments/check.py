@@ -2,6 +2,8 @@
 
 from argparse import ArgumentParser
 
+from treering.cli.arguments.values import add_communication_kernel
+
 HELP = "judge logs, traces and dumps; exits with 1 on an error, and 2 if nothing can be judged"
 
 
@@ -18,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="GB/S",
         help="fail a curve whose bus bandwidth levels off below this",
     )
+    add_communication_kernel(parser)
     parser.add_argument("--json", action="store_true", help="print the whole verdict as JSON")
     parser.add_argument(
         "--report", metavar="FILE.html", help="also write a page with the tables and figures"

@@ -1,6 +1,6 @@
 """Kinds of values that the flags of several commands take."""
 
-from argparse import ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -32,3 +32,13 @@ def at_least(least: float, parse: Callable[[str], float]) -> Callable[[str], flo
 
 
 collective = argument_type(vocabulary.collectives.parse)
+
+
+def add_communication_kernel(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--communication-kernel",
+        action="append",
+        default=[],
+        metavar="REGEX",
+        help="in traces, count kernels with such a name as communication; may be repeated",
+    )

@@ -8,6 +8,7 @@ from treering.config.draft import ConfigDraft
 from treering.core.vocabulary import Origin
 from treering.orchestration.stage import CheckedSource, CheckRequest
 from treering.traces.breakdown import break_down
+from treering.traces.communication_kernels import KernelPattern, parse_kernel_patterns
 from treering.traces.dataset import gather_datasets, ingest_batch
 from treering.traces.draft import add_traces
 from treering.traces.findings import trace_findings
@@ -27,16 +28,22 @@ from treering.traces.top_ops import read_op_times, top_ops
 
 def check_traces(request: CheckRequest) -> list[CheckedSource]:
     """Judge each job that `treering init` would propose."""
+    kernel_patterns = parse_kernel_patterns(request.communication_kernels)
     draft = ConfigDraft()
     add_traces(request.files["traces"], draft)
-    return [_check_job(name, entry["files"]) for name, entry in draft.sections["traces"].items()]
+    return [
+        _check_job(name, entry["files"], kernel_patterns)
+        for name, entry in draft.sections["traces"].items()
+    ]
 
 
-def _check_job(name: str, files: Sequence[str]) -> CheckedSource:
+def _check_job(
+    name: str, files: Sequence[str], kernel_patterns: Sequence[KernelPattern]
+) -> CheckedSource:
     with tempfile.TemporaryDirectory(prefix="treering-traces-") as temporary:
         batch = Path(temporary, "batch")
         datasets = {table: Path(temporary, table) for table in TABLE_NAMES}
-        ingest_batch(files, batch)
+        ingest_batch(files, batch, kernel_patterns)
         traces, steps, problems = gather_datasets([batch], datasets, origin=Origin.IMPORTED.value)
         if traces.empty:
             return CheckedSource(name=name, findings=(), problems=problems, is_judged=False)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from treering.config.draft import ConfigDraft
-from treering.config.traces import Capture, TraceSource
+from treering.config.traces import Capture, CommunicationKernel, TraceSource
 from treering.core.files import short_digest
 from treering.core.vocabulary import Origin
 from treering.measure.expand import make_capture_launch
@@ -80,8 +80,9 @@ def _batches(sizes: Mapping[str, int]) -> dict[str, list[str]]:
 
 
 def _is_trace(head: str) -> bool:
-    """Recognise a trace. Kineto writes `traceEvents`, and the profiler before it a bare array."""
-    return head.startswith(("{", "[")) and bool(re.search(r'"traceEvents"|"CPU functions"', head))
+    """Recognise a trace. Kineto writes `traceEvents`, and some profilers a bare array."""
+    marks = r'"traceEvents"|"CPU functions"|"cat": ?"cpu_op"'
+    return head.startswith(("{", "[")) and bool(re.search(marks, head))
 
 
 def _add_entries(files: Sequence[str], draft: ConfigDraft) -> None:
@@ -106,6 +107,7 @@ STAGE = Stage(
         key_tables=[
             KeyTable("`traces.NAME`", TraceSource),
             KeyTable("`traces.NAME.capture`", Capture),
+            KeyTable("`traces.NAME.communication_kernels`", CommunicationKernel),
         ],
     ),
     resolve=_resolve,
