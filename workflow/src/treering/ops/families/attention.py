@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from treering.ops.calls import OpCall, Tensor
 from treering.ops.tensors import bytes_like, dense_bytes, read_bytes
-from treering.ops.work import Formula, UnknownWork
+from treering.ops.work import UnknownWork
 
 # The value of `custom_mask_type` that means causal from the bottom right. 1 means top left.
 _MASK_FROM_BOTTOM_RIGHT = 2
@@ -21,6 +21,21 @@ class Operands(NamedTuple):
     query: Tensor
     key: Tensor
     value: Tensor
+
+
+class AttentionSize(NamedTuple):
+    heads: int
+    """The queries' heads, in the whole batch."""
+    kv_heads: int
+    """The keys' heads, in the whole batch."""
+    queries: int
+    keys: int
+    head_width: float
+    """The mean of the keys' width and the values'."""
+    pairs: float
+    """The pairs of a query and a key that are not masked, in one head."""
+    dtype: str
+    backward: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +74,23 @@ class Attention:
             written = dense_bytes((*query.shape[:-1], value.shape[-1]), dtype)
         return read_bytes(call.tensors) + written
 
+    def size(self, call: OpCall) -> AttentionSize:
+        if self._has_window(call) or _has_packed_sequences(call):
+            raise UnknownWork
+        query, key, value = self._operands(call)
+        queries = query.shape[self.sequence_dim]
+        keys = key.shape[self.sequence_dim]
+        return AttentionSize(
+            heads=math.prod(query.shape[:-1]) // queries,
+            kv_heads=math.prod(key.shape[:-1]) // keys,
+            queries=queries,
+            keys=keys,
+            head_width=(query.shape[-1] + value.shape[-1]) / 2,
+            pairs=self._unmasked_pairs(call, queries, keys),
+            dtype=query.dtype,
+            backward=self.backward,
+        )
+
     def _operands(self, call: OpCall) -> Operands:
         first = 1 if self.backward else 0  # The output's gradient stands first.
         query, key, value = call.tensors[first : first + 3]
@@ -91,7 +123,7 @@ def _has_packed_sequences(call: OpCall) -> bool:
 
 _SDPA = "aten::_scaled_dot_product"
 
-FORMULAS: dict[str, Formula] = {
+FORMULAS: dict[str, Attention] = {
     "aten::scaled_dot_product_attention": Attention(causal_at=5),
     f"{_SDPA}_flash_attention": Attention(causal_at=4, from_bottom_right=True),
     f"{_SDPA}_flash_attention_backward": Attention(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from treering.ops.calls import OpCall, Shape, Tensor
 from treering.ops.tensors import broadcast, dense_bytes, dtype_argument, read_bytes
-from treering.ops.work import Formula, UnknownWork
+from treering.ops.work import UnknownWork
 
 # Each element of this dtype holds two numbers, which lie side by side along the depth.
 _PACKED_FLOAT4 = "float4_e2m1fn_x2"
@@ -18,6 +18,17 @@ _PACKED_FLOAT4 = "float4_e2m1fn_x2"
 class Product(NamedTuple):
     multiply_adds: int
     output_shape: Shape
+
+
+class MatmulSize(NamedTuple):
+    """A batch of equal products, each of a rows × depth matrix and a depth × columns matrix."""
+
+    batch: int
+    rows: int
+    depth: int
+    columns: int
+    dtype: str
+    """The left operand's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +60,24 @@ class Matmul:
         dtype = dtype_argument(call, self.output_dtype_at, self.output_dtype or left.dtype)
         return read_bytes(inputs) + (call.output_bytes or dense_bytes(output_shape, dtype))
 
+    def size(self, call: OpCall) -> MatmulSize:
+        left, right = self._operands(call)
+        product = self._product(left, right, call)
+        depth = left.shape[-1]
+        columns = self._columns(right)
+        batch = self._batch(left, right, call)
+        rows = product.multiply_adds // (batch * depth * columns)
+        return MatmulSize(batch, rows, depth, columns, left.dtype)
+
+    def _columns(self, right: Tensor) -> int:
+        return right.shape[-1] if len(right.shape) > 1 else 1
+
+    def _batch(self, left: Tensor, right: Tensor, call: OpCall) -> int:
+        """The number of products. If they share the right operand, they run as one tall product."""
+        if len(right.shape) <= 2:
+            return 1
+        return math.prod(broadcast([left.shape[:-2], right.shape[:-2]]))
+
     def _first_operand(self, call: OpCall) -> int:
         # A bias without dimensions is not among the call's tensors.
         return 1 if self.bias_first and len(call.tensors) > 2 else 0
@@ -66,6 +95,9 @@ class Linear(Matmul):
 
     def _product(self, left: Tensor, right: Tensor, call: OpCall) -> Product:
         return _multiply(left.shape, right.shape[::-1])
+
+    def _columns(self, right: Tensor) -> int:
+        return right.shape[0] if len(right.shape) > 1 else 1
 
 
 class SummedMatmul(Matmul):
@@ -90,9 +122,30 @@ class GroupedMatmul(Matmul):
         if len(left.shape) == 3 or len(right.shape) == 3:
             return product
         # Both are cut along the depth, so each group has a whole output matrix.
-        offsets = [tensor for tensor in call.tensors if tensor.dtype == "int32"]
-        group_count = offsets[0].shape[0]
-        return Product(product.multiply_adds, (group_count, *product.output_shape))
+        return Product(product.multiply_adds, (_count_offsets(call), *product.output_shape))
+
+    def size(self, call: OpCall) -> MatmulSize:
+        """The groups are taken to be equal, since a call does not record its offsets."""
+        left, right = self._operands(call)
+        rows, depth = left.shape[-2:]
+        columns = right.shape[-1]
+        if len(left.shape) == 3 and len(right.shape) == 3:
+            groups = left.shape[0]
+        elif len(right.shape) == 3:
+            groups = right.shape[0]
+            rows = math.ceil(rows / groups)
+        elif len(left.shape) == 3:
+            groups = left.shape[0]
+            columns = math.ceil(columns / groups)
+        else:
+            groups = _count_offsets(call)
+            depth = math.ceil(depth / groups)
+        return MatmulSize(groups, rows, depth, columns, left.dtype)
+
+
+def _count_offsets(call: OpCall) -> int:
+    offsets = [tensor for tensor in call.tensors if tensor.dtype == "int32"]
+    return offsets[0].shape[0]
 
 
 def _multiply(left: Shape, right: Shape) -> Product:
@@ -110,7 +163,7 @@ def _multiply(left: Shape, right: Shape) -> Product:
     return Product(math.prod(output_shape) * right_depth, output_shape)
 
 
-FORMULAS: dict[str, Formula] = {
+FORMULAS: dict[str, Matmul] = {
     "aten::matmul": Matmul(),
     "aten::mm": Matmul(output_dtype_at=2),
     "aten::bmm": Matmul(output_dtype_at=2),
