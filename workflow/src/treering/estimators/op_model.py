@@ -14,10 +14,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from treering.core.errors import TreeringError
 from treering.core.phrases import counted
 from treering.estimators.estimate import Basis, Estimate
+from treering.estimators.gpus.limits import has_rates
+from treering.estimators.gpus.model import GpuModel
 from treering.estimators.op_features import Features, features_of, shared_features_of
 from treering.estimators.op_lookup import Measurement, Row, closest_measured
+from treering.hardware.gpus import Gpu
 from treering.ops.calls import FREE_OPS, OpCall, Shape, Tensor, base_name
 
 FREE_ESTIMATE = Estimate(0.0, 0.0, 0.0, "free: it launches nothing", Basis.FREE)
@@ -123,7 +127,10 @@ class Fit:
 class OpModel:
     """Prices op calls from the rows of ops.parquet and the fits that were made from them."""
 
-    def __init__(self, rows: Iterable[Row], fits: Iterable[Fit]) -> None:
+    def __init__(self, rows: Iterable[Row], fits: Iterable[Fit], gpu: Gpu | None = None) -> None:
+        """`gpu` lets the built-in model answer where the measurements cannot."""
+        self.gpu = gpu
+        self.built_in = GpuModel(gpu) if gpu and has_rates(gpu) else None
         self.fits = {(fit.family, fit.variant): fit for fit in fits}
         self._rows_by_name: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
@@ -141,8 +148,16 @@ class OpModel:
             return self._answers[call]
         except KeyError:
             answer = self._look_up(call) or self._predict_from_fits(call)
+            if answer is None and self.built_in:
+                answer = self.built_in.predict(call)
             self._answers[call] = answer
             return answer
+
+    def stream_us(self, size_bytes: float) -> float:
+        """The time of a memory-bound kernel that reads and writes so many bytes in all."""
+        if self.built_in is None:
+            raise TreeringError("the estimator's GPU needs `bf16_tflops` and `memory_GBs`")
+        return self.built_in.stream_us(size_bytes)
 
     def look_up_part(self, name: str, shapes: set[tuple[Shape, str]]) -> float | None:
         """Find the time of an op that runs as a part of another op.

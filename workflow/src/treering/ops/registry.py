@@ -1,7 +1,7 @@
 """The one registry of ops: from a call to its family, FLOPs and bytes."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from treering.ops.calls import OpCall, base_name
 from treering.ops.collectives import is_communication_op
@@ -16,6 +16,8 @@ FORMULAS: Mapping[Family, Mapping[str, Formula]] = {
     Family.CONVOLUTION: convolution.FORMULAS,
     Family.MEMORY_BOUND: memory_bound.FORMULAS,
 }
+
+_Count = TypeVar("_Count")
 
 
 class _Entry(NamedTuple):
@@ -49,7 +51,17 @@ def work_of(call: OpCall) -> Work:
     return Work(family, flops=_count(formula.flops, call), size_bytes=_count(formula.bytes, call))
 
 
-def _count(method: Callable[[OpCall], int], call: OpCall) -> int | None:
+def size_of(call: OpCall) -> matmul.MatmulSize | attention.AttentionSize | None:
+    """The sizes that set the time of a matmul or of attention. None for any other call."""
+    entry = _ENTRIES.get(base_name(call.name))
+    if entry and isinstance(entry.formula, matmul.Matmul):
+        return _count(entry.formula.size, call)
+    if entry and isinstance(entry.formula, attention.Attention):
+        return _count(entry.formula.size, call)
+    return None
+
+
+def _count(method: Callable[[OpCall], _Count], call: OpCall) -> _Count | None:
     try:
         return method(call)
     except UnknownWork:

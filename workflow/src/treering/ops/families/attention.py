@@ -24,6 +24,7 @@ class Operands(NamedTuple):
 
 
 class AttentionSize(NamedTuple):
+    batch: int
     heads: int
     """The queries' heads, in the whole batch."""
     kv_heads: int
@@ -81,6 +82,7 @@ class Attention:
         queries = query.shape[self.sequence_dim]
         keys = key.shape[self.sequence_dim]
         return AttentionSize(
+            batch=math.prod(query.shape[:-3]),
             heads=math.prod(query.shape[:-1]) // queries,
             kv_heads=math.prod(key.shape[:-1]) // keys,
             queries=queries,
