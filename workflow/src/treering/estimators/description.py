@@ -1,11 +1,39 @@
-"""Bring an estimator's description, the contents of estimator.json, up to the current format."""
+"""An estimator's description, the contents of estimator.json: its cluster and its old formats."""
 
 import re
+from dataclasses import asdict
 from typing import Any
+
+from treering.hardware.cluster import Cluster, ClusterKey
+from treering.hardware.gpus import Gpu
 
 # What format version 1 wrote into a curve's note. These words must never change.
 _VERSION_1_WAITING = "(times include waiting)"
 _VERSION_1_STALLED = re.compile(r"\((\d+) sizes? left out as stalled\)")
+
+
+def describe_cluster(cluster: Cluster) -> dict[str, Any]:
+    """The description of an estimator that has no measurements."""
+    name = cluster.gpu.name
+    return {
+        "devices": [name],
+        "backends": [],
+        "time_kind": "device",
+        "ranks_per_node": cluster.gpus_per_node,
+        "sources": [{"source": "built-in model", "device": name, "origin": "predicted"}],
+        "curves": [],
+        "op_fits": [],
+        "cluster": asdict(cluster) | {"assumed": sorted(map(str, cluster.assumed))},
+    }
+
+
+def cluster_in(description: dict[str, Any]) -> Cluster | None:
+    stored = description.get("cluster")
+    if stored is None:
+        return None
+    gpu = Gpu(**stored["gpu"] | {"device_names": tuple(stored["gpu"]["device_names"])})
+    assumed = frozenset(map(ClusterKey, stored["assumed"]))
+    return Cluster(**stored | {"gpu": gpu, "assumed": assumed})
 
 
 def upgrade_description(description: dict[str, Any]) -> dict[str, Any]:

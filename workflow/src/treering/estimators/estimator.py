@@ -13,7 +13,7 @@ from treering.core.groups import format_group, parse_group
 from treering.core.phrases import listed
 from treering.estimators.collective_model import CollectiveModel, ranks_to_price
 from treering.estimators.curve import Curve
-from treering.estimators.description import upgrade_description
+from treering.estimators.description import cluster_in, describe_cluster, upgrade_description
 from treering.estimators.estimate import Estimate
 from treering.estimators.op_model import Fit, OpModel
 from treering.estimators.prior import PRIOR_FILE
@@ -23,6 +23,8 @@ from treering.ops.calls import CollectiveCall, OpCall
 
 if TYPE_CHECKING:
     from torch import fx
+
+    from treering.estimators.collective_model import AnyCluster
 
 
 class PlacedGroup(NamedTuple):
@@ -50,9 +52,19 @@ class Estimator:
         self.backends: list[str] = description["backends"]
         self.time_kind: str | None = description["time_kind"]
         self.sources: list[dict[str, str]] = description["sources"]
-        self.collectives = CollectiveModel(Curve(**stored) for stored in description["curves"])
-        self.ops = OpModel(ops, (Fit(**stored) for stored in description["op_fits"]))
+        cluster = cluster_in(description)
+        curves = (Curve(**stored) for stored in description["curves"])
+        self.collectives = CollectiveModel(curves, cluster=cluster)
+        fits = (Fit(**stored) for stored in description["op_fits"])
+        self.ops = OpModel(ops, fits, cluster.gpu if cluster else None)
         self._placed_groups: dict[tuple[str | None, str | None], PlacedGroup] = {}
+
+    @classmethod
+    def for_cluster(cls, cluster: "AnyCluster") -> "Estimator":
+        """Answer from a description of the hardware alone: a mapping, or the path of its file."""
+        hardware = CollectiveModel.for_cluster(cluster).cluster
+        assert hardware is not None
+        return cls(describe_cluster(hardware), [])
 
     @classmethod
     def load(cls, directory: StrPath, *, ranks_per_node: int | None = None) -> "Estimator":

@@ -46,7 +46,7 @@ class Limits:
         return self.plain_float32_flops_per_us
 
     def least_us(self, call: OpCall, work: Work) -> float:
-        """The roofline: the longer of the FLOPs at the peak rate and the bytes at full bandwidth."""
+        """The roofline: the FLOPs at the peak rate or the bytes at full bandwidth, if longer."""
         memory_us = (work.size_bytes or 0) / self.bytes_per_us
         return max(self.least_compute_us(call, work), memory_us)
 
