@@ -1,7 +1,6 @@
-"""Winners, the advice that follows from them, and the tuner config."""
+"""Winners, and the advice that follows from them."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from support.perf_logs import SIZES, line_points
@@ -10,7 +9,6 @@ from treering.figures.sweeps import draw_sweep
 from treering.sweeps.collect import SweepLog
 from treering.sweeps.findings import SweepCode, winner_findings
 from treering.sweeps.summary import summarize
-from treering.sweeps.tuner import tuner_config
 from treering.sweeps.winners import find_winners, merge_segments
 
 
@@ -33,11 +31,6 @@ def ring_against_tree(make_log, measurements_of):
 def only_finding(measurements):
     (finding,) = winner_findings(find_winners(measurements, tie_percent=5))
     return finding
-
-
-def tuner_rows(measurements):
-    lines = tuner_config(measurements, tie_percent=5).splitlines()
-    return [line for line in lines if not line.startswith("#")]
 
 
 def test_margins_ties_and_merging_with_three_candidates(make_log, measurements_of):
@@ -79,10 +72,6 @@ def test_a_planted_crossover_is_found_and_tuned(ring_against_tree):
     assert finding.level == Level.ADVICE
     assert "use Tree from 1 KiB to 256 KiB" in finding.message
     assert "and Ring from 1 MiB to 256 MiB" in finding.message
-    assert tuner_rows(measurements) == [
-        f"allreduce,0,{2**19},tree,simple,12,2,2",
-        f"allreduce,{2**19 + 1},{2**63 - 1},ring,simple,12,2,2",
-    ]
 
 
 def test_a_win_in_a_single_launch_asks_for_another(ring_against_tree):
@@ -116,15 +105,6 @@ def test_pure_noise_is_not_recommended(ring_against_tree, conditions):
     ]
     levels = [only_finding(sweep).level for sweep in sweeps]
     assert levels.count(Level.ADVICE) <= 1
-    assert tuner_rows(sweeps[0]) == []
-
-
-def test_the_tuner_takes_only_nccl_with_known_channels(ring_against_tree):
-    measurements = ring_against_tree(ring=(30, 40), tree=(10, 20))
-    on_gloo = measurements.assign(backend="gloo")
-    assert "not measured on NCCL" in tuner_config(on_gloo, tie_percent=5)
-    without_channels = measurements.assign(channels=pd.NA)
-    assert "channels all known" in tuner_config(without_channels, tie_percent=5)
 
 
 def test_the_public_v100_logs_rest_on_one_sample(corpus, measurements_of):

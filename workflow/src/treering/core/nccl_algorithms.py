@@ -19,7 +19,7 @@ ALGORITHMS_BY_COLLECTIVE: dict[str, tuple[str, ...]] = {
     Collective.REDUCE: ("Ring",),
 }
 
-_WITH_EVERY_PROTOCOL = ("Ring", "Tree")  # The others have only Simple.
+WITH_EVERY_PROTOCOL = ("Ring", "Tree")  # The others have only Simple.
 _LOW_LATENCY_PROTOCOLS = ("LL", "LL128")
 _COLLNET = ("CollNetDirect", "CollNetChain")
 _NVLINK_SHARP = ("NVLS", "NVLSTree")
@@ -49,7 +49,7 @@ def find_algorithm_obstacle(collective: str, algorithm: str, protocol: str = DEF
     if algorithm not in ALGORITHMS_BY_COLLECTIVE.get(collective, ()):
         owners = [name for name, known in ALGORITHMS_BY_COLLECTIVE.items() if algorithm in known]
         return f"{algorithm} exists only for {listed(owners)}"
-    if protocol in _LOW_LATENCY_PROTOCOLS and algorithm not in _WITH_EVERY_PROTOCOL:
+    if protocol in _LOW_LATENCY_PROTOCOLS and algorithm not in WITH_EVERY_PROTOCOL:
         return f"{algorithm} has only the Simple protocol, and not {protocol}"
     return None
 

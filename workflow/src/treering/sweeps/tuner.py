@@ -1,24 +1,27 @@
-"""Write a config for NVIDIA's example tuner plugin, from the wins that are above the noise.
+"""Write a config for NVIDIA's example tuner plugin, with a row only where it beats NCCL's choice.
 
 A *row* of the config selects an algorithm, a protocol and a channel count for one collective, on
-communicators of one size, over a range of message sizes. A candidate is *selectable* if these
-three are known and nothing else sets it apart.
+communicators of one size, over a range of message sizes. The *baseline* is the run in which none
+of the three was forced. A candidate is *selectable* if a row can reproduce it.
 """
 
-import math
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
 
+from treering.core.nccl_algorithms import WITH_EVERY_PROTOCOL
 from treering.core.tables import groups_of
-from treering.core.vocabulary import Collective, normalise
+from treering.core.vocabulary import DEFAULT, Collective, normalise
 from treering.sweeps.labels import describe_origin, describe_scenario
-from treering.sweeps.noise import measure_points
-from treering.sweeps.schemas import CANDIDATE, SCENARIO, Evidence
+from treering.sweeps.noise import Point, measure_points, ratio_intervals
+from treering.sweeps.schemas import CANDIDATE, SCENARIO
 from treering.sweeps.summary import timed_samples
-from treering.sweeps.winners import Contest, Curves, judge_sizes
 
 _TUNABLE_COLLECTIVES = (
     Collective.BROADCAST,
@@ -38,17 +41,38 @@ _ALGORITHMS = {
     "PAT": "pat",
 }
 _PROTOCOLS = {"LL": "ll", "LL128": "ll128", "Simple": "simple"}
-_MAX_BYTES = 2**63 - 1
+_CHANNELS_LEFT_TO_NCCL = 0  # Not -1, for which the plugin answers with 1 channel.
+# Old builds of rccl-tests do not name their library, so only the device shows that it is RCCL.
+_AMD_DEVICE = re.compile(r"\b(?:AMD|Instinct|Radeon)\b", re.IGNORECASE)
 _HEADER = """\
 # For NVIDIA's example tuner plugin (NCCL 2.27.5 or later). Written by treering.
 # Select the plugin with NCCL_TUNER_PLUGIN, and this file with NCCL_TUNER_CONFIG_FILE.
 #
-# The plugin uses only 1 channel unless a row gives a count. So each row has a count, and the
-# rows of a communicator cover all sizes. Collectives and communicators that have NO row below
-# get only 1 channel. Measure them too before a real job loads this file.
+# There is a row only where it beat NCCL's own choice. All else is left to NCCL.
+# BEFORE YOU BUILD THE PLUGIN, delete the line `*nChannels = 1;` from its plugin.c. With that line,
+# every call that matches no row runs on 1 channel, and is much slower than without a tuner.
 #
-# collective,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks
+# collective,min_bytes,max_bytes,algorithm,protocol,channels (0: NCCL chooses),nNodes,nRanks
 """
+
+_Curve = Mapping[int, Point]  # By size.
+_Scenario = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class _Candidates:
+    """The curves of one scenario."""
+
+    baseline: _Curve = field(default_factory=dict)
+    selectable: dict[str, _Curve] = field(default_factory=dict)
+    """By their fields of a row, such as `ring,simple,12`."""
+    remarks: list[str] = field(default_factory=list)
+
+
+class _Range(NamedTuple):
+    start_bytes: int
+    end_bytes: int
+    choice: str | None  # None leaves the range to NCCL.
 
 
 class _Section(NamedTuple):
@@ -60,122 +84,184 @@ class _Section(NamedTuple):
 
 def tuner_config(measurements: pd.DataFrame, *, tie_percent: float) -> str:
     """Make the text of the config. A scenario that gets no rows gets a comment that says why."""
-    lines = []
-    covered: set[tuple[str, int, int]] = set()
-    # The plugin cannot tell dtypes or modes apart, so the first scenario with rows stands for all.
-    for scenario, samples in sorted(
-        groups_of(timed_samples(measurements), SCENARIO), key=_priority
-    ):
+    by_target: dict[tuple[object, ...], list[tuple[_Scenario, _Candidates]]] = defaultdict(list)
+    groups = groups_of(timed_samples(measurements), SCENARIO)
+    for scenario, samples in sorted(groups, key=_priority):
         target = (scenario["collective"], scenario["nodes"], scenario["world_size"])
-        if target in covered:
-            section = _no_rows("the rows above already cover this communicator")
-        else:
-            section = _section(scenario, samples, tie_percent)
-        if section.rows:
-            covered.add(target)
-        title = f"{describe_scenario(scenario)}; {describe_origin(scenario)}"
-        one_line_title = " ".join(title.split())  # A line break in a name would end the comment.
-        lines.append("#")
-        lines += [f"# {comment}" for comment in (one_line_title, *section.comments)]
-        lines += section.rows
+        candidates = _Candidates() if _find_obstacle(scenario) else _split_candidates(samples)
+        by_target[target].append((scenario, candidates))
+
+    lines = []
+    for scenarios in by_target.values():
+        # The plugin cannot tell dtypes or modes apart, so one scenario's rows stand for all.
+        all_candidates = [candidates for _, candidates in scenarios]
+        is_covered = False
+        for scenario, candidates in scenarios:
+            if is_covered:
+                section = _no_rows("the rows above already cover this communicator")
+            else:
+                section = _section(scenario, candidates, all_candidates, tie_percent)
+                is_covered = bool(section.rows)
+            lines += _section_lines(scenario, section)
     return _HEADER + "".join(f"{line}\n" for line in lines)
 
 
-def _priority(group: tuple[Mapping[str, Any], pd.DataFrame]) -> tuple[bool, int]:
+def _section_lines(scenario: _Scenario, section: _Section) -> list[str]:
+    title = f"{describe_scenario(scenario)}; {describe_origin(scenario)}"
+    one_line_title = " ".join(title.split())  # A line break in a name would end the comment.
+    comments = [f"# {comment}" for comment in (one_line_title, *section.comments)]
+    return ["#", *comments, *section.rows]
+
+
+def _priority(group: tuple[_Scenario, pd.DataFrame]) -> tuple[bool, int]:
     """A sort key that puts plain runs first, and among them those with the most samples."""
     scenario, samples = group
     return scenario["mode"] is not None, -len(samples)
 
 
-def _no_rows(reason: str) -> _Section:
-    return _Section(comments=[f"No rows: {reason}."])
+def _no_rows(reason: str, remarks: Sequence[str] = ()) -> _Section:
+    return _Section(comments=[f"No rows: {reason}.", *remarks])
 
 
-def _section(scenario: Mapping[str, Any], samples: pd.DataFrame, tie_percent: float) -> _Section:
-    if scenario["backend"] != "nccl":
-        return _no_rows("this was not measured on NCCL")
+def _find_obstacle(scenario: _Scenario) -> str | None:
+    if scenario["backend"] != "nccl" or _AMD_DEVICE.search(scenario["device"]):
+        return "this was not measured on NCCL"
     if scenario["collective"] not in _TUNABLE_COLLECTIVES:
-        return _no_rows("the plugin cannot tune this collective")
-    selectable, unselectable = _split_candidates(samples)
-    if len(selectable) < 2:
-        return _no_rows("this needs two candidates with algorithm, protocol and channels all known")
-    contests = judge_sizes(selectable, tie_percent)
-    if not any(contest.evidence == Evidence.ABOVE_NOISE for contest in contests):
-        return _no_rows("no candidate wins by more than the noise")
-    warnings = [
-        f"Take care: at {contest.size_bytes} bytes, the fastest candidate is one that a row "
-        "cannot select."
-        for contest in judge_sizes({**selectable, **unselectable}, tie_percent)
-        if contest.evidence == Evidence.ABOVE_NOISE and contest.winner in unselectable
-    ]
-    sizes = [contest.size_bytes for contest in contests]
-    choices = _choose_candidates(contests, selectable, tie_percent)
-    return _Section(comments=warnings, rows=_rows(scenario, sizes, choices))
+        return "the plugin cannot tune this collective"
+    return None
 
 
-def _split_candidates(samples: pd.DataFrame) -> tuple[Curves, Curves]:
-    """Give the curves of the selectable candidates, and those of the others.
+def _section(
+    scenario: _Scenario,
+    candidates: _Candidates,
+    all_candidates: Sequence[_Candidates],
+    tie_percent: float,
+) -> _Section:
+    if obstacle := _find_obstacle(scenario):
+        return _no_rows(obstacle)
+    if not candidates.baseline:
+        return _no_rows("this needs a run in which algorithm, protocol and channels are `default`")
+    if not candidates.selectable:
+        reason = "this needs a candidate whose algorithm and protocol are both forced"
+        return _no_rows(reason, candidates.remarks)
+    gains = _find_gains(candidates, all_candidates, tie_percent)
+    rows = _rows(scenario, _choose_ranges(gains, tie_percent))
+    if not rows:
+        reason = "no candidate beats NCCL's own choice by more than the noise"
+        return _no_rows(reason, candidates.remarks)
+    return _Section(comments=candidates.remarks, rows=rows)
 
-    A selectable one is named by its fields of a row, such as `ring,simple,12`.
+
+def _split_candidates(samples: pd.DataFrame) -> _Candidates:
+    if samples.variant.nunique(dropna=False) > 1:  # A row cannot set other variables.
+        samples = samples[samples.variant.isna()]
+    is_unforced = (
+        (samples.algorithm == DEFAULT) & (samples.protocol == DEFAULT) & samples.channels.isna()
+    )
+    if not is_unforced.any():
+        return _Candidates()
+    candidates = _Candidates(baseline=measure_points(samples[is_unforced]))
+    own_channels = samples.channels_used[is_unforced].max()
+
+    for candidate, candidate_samples in groups_of(samples[~is_unforced], CANDIDATE):
+        name = _row_fields(candidate)
+        if name is None:
+            continue
+        channels = candidate["channels"]
+        if channels and pd.isna(own_channels):
+            candidates.remarks.append(
+                f"Take care: {name} needs {channels} channels, and no log shows that NCCL sets up "
+                "as many by itself. A row cannot add any."
+            )
+        elif channels and channels > own_channels:
+            candidates.remarks.append(
+                f"Left out {name}: NCCL sets up {own_channels} channels, and a row cannot add any."
+            )
+            continue
+        candidates.selectable[name] = measure_points(candidate_samples)
+    return candidates
+
+
+def _row_fields(candidate: Mapping[str, Any]) -> str | None:
+    """A candidate's algorithm, protocol and channels as a row has them. None if one is open."""
+    algorithm = candidate["algorithm"]
+    protocol = candidate["protocol"]
+    if protocol == DEFAULT and algorithm not in WITH_EVERY_PROTOCOL:
+        protocol = "Simple"
+    if algorithm not in _ALGORITHMS or protocol not in _PROTOCOLS:
+        return None
+    channels = candidate["channels"] or _CHANNELS_LEFT_TO_NCCL
+    return f"{_ALGORITHMS[algorithm]},{_PROTOCOLS[protocol]},{channels}"
+
+
+def _find_gains(
+    candidates: _Candidates, all_candidates: Sequence[_Candidates], tie_percent: float
+) -> dict[int, dict[str, float]]:
+    """For each size of the baseline, the candidates that beat it, each with its speed-up."""
+    baseline = candidates.baseline
+    gains: dict[int, dict[str, float]] = {size: {} for size in baseline}
+    for name, curve in candidates.selectable.items():
+        sizes = [size for size in baseline if size in curve]
+        pairs = [(curve[size], baseline[size]) for size in sizes]
+        intervals = ratio_intervals(pairs, comparisons=len(candidates.selectable))
+        for size, interval in zip(sizes, intervals, strict=True):
+            speed_up = baseline[size].median_us / curve[size].median_us
+            is_above_noise = interval is not None and interval.low_percent > 0
+            is_win = is_above_noise and speed_up >= 1 + tie_percent / 100
+            if is_win and not any(_loses(name, size, each, tie_percent) for each in all_candidates):
+                gains[size][name] = speed_up
+    return gains
+
+
+def _loses(name: str, size: int, candidates: _Candidates, tie_percent: float) -> bool:
+    point = candidates.selectable.get(name, {}).get(size)
+    baseline = candidates.baseline.get(size)
+    if point is None or baseline is None:
+        return False
+    return point.median_us > baseline.median_us * (1 + tie_percent / 100)
+
+
+def _choose_ranges(gains: Mapping[int, Mapping[str, float]], tie_percent: float) -> list[_Range]:
+    """Choose for each size and each gap. A choice stays while it ties with the best."""
+    ranges = []
+    choice: str | None = None
+    for start_bytes, end_bytes, speed_ups in _sizes_and_gaps(gains):
+        best = max(speed_ups, key=speed_ups.__getitem__, default=None)
+        least_for_a_tie = max(speed_ups.values(), default=0) / (1 + tie_percent / 100)
+        if choice not in speed_ups or speed_ups[choice] < least_for_a_tie:
+            choice = best
+        ranges.append(_Range(start_bytes, end_bytes, choice))
+    return ranges
+
+
+def _sizes_and_gaps(
+    gains: Mapping[int, Mapping[str, float]],
+) -> Iterator[tuple[int, int, Mapping[str, float]]]:
+    """Yield each measured size, and the gap after it, with the candidates that won there.
+
+    A gap is won only by a candidate that won at both its ends.
     """
-    selectable = {}
-    unselectable = {}
-    has_one_variant = samples.variant.nunique(dropna=False) == 1
-    for candidate, candidate_samples in groups_of(samples, CANDIDATE):
-        algorithm = _ALGORITHMS.get(candidate["algorithm"])
-        protocol = _PROTOCOLS.get(candidate["protocol"])
-        channels = candidate["channels"] or _most_channels_used(candidate_samples)
-        points = measure_points(candidate_samples)
-        is_plain = has_one_variant or candidate["variant"] is None
-        if algorithm and protocol and channels and is_plain:
-            selectable[f"{algorithm},{protocol},{channels}"] = points
-        else:
-            unselectable[str(candidate)] = points
-    return selectable, unselectable
+    for size, next_size in pairwise(gains):
+        yield size, size, gains[size]
+        at_both_ends = {
+            name: min(speed_up, gains[next_size][name])
+            for name, speed_up in gains[size].items()
+            if name in gains[next_size]
+        }
+        if size + 1 < next_size:
+            yield size + 1, next_size - 1, at_both_ends
+    largest = max(gains)
+    yield largest, largest, gains[largest]
 
 
-def _most_channels_used(samples: pd.DataFrame) -> int | None:
-    counts = samples.channels_used.dropna()
-    return None if counts.empty else int(counts.max())
-
-
-def _choose_candidates(
-    contests: Sequence[Contest], curves: Curves, tie_percent: float
-) -> list[str]:
-    """Choose a candidate for each contest: the nearest clear winner, unless it falls behind."""
-    clear_indices = [
-        index for index, contest in enumerate(contests) if contest.evidence == Evidence.ABOVE_NOISE
-    ]
-    choices = []
-    for index, contest in enumerate(contests):
-        nearest_index = min(clear_indices, key=lambda clear_index: abs(clear_index - index))
-        nearest_winner = contests[nearest_index].winner
-        if _keeps_up(nearest_winner, contest, curves, tie_percent):
-            choices.append(nearest_winner)
-        else:
-            choices.append(contest.fastest)
-    return choices
-
-
-def _keeps_up(candidate: str, contest: Contest, curves: Curves, tie_percent: float) -> bool:
-    if candidate in (contest.fastest, contest.runner_up):
-        return True
-    # The contest says nothing about a third candidate, so compare the medians.
-    point = curves[candidate].get(contest.size_bytes)
-    fastest_us = curves[contest.fastest][contest.size_bytes].median_us
-    return point is not None and point.median_us <= fastest_us * (1 + tie_percent / 100)
-
-
-def _rows(scenario: Mapping[str, Any], sizes: Sequence[int], choices: Sequence[str]) -> list[str]:
-    """Cover all message sizes. A row ends where the choice changes, midway on a log scale."""
+def _rows(scenario: _Scenario, ranges: Sequence[_Range]) -> list[str]:
+    """A row for each run of neighbouring ranges that have the same choice."""
     collective = normalise(scenario["collective"])
     communicator = f"{scenario['nodes']},{scenario['world_size']}"
     rows = []
-    start_bytes = 0
-    for (size, choice), (next_size, next_choice) in pairwise(zip(sizes, choices, strict=True)):
-        if next_choice != choice:
-            end_bytes = math.isqrt(size * next_size)
-            rows.append(f"{collective},{start_bytes},{end_bytes},{choice},{communicator}")
-            start_bytes = end_bytes + 1
-    rows.append(f"{collective},{start_bytes},{_MAX_BYTES},{choices[-1]},{communicator}")
+    for choice, group in groupby(ranges, key=attrgetter("choice")):
+        neighbours = list(group)
+        if choice is not None:
+            bounds = f"{neighbours[0].start_bytes},{neighbours[-1].end_bytes}"
+            rows.append(f"{collective},{bounds},{choice},{communicator}")
     return rows
