@@ -148,7 +148,7 @@ def test_a_group_that_spans_nodes_is_never_priced_quietly_as_one_that_does_not()
     guess = ask(fit(inside), world_size=8, nodes=2)
     assert "no network was measured" in guess.source
     assert guess.high_us > 10 * guess.time_us
-    assert "likely too high" in ask(fit(across), world_size=8, nodes=1).source
+    assert "links are inferred" in ask(fit(across), world_size=8, nodes=1).source
     assert "if these ranks span nodes" in ask(fit(inside), world_size=64).source
     measured = ask(fit(inside, across), world_size=8, nodes=2)
     assert measured.time_us == pytest.approx(80 + MIB / 2e3, rel=0.02)

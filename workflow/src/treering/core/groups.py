@@ -1,7 +1,7 @@
 """The ranks of a process group as short text: `0..7`, `0..56/8` or `0,1,4`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 _PROGRESSION = re.compile(r"(\d+)\.\.(\d+)(?:/(\d+))?")
@@ -9,8 +9,13 @@ _PROGRESSION = re.compile(r"(\d+)\.\.(\d+)(?:/(\d+))?")
 
 def format_group(ranks: Iterable[int]) -> str:
     """Write evenly spaced ranks as `first..last/stride`, and others with commas. Drop repeats."""
-    ordered = sorted(set(ranks))
-    strides = {high - low for low, high in pairwise(ordered)}
+    ordered: Sequence[int]
+    if isinstance(ranks, range) and len(ranks) > 1 and ranks.step > 0:  # Spares a long loop.
+        ordered = ranks
+        strides = {ranks.step}
+    else:
+        ordered = sorted(set(ranks))
+        strides = {high - low for low, high in pairwise(ordered)}
     if len(strides) != 1:
         return ",".join(map(str, ordered))
     stride = strides.pop()

@@ -16,7 +16,7 @@ import pandas as pd
 from treering.core.groups import group_stride, parse_group
 from treering.core.phrases import counted
 from treering.core.tables import rows_of
-from treering.estimators.curve import WAITING_REMARK, Curve
+from treering.estimators.curve import WAITING_LOG_WIDTH, WAITING_REMARK, Curve
 from treering.estimators.curve_fit import MEDIAN_ERROR_FACTOR, Place, Points, fit_curve
 from treering.estimators.prior import Prior
 from treering.ops.collectives import canonical_name
@@ -26,8 +26,6 @@ _OPTIONAL_COLUMNS = ("group", "samples", "scatter_percent", "includes_waiting")
 _NUMBER_COLUMNS = ("world_size", "nodes", "size_bytes", "time_us", "samples", "scatter_percent")
 
 # These constants are not tuned.
-# If a time includes waiting, the transfer may be ten times shorter. The interval reaches that far.
-_WAITING_LOG_WIDTH = float(np.log(10))
 # A call that a trace shows only once or twice is assumed to scatter by at least 5%.
 # The more a time scatters, the less closely the curve follows it.
 _SAMPLES_TO_SHOW_SCATTER = 3
@@ -172,7 +170,7 @@ def fit_observations(
     if base:
         curve = replace(curve, measured_sizes=sorted({*curve.measured_sizes, *base.measured_sizes}))
     if any(observation.includes_waiting for observation in observations):
-        below = [round(width + _WAITING_LOG_WIDTH, 4) for width in curve.below]
+        below = [round(width + WAITING_LOG_WIDTH, 4) for width in curve.below]
         curve = replace(curve, below=below, includes_waiting=True)
     return curve
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from treering.core.errors import StrPath
 from treering.core.groups import format_group, group_stride, parse_group
-from treering.core.vocabulary import Collective
+from treering.core.vocabulary import COLLECTIVES, Collective
 from treering.estimators.curve import Curve
-from treering.estimators.described import DescribedCurve, DescribedNetwork
 from treering.estimators.estimate import Basis, Estimate
 from treering.estimators.prior import Prior, shipped_prior
-from treering.estimators.scaling import scale_curve, widen_if_may_span_nodes
+from treering.estimators.scaling import Scaler, widen_if_may_span_nodes
+from treering.estimators.traits import NetworkPrior, shipped_network_prior
 from treering.hardware.cluster import Cluster
-from treering.hardware.placement import GroupExtent, guess_nodes, shift_to_rank_zero
+from treering.hardware.placement import count_nodes, shift_to_rank_zero
 from treering.ops.collectives import canonical_name
 
 if TYPE_CHECKING:
@@ -32,13 +32,18 @@ class CollectiveModel:
     """Curves of time against size that are continuous, never fall, and have a latency floor."""
 
     def __init__(
-        self, curves: Iterable[Curve], prior: Prior | None = None, *, cluster: Cluster | None = None
+        self,
+        curves: Iterable[Curve],
+        prior: Prior | None = None,
+        *,
+        cluster: Cluster | None = None,
+        network_prior: NetworkPrior | None = None,
     ) -> None:
+        """Take curves that are already fitted, so `prior` has no effect here."""
         self.cluster = cluster
-        self._described = DescribedNetwork(cluster) if cluster else None
         self.curves = list(curves)
-        self._prior = prior or shipped_prior()
-        self._chosen_curves: dict[_CurveKey, Curve | DescribedCurve | None] = {}
+        self._scaler = Scaler(self.curves, cluster, network_prior or shipped_network_prior())
+        self._chosen_curves: dict[_CurveKey, Curve | None] = {}
 
     @classmethod
     def for_cluster(cls, cluster: "AnyCluster") -> "CollectiveModel":
@@ -52,17 +57,21 @@ class CollectiveModel:
         *,
         prior: Prior | None = None,
         cluster: "AnyCluster | None" = None,
+        network_prior: NetworkPrior | None = None,
     ) -> "CollectiveModel":
         """Fit to rows of collective, world_size, nodes, size_bytes (the larger buffer) and time_us.
 
         Rows may repeat, and `nodes` may be null. Rows without a positive size and time are
         ignored. Raises ValueError if a column is missing or holds impossible values.
         """
-        # Fitting needs numpy and scipy, which a training job that only predicts need not load.
+        # Fitting needs pandas and scipy, which a training job that only predicts need not load.
         from treering.estimators.collective_fit import fit_curves
 
         hardware = None if cluster is None else _resolve(cluster)
-        return cls(fit_curves(observations, prior or shipped_prior()), prior, cluster=hardware)
+        curves = fit_curves(observations, prior or shipped_prior())
+        model = cls(curves, cluster=hardware, network_prior=network_prior)
+        model.curves = [model._scaler.extend(curve) for curve in model.curves]
+        return model
 
     def predict(
         self,
@@ -114,28 +123,25 @@ class CollectiveModel:
             math.exp(log_time),
             math.exp(log_time - below),
             math.exp(log_time + above),
-            f"{basis} {curve.note}",
+            curve.source(basis),
             basis,
         )
 
     def _choose_curve(
         self, collective: str, world_size: int, nodes: int | None, group: str | None
-    ) -> Curve | DescribedCurve | None:
-        """Find the most specific curve of this world size, or else scale those of other sizes."""
+    ) -> Curve | None:
+        """Find the most specific measured curve of this world size, or else model one."""
         collective = canonical_name(collective)
         known = [curve for curve in self.curves if curve.collective == collective]
+        if not known and collective not in COLLECTIVES:
+            return None
         ranks = ranks_to_price(collective, parse_group(group) if group else range(world_size))
+        if self.cluster and not nodes:
+            nodes = min(count_nodes(ranks, self.cluster.gpus_per_node), world_size)
         curve = _find_measured_curve(known, world_size, nodes, group)
         if curve is not None:
             return _with_placement_caveat(curve, known, nodes, ranks)
-        general = [curve for curve in known if curve.is_general]
-        if not general:
-            if self._described is None:
-                return None
-            return self._described.curve(collective, world_size, nodes, ranks if group else None)
-        extents = [GroupExtent(curve.world_size, curve.nodes) for curve in general if curve.nodes]
-        nodes = nodes or guess_nodes(ranks, extents)
-        return scale_curve(general, self._prior, world_size, nodes, ranks)
+        return self._scaler.curve(collective, world_size, nodes, ranks if group else None)
 
 
 def _resolve(cluster: "AnyCluster") -> Cluster:
@@ -192,6 +198,5 @@ def _with_placement_caveat(
     # The groups of a mesh axis are all placed alike, but sends with the same stride are not.
     is_other_send = curve.group is None and _is_send(curve.collective, curve.world_size)
     if nodes is None and curve.nodes == 1 and (curve.is_general or is_other_send):
-        single_node = [measured for measured in known if measured.nodes == 1]
-        return widen_if_may_span_nodes(curve, single_node, ranks)
+        return widen_if_may_span_nodes(curve, known, ranks)
     return curve

@@ -1,6 +1,6 @@
 """A fitted curve of a collective's time against its size.
 
-Reading a curve needs no numpy, so a training job starts quickly and all ranks compute alike.
+Reading a curve uses no numpy, so it is quick and all ranks compute alike.
 """
 
 import math
@@ -11,6 +11,8 @@ from treering.estimators.estimate import Basis
 
 # Stands in the note of a curve that includes waiting.
 WAITING_REMARK = "(times include waiting)"
+# If a time includes waiting, the transfer may be ten times shorter. The interval reaches that far.
+WAITING_LOG_WIDTH = math.log(10)
 # The sizes at which every curve is evaluated, as log2 of bytes: 1 B to 1 TiB, two per doubling.
 GRID_LOG2_SIZES = [half_steps / 2 for half_steps in range(81)]
 
@@ -43,7 +45,7 @@ class Curve:
     above: list[float]
     """The distance from each of `log_times` up to the upper end of the 90% interval."""
     measured_sizes: list[int]
-    """In bytes and in order. Empty if the curve was scaled from the curves of other groups."""
+    """In bytes and in order. Empty if the curve comes from the network model."""
     shape: list[float]
     """The parameters of the formula in prior.py that fit the curve best."""
     note: str = ""
@@ -78,11 +80,13 @@ class Curve:
     def basis(self, size_bytes: int) -> Basis:
         """Tell how the answer for this size relates to the sizes that were measured."""
         sizes = self.measured_sizes
-        if not sizes:
-            return Basis.SCALED
         index = bisect_left(sizes, size_bytes * (1 - _SAME_SIZE_TOLERANCE))
         if index < len(sizes) and sizes[index] <= size_bytes * (1 + _SAME_SIZE_TOLERANCE):
             return Basis.MEASURED
         if 0 < index < len(sizes):
             return Basis.INTERPOLATED
         return Basis.EXTRAPOLATED
+
+    def source(self, basis: Basis) -> str:
+        """Say in words where an answer with this basis came from."""
+        return f"{basis} {self.note}"

@@ -20,6 +20,7 @@ from treering.core.vocabulary import bus_factor
 from treering.estimators.candidates import formula_log_times
 from treering.estimators.prior import FITTED_WORLD_SIZES, REFERENCE_WORLD_SIZE, Prior
 from treering.estimators.student_t import Floats
+from treering.estimators.traits import NetworkPrior
 
 # prior.py defines them.
 _PARAMETERS = ["latency", "knee", "step1", "at1", "step2", "at2"]
@@ -73,11 +74,11 @@ def fit_prior(parameters: pd.DataFrame) -> Prior:
     return prior
 
 
-def format_prior(prior: Prior) -> str:
-    """Write the prior as JSON with a line for each collective, which keeps its diffs short."""
+def format_prior(prior: Prior | NetworkPrior) -> str:
+    """Write a prior as JSON with a line for each entry, which keeps its diffs short."""
     sections = []
-    for field, by_collective in asdict(prior).items():
-        lines = [f'    "{name}": {json.dumps(values)}' for name, values in by_collective.items()]
+    for field, entries in asdict(prior).items():
+        lines = [f'    "{name}": {json.dumps(values)}' for name, values in entries.items()]
         sections.append(f'  "{field}": {{\n' + ",\n".join(lines) + "\n  }")
     return "{\n" + ",\n".join(sections) + "\n}"
 

@@ -1,254 +1,268 @@
-"""Make a curve for a group that was not measured, from the curves of other groups.
+"""Make curves for what was not measured, from the network model, and say what they rest on.
 
-A measured curve is moved to another world size as the prior's formula would move (prior.py). The
-two nearest world sizes are then mixed. Every assumption widens the interval, and those about the
-network are also stated in the curve's note. All widths are in natural logarithms of the time.
+All widths are in natural logarithms of the time.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from treering.core.groups import parse_group
 from treering.core.phrases import counted, listed
-from treering.core.vocabulary import Collective, bus_factor
-from treering.estimators.curve import GRID_LOG2_SIZES, WAITING_REMARK, Curve
-from treering.estimators.prior import KNEE, Prior, formula_log_time
-from treering.hardware.placement import may_span_nodes
+from treering.core.vocabulary import Collective
+from treering.estimators.curve import WAITING_LOG_WIDTH, WAITING_REMARK, Curve
+from treering.estimators.estimate import Basis
+from treering.estimators.network_model import NetworkModel
+from treering.estimators.trait_fit import LOG2_SIZES, Sample
+from treering.estimators.traits import NetworkPrior
+from treering.estimators.wires import Layout
+from treering.hardware.cluster import Cluster, ClusterKey
+from treering.hardware.placement import (
+    GroupExtent,
+    assume_ranks_per_node,
+    count_nodes,
+    guess_nodes,
+)
 
-# These three were tuned by hand on held-out scores of the public single-node curves
-# (`unseen_world` in docs/benchmarks.md).
-# The width of moving by one doubling of the ranks. It grows with the square root of the doublings.
-_WIDTH_PER_DOUBLING = 0.17
-# How much of the trend between two world sizes is continued beyond them.
-_TREND_SHARE = 0.4
-# How much of the disagreement between two world sizes counts as width.
-_DISAGREEMENT_SHARE = 0.7
-
-# These two are not tuned. They widen the interval, and do not move the estimate.
-# A network may be 20 times slower than the links inside a node.
+# Without a description, nothing bounds a network that was not measured: it may be 20 times slower
+# than the usual one.
 _UNMEASURED_NETWORK_WIDTH = math.log(20)
-# Another number of ranks on each node may make it slower or faster by a factor of 1.5.
-_OTHER_PLACEMENT_WIDTH = math.log(1.5)
-
-_ALL_TO_ALL = (Collective.ALL_TO_ALL, Collective.ALL_TO_ALLV)
-
-
-def scale_curve(
-    known: Sequence[Curve], prior: Prior, world_size: int, nodes: int | None, ranks: Sequence[int]
-) -> Curve:
-    """Make the curve of a group from the `known` general curves of the same collective.
-
-    The group's `ranks` matter only if its number of `nodes` is unknown.
-    """
-    # A curve whose nodes are unknown is taken to be from inside one node.
-    inside = [curve for curve in known if curve.nodes in (1, None)]
-    across = [curve for curve in known if curve.nodes not in (1, None)]
-    if nodes is None:
-        if across:
-            return _mix_nearest(across, prior, world_size)
-        return widen_if_may_span_nodes(_mix_nearest(inside, prior, world_size), inside, ranks)
-    if nodes == 1:
-        return _scale_to_one_node(inside, across, prior, world_size)
-    if across:
-        return _scale_across_nodes(inside, across, prior, world_size, nodes)
-    return _scale_to_unmeasured_network(inside, prior, world_size, nodes)
+# An answer says that it is far from the data if it has over this many times the measured nodes.
+_FAR_FACTOR = 4
+_MAX_SOURCES_NAMED = 2
+_MAY_SPAN_CAVEAT = "if these ranks span nodes, the network between them was not measured"
+_KNOTS = LOG2_SIZES.tolist()
+# Rounded, so that ranks on different processors get the same curve.
+_DECIMALS = 5
 
 
-def widen_if_may_span_nodes(curve: Curve, inside: Sequence[Curve], ranks: Sequence[int]) -> Curve:
-    """Widen a single-node curve if `ranks` may not fit the nodes on which `inside` was measured."""
-    if not may_span_nodes(ranks, [measured.world_size for measured in inside]):
-        return curve
-    caveat = "if these ranks span nodes, the network between them was not measured"
-    return _widen(curve, caveat, above=_UNMEASURED_NETWORK_WIDTH)
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ModelledCurve(Curve):
+    """A curve of which no size was measured. It is never stored."""
+
+    modelled_basis: Basis
+
+    def basis(self, size_bytes: int) -> Basis:
+        return self.modelled_basis
+
+    def source(self, basis: Basis) -> str:
+        return self.note
 
 
-def _scale_to_one_node(
-    inside: Sequence[Curve], across: Sequence[Curve], prior: Prior, world_size: int
-) -> Curve:
-    if inside:
-        surely_inside = [curve for curve in inside if curve.nodes == 1]
-        return _mix_nearest(surely_inside or inside, prior, world_size)
-    caveat = "only groups that span nodes were measured, so this is likely too high"
-    return _widen(_mix_nearest(across, prior, world_size), caveat, below=_UNMEASURED_NETWORK_WIDTH)
+class Scaler:
+    """Prices groups from the `measured` curves of other groups, and from the `cluster`."""
 
+    def __init__(
+        self, measured: Sequence[Curve], cluster: Cluster | None, prior: NetworkPrior
+    ) -> None:
+        self._measured = measured
+        self._general = [curve for curve in measured if curve.is_general]
+        self._cluster = cluster
+        self._prior = prior
+        # Fitting takes a moment, so it waits for the first question. The key lists the sources.
+        self._models: dict[tuple[int, ...], NetworkModel] = {}
+        if cluster and not measured:
+            self._model_of([])
 
-def _scale_to_unmeasured_network(
-    inside: Sequence[Curve], prior: Prior, world_size: int, nodes: int
-) -> Curve:
-    caveat = f"this group spans {nodes} nodes"
-    if all(curve.nodes == 1 for curve in inside):
-        caveat += " and no network was measured, so this is likely too low"
-    else:
-        caveat += ", but the measured groups may have been on one node"
-    return _widen(_mix_nearest(inside, prior, world_size), caveat, above=_UNMEASURED_NETWORK_WIDTH)
-
-
-def _scale_across_nodes(
-    inside: Sequence[Curve], across: Sequence[Curve], prior: Prior, world_size: int, nodes: int
-) -> Curve:
-    same_ranks_per_node = [
-        curve for curve in across if curve.world_size * nodes == world_size * (curve.nodes or 1)
-    ]
-    if same_ranks_per_node:
-        return _mix_nearest(same_ranks_per_node, prior, world_size, nodes)
-    curve = _mix_nearest(across, prior, world_size, nodes)
-    if inside and world_size > nodes:
-        # The group also uses the links inside a node, so it cannot be faster than they are.
-        floor = _mix_nearest(inside, prior, world_size)
-        curve = replace(curve, log_times=list(map(max, curve.log_times, floor.log_times)))
-    caveat = "the measured nodes held another number of ranks, so one NIC per GPU is assumed"
-    return _widen(curve, caveat, below=_OTHER_PLACEMENT_WIDTH, above=_OTHER_PLACEMENT_WIDTH)
-
-
-def _widen(curve: Curve, caveat: str, *, below: float = 0, above: float = 0) -> Curve:
-    return replace(
-        curve,
-        below=[width + below for width in curve.below],
-        above=[width + above for width in curve.above],
-        note=f"{curve.note}; {caveat}",
-    )
-
-
-def _mix_nearest(
-    known: Sequence[Curve], prior: Prior, world_size: int, nodes: int | None = None
-) -> Curve:
-    """Move the one or two most useful curves to this world size, and mix them."""
-    sources = _choose_sources(known, world_size)
-    nearest = sources[0]
-    curve = _move(nearest, prior, world_size, nodes)
-    if len(sources) == 2:
-        second = sources[1]
-        second_share = _share_of_second(nearest, second, world_size)
-        curve = _mix(curve, _move(second, prior, world_size, nodes), second_share)
-    note = f"from {listed(map(_describe_group, sources))}"
-    if nearest.includes_waiting:
-        note += f" {WAITING_REMARK}"
-    never_falling = list(accumulate(curve.log_times, max))
-    return replace(curve, log_times=never_falling, note=note)
-
-
-def _doublings_from(world_size: int, curve: Curve) -> float:
-    """Count the doublings from `world_size` up to the curve's. Negative for a smaller curve."""
-    return math.log2(curve.world_size / world_size)
-
-
-def _choose_sources(known: Sequence[Curve], world_size: int) -> list[Curve]:
-    """Choose the curve of the nearest world size, and one of another world size if there is one.
-
-    The second lies on the other side of `world_size` if possible.
-    """
-    without_waiting = [curve for curve in known if not curve.includes_waiting]
-    by_distance = sorted(
-        without_waiting or known,
-        key=lambda curve: (abs(_doublings_from(world_size, curve)), curve.nodes or 0),
-    )
-    nearest = by_distance[0]
-    others = [curve for curve in by_distance if curve.world_size != nearest.world_size]
-    if not others:
-        return [nearest]
-    opposite = [curve for curve in others if _lie_on_both_sides(nearest, curve, world_size)]
-    return [nearest, (opposite or others)[0]]
-
-
-def _lie_on_both_sides(first: Curve, second: Curve, world_size: int) -> bool:
-    return (first.world_size - world_size) * (second.world_size - world_size) < 0
-
-
-def _share_of_second(nearest: Curve, second: Curve, world_size: int) -> float:
-    """Give the second curve's share of the mix. A negative share continues the trend."""
-    to_nearest = _doublings_from(world_size, nearest)
-    share = to_nearest / (to_nearest - _doublings_from(world_size, second))
-    if _lie_on_both_sides(nearest, second, world_size):
-        return share
-    # The trend is followed no further than the two curves are apart.
-    return max(share, -1) * _TREND_SHARE
-
-
-def _mix(first: Curve, second: Curve, second_share: float) -> Curve:
-    """Mix two curves that have the same knots. Their disagreement widens the interval."""
-    log_times = []
-    below = []
-    above = []
-    for knot, log_time in enumerate(first.log_times):
-        gap = second.log_times[knot] - log_time
-        log_times.append(log_time + second_share * gap)
-        below.append(math.hypot(first.below[knot], _DISAGREEMENT_SHARE * gap))
-        above.append(math.hypot(first.above[knot], _DISAGREEMENT_SHARE * gap))
-    return replace(first, log_times=log_times, below=below, above=above)
-
-
-def _describe_group(curve: Curve) -> str:
-    if curve.nodes:
-        return f"{curve.world_size} ranks on {counted(curve.nodes, 'node')}"
-    return f"{curve.world_size} ranks"
-
-
-def _move(source: Curve, prior: Prior, world_size: int, nodes: int | None) -> Curve:
-    """Move a curve to another world size, by as much as its fitted formula moves at each size."""
-    parameters = _shift_parameters(source, prior, world_size)
-    nic_gain = _gain_from_nics(source, world_size, nodes)
-    parameters[KNEE] += _gain_from_local_traffic(source, world_size, nodes) + nic_gain
-    old_factor = bus_factor(source.collective, source.world_size)
-    new_factor = bus_factor(source.collective, world_size)
-    moving_width = _WIDTH_PER_DOUBLING * math.sqrt(abs(math.log2(world_size / source.world_size)))
-    log_times = []
-    below = []
-    above = []
-    for knot in GRID_LOG2_SIZES:
-        log_time, source_below, source_above = source.at(knot)
-        old_formula = formula_log_time(source.shape, 2**knot, old_factor)
-        new_formula = formula_log_time(parameters, 2**knot, new_factor)
-        log_times.append(log_time + new_formula - old_formula)
-        # The NICs are only assumed, so the interval reaches back to the time without their gain.
-        below.append(math.hypot(source_below, moving_width) + max(0, -nic_gain))
-        above.append(math.hypot(source_above, moving_width) + max(0, nic_gain))
-    return Curve(
-        collective=source.collective,
-        world_size=world_size,
-        nodes=nodes,
-        log2_sizes=GRID_LOG2_SIZES,
-        log_times=log_times,
-        below=below,
-        above=above,
-        measured_sizes=[],
-        shape=parameters,
-        includes_waiting=source.includes_waiting,
-    )
-
-
-def _shift_parameters(source: Curve, prior: Prior, world_size: int) -> list[float]:
-    old_shifts = prior.shift(source.collective, source.world_size)
-    new_shifts = prior.shift(source.collective, world_size)
-    return [
-        parameter + new_shift - old_shift
-        for parameter, old_shift, new_shift in zip(
-            source.shape, old_shifts, new_shifts, strict=True
+    def curve(
+        self, collective: str, world_size: int, nodes: int | None, ranks: Sequence[int] | None
+    ) -> Curve | None:
+        """Make the curve of a group. Without a description, its collective must be measured."""
+        sources = self._choose_sources(collective)
+        known = [curve for curve in sources if curve.collective == collective]
+        if not known and self._cluster is None:
+            return None
+        nodes = nodes or self._guess_nodes(known, ranks or range(world_size))
+        layout = self._lay_out(collective, world_size, nodes, ranks)
+        band = self._model_of(sources).predict(layout)
+        log_times, below, above = np.round(band, _DECIMALS).tolist()
+        basis = Basis.SCALED if known else Basis.CORRECTED if sources else Basis.BUILT_IN
+        curve: Curve = ModelledCurve(
+            collective=collective,
+            world_size=world_size,
+            nodes=nodes,
+            log2_sizes=_KNOTS,
+            log_times=log_times,
+            below=below,
+            above=above,
+            measured_sizes=[],
+            shape=[],
+            note=_describe_sources(layout, known, sources),
+            modelled_basis=basis,
         )
-    ]
+        if any(source.includes_waiting for source in known):
+            below = [width + WAITING_LOG_WIDTH for width in below]
+            note = f"{curve.note} {WAITING_REMARK}"
+            curve = replace(curve, below=below, note=note, includes_waiting=True)
+        if self._cluster is None:
+            curve = _widen_for_unmeasured_network(curve, layout, sources)
+        caveats = list(self._list_caveats(layout, known, sources))
+        return replace(curve, note="; ".join([curve.note, *caveats]))
+
+    def extend(self, curve: Curve) -> Curve:
+        """Continue a measured curve beyond its sizes as the network model does.
+
+        On one undescribed node, the curve's own prior knows better.
+        """
+        if curve.includes_waiting or (self._cluster is None and curve.nodes in (None, 1)):
+            return curve
+        sources = self._choose_sources(curve.collective)
+        band = self._model_of(sources).predict(self._layout_of(curve))
+        knots = np.array(curve.log2_sizes)
+        edges = np.clip(knots, *np.log2([curve.measured_sizes[0], curve.measured_sizes[-1]]))
+        log_times, below, above = np.array([curve.at(edge) for edge in edges]).T
+        at_knots = [np.interp(knots, LOG2_SIZES, values) for values in band]
+        at_edges = [np.interp(edges, LOG2_SIZES, values) for values in band]
+        added_below, added_above = np.maximum(np.square(at_knots) - np.square(at_edges), 0)[1:]
+        return replace(
+            curve,
+            log_times=(log_times + at_knots[0] - at_edges[0]).round(6).tolist(),
+            below=np.sqrt(below**2 + added_below).round(4).tolist(),
+            above=np.sqrt(above**2 + added_above).round(4).tolist(),
+        )
+
+    def _choose_sources(self, collective: str) -> list[Curve]:
+        """Choose the sound curves of all collectives, and doubtful ones if this has no other."""
+        clean = [curve for curve in self._general if not curve.includes_waiting]
+        sound = [curve for curve in clean if curve.nodes]
+        if any(curve.collective == collective for curve in sound):
+            return sound
+        unplaced = [curve for curve in clean if curve.collective == collective]
+        if unplaced or self._cluster:  # A description is worth more than an upper bound.
+            return sound + unplaced
+        return sound + [curve for curve in self._general if curve.collective == collective]
+
+    def _model_of(self, sources: Sequence[Curve]) -> NetworkModel:
+        key = tuple(map(self._general.index, sources))
+        if key not in self._models:
+            samples = [self._to_sample(curve) for curve in sources]
+            self._models[key] = NetworkModel(self._prior, self._cluster, samples)
+        return self._models[key]
+
+    def _to_sample(self, curve: Curve) -> Sample:
+        log2_sizes = np.log2(np.array(curve.measured_sizes, float))
+        log_times = np.interp(log2_sizes, curve.log2_sizes, curve.log_times)
+        return Sample(self._layout_of(curve), log2_sizes, log_times)
+
+    def _layout_of(self, measured: Curve) -> Layout:
+        """Lay out a measured group. A sweep ran alone, and a traced group beside others."""
+        place = (measured.collective, measured.world_size, measured.nodes)
+        traced_groups = [
+            curve.group
+            for curve in self._measured
+            if curve.group and (curve.collective, curve.world_size, curve.nodes) == place
+        ]
+        group = measured.group or next(iter(traced_groups), None)
+        ranks = parse_group(group) if group and self._cluster else None
+        return self._lay_out(*place, ranks)._replace(is_alone=group is None)
+
+    def _guess_nodes(self, known: Sequence[Curve], ranks: Sequence[int]) -> int | None:
+        if self._cluster:
+            return count_nodes(ranks, self._cluster.gpus_per_node)
+        extents = [GroupExtent(curve.world_size, curve.nodes) for curve in known if curve.nodes]
+        return guess_nodes(ranks, extents)
+
+    def _lay_out(
+        self, collective: str, world_size: int, nodes: int | None, ranks: Sequence[int] | None
+    ) -> Layout:
+        cluster = self._cluster
+        if cluster is None:
+            ranks_per_node = assume_ranks_per_node(_single_node_sizes(self._general))
+            nodes = nodes or count_nodes(ranks or range(world_size), ranks_per_node)
+            # Nothing says how many groups share a card, so all are priced like the measured ones.
+            return Layout(collective, world_size, nodes, is_alone=True)
+        filled_nodes = count_nodes(ranks or range(world_size), cluster.gpus_per_node)
+        if ranks and nodes in (None, filled_nodes):
+            domains = count_nodes(ranks, cluster.gpus_per_node * cluster.nvlink_domain_nodes)
+            return Layout(collective, world_size, filled_nodes, domains)
+        return Layout(collective, world_size, nodes or filled_nodes)
+
+    def _list_caveats(
+        self, layout: Layout, known: Sequence[Curve], sources: Sequence[Curve]
+    ) -> Iterator[str]:
+        """Name what sets a group far apart from all that was measured."""
+        most_nodes = max((curve.nodes or 1 for curve in known), default=1)
+        if most_nodes > 1 and layout.nodes > _FAR_FACTOR * most_nodes:
+            yield f"far from the data: no measured group had more than {most_nodes} nodes"
+        elif layout.nodes > max(most_nodes, self._prior.most_nodes.get(layout.collective, 0)):
+            yield _describe_gap_in_prior(layout.collective, self._prior)
+        across = [curve for curve in sources if _spans_nodes(curve)]
+        model = self._model_of(sources)
+        if self._cluster:
+            if not across and model.network_probability(layout):
+                keys = self._cluster.assumed - {ClusterKey.NVLINK_DOMAIN_NODES}
+                if assumed := [self._cluster.describe(key) for key in ClusterKey if key in keys]:
+                    yield f"assumes {listed(assumed)}"
+        elif layout.nodes == 1:
+            if len(across) == len(sources):
+                yield "only groups that span nodes were measured, so a node's links are inferred"
+        elif across:
+            if model.network_probability(self._layout_of(across[-1])) < 1 / 2:
+                yield "the measured nodes seem to share an NVLink rack, whose size is assumed"
+            elif not any(_has_same_ranks_per_node(curve, layout) for curve in across):
+                yield "the measured nodes held another number of ranks, so their NICs are inferred"
 
 
-def _gain_from_nics(source: Curve, world_size: int, nodes: int | None) -> float:
-    """Give the log gain in bus bandwidth from more ranks on each node, if each brings a NIC.
-
-    A ring enters each node once, and NCCL runs a ring through each NIC. Sends and all-to-all use
-    no rings.
-    """
-    uses_rings = source.collective not in (*_ALL_TO_ALL, Collective.SEND_RECV)
-    if not uses_rings or nodes is None or source.nodes is None:
-        return 0.0
-    new_ranks_per_node = world_size / nodes
-    old_ranks_per_node = source.world_size / source.nodes
-    return math.log(new_ranks_per_node / old_ranks_per_node)
+def widen_if_may_span_nodes(curve: Curve, known: Sequence[Curve], ranks: Sequence[int]) -> Curve:
+    """Widen a single-node curve if `ranks` may not fit the nodes on which `known` was measured."""
+    if count_nodes(ranks, assume_ranks_per_node(_single_node_sizes(known))) == 1:
+        return curve
+    return _widen(curve, _MAY_SPAN_CAVEAT)
 
 
-def _gain_from_local_traffic(source: Curve, world_size: int, nodes: int | None) -> float:
-    """Give the log gain in an all-to-all's bus bandwidth from peers that share a node."""
-    if source.collective not in _ALL_TO_ALL or nodes is None or source.nodes is None:
-        return 0.0
-    old_share = _share_of_remote_peers(source.world_size, source.nodes)
-    return math.log(old_share / _share_of_remote_peers(world_size, nodes))
+def _single_node_sizes(curves: Sequence[Curve]) -> list[int]:
+    return [curve.world_size for curve in curves if curve.nodes == 1]
 
 
-def _share_of_remote_peers(world_size: int, nodes: int) -> float:
-    return (world_size - world_size / nodes) / (world_size - 1)
+def _widen_for_unmeasured_network(curve: Curve, layout: Layout, sources: Sequence[Curve]) -> Curve:
+    """Widen the curve of a group on a network that is neither described nor measured."""
+    if layout.nodes == 1 or any(map(_spans_nodes, sources)):
+        return curve
+    if curve.nodes is None:
+        caveat = _MAY_SPAN_CAVEAT
+    elif all(source.nodes for source in sources):
+        caveat = f"this group spans {layout.nodes} nodes and no network was measured"
+    else:
+        caveat = f"this group spans {layout.nodes} nodes, but the measured groups may not have"
+    return _widen(curve, f"{caveat}, so a usual one is assumed")
+
+
+def _widen(curve: Curve, caveat: str) -> Curve:
+    above = [max(width, _UNMEASURED_NETWORK_WIDTH) for width in curve.above]
+    return replace(curve, above=above, note=f"{curve.note}; {caveat}")
+
+
+def _spans_nodes(curve: Curve) -> bool:
+    return (curve.nodes or 1) > 1
+
+
+def _has_same_ranks_per_node(curve: Curve, layout: Layout) -> bool:
+    is_send = layout.collective == Collective.SEND_RECV
+    return is_send or curve.world_size * layout.nodes == layout.world_size * (curve.nodes or 1)
+
+
+def _describe_sources(layout: Layout, known: Sequence[Curve], sources: Sequence[Curve]) -> str:
+    def distance(curve: Curve) -> tuple[bool, float]:
+        is_other_side = _spans_nodes(curve) != (layout.nodes > 1)
+        return is_other_side, abs(math.log(curve.world_size / layout.world_size))
+
+    if known:
+        nearest = sorted(known, key=distance)[:_MAX_SOURCES_NAMED]
+        return f"scaled from {listed(_describe_group(c.world_size, c.nodes) for c in nearest)}"
+    group = _describe_group(layout.world_size, layout.nodes)
+    note = f"predicted for {group} from the cluster's description"
+    if sources:
+        note += f", corrected by the times of {listed(sorted({c.collective for c in sources}))}"
+    return note
+
+
+def _describe_group(world_size: int, nodes: int | None) -> str:
+    return f"{world_size} ranks on {counted(nodes, 'node')}" if nodes else f"{world_size} ranks"
+
+
+def _describe_gap_in_prior(collective: str, prior: NetworkPrior) -> str:
+    if most_nodes := prior.most_nodes.get(collective):
+        return f"far from the data: the built-in model has seen {most_nodes} nodes at most"
+    return f"far from the data: the built-in model has seen no {collective}"

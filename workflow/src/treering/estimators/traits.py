@@ -13,65 +13,120 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from treering.estimators.student_t import Floats
+
 NETWORK_PRIOR_FILE = Path(__file__).with_name("network_prior.json")
+# Half the width of a normal distribution's 90% interval.
+INTERVAL_SDS = 1.645
 
 
 class Traits(NamedTuple):
-    launch_us: float
+    """Each field is a column with a row for each variant of a cluster. All are priced at once."""
+
+    launch_us: Floats
     """What every call takes."""
-    link_hop_us: float
+
+    link_hop_us: Floats
     """One step from a GPU to its neighbour."""
-    link_peer_us: float
+    link_peer_us: Floats
     """What all-to-all pays for each peer that it reaches without the network."""
-    switch_us: float
+    link_simple_us: Floats
+    """What the Simple protocol adds to the latency of a ring inside a domain."""
+    link_simple_delay: Floats
+    """What it also adds to each step, as a share of that step."""
+    link_send_us: Floats
+    """What it adds to the latency of sends and all-to-all."""
+    switch_us: Floats
     """The latency of NVLS for each doubling of the ranks."""
-    link_loss: float
-    switch_loss: float
-    """Of NVLS."""
-    network_hop_us: float
+    link_loss: Floats
+    link_low_latency_loss: Floats
+    """Of the LL protocol, on top of `link_loss`."""
+    link_send_loss: Floats
+    """Of sends and all-to-all, in place of `link_loss`."""
+    switch_loss: Floats
+    """Of NVLS, in place of `link_loss`."""
+    switch_us_per_MB: Floats
+    """What NVLS takes however fast the links are."""
+    copy_us_per_MB: Floats
+    """The time to copy a rank's own piece of the buffer."""
+
+    network_hop_us: Floats
     """One message from a node to another."""
-    step_share: float
+    host_hop_us: Floats
+    """What a network adds to it if the hosts' software handles each message, as on many clouds."""
+    step_share: Floats
     """Of a network hop: a ring's step inside a node, which waits for the sends to the next node."""
-    peer_share: float
-    """Of a network hop: what all-to-all pays for each peer behind the network."""
-    network_loss: float
-    tree_loss: float
-    """This and the next four come on top of `network_loss`."""
-    two_node_loss: float
-    """Of a tree on two nodes. At about 1, it is no faster than a ring."""
-    send_loss: float
+    chain_share: Floats
+    """Of `host_hop_us`: what it adds to a tree's step inside a node, and to each peer."""
+    peer_us: Floats
+    """What all-to-all pays for each peer behind the network."""
+    ring_simple_us: Floats
+    """What the Simple protocol adds to a ring's network hop."""
+    tree_simple_us: Floats
+    network_loss: Floats
+    low_latency_loss: Floats
+    """Of the LL and LL128 protocols. This loss and those below come on top of `network_loss`."""
+    tree_loss: Floats
+    two_node_odds: Floats
+    """The odds that two nodes lose a tree's advantage. At 0 each byte is sent once, not twice."""
+    send_loss: Floats
     """Of all-to-all and of sends."""
-    one_peer_loss: float
+    one_peer_loss: Floats
     """Of a send, on top of `send_loss`. NCCL gives a single peer few channels."""
-    congestion: float
-    """The loss for each doubling of the nodes past two."""
-    simple_delay: float
-    """What the Simple protocol adds to a network hop, as a share of it."""
-    low_latency_loss: float
-    """Of the LL and LL128 protocols over the network."""
-    link_bend: float
-    """This and the next three are values of `Algorithm.bend`."""
-    ring_bend: float
-    tree_bend: float
-    send_bend: float
-    link_slowdown: float = 1.0
+    congestion: Floats
+    """The loss of rings and trees for each doubling of the nodes past two."""
+    send_congestion: Floats
+    """The same for all-to-all."""
+    one_peer_congestion: Floats
+    """The same for sends."""
+    tree_us_per_MB: Floats
+    """The least time of a tree's channels, however many cards there are."""
+
+    link_bend: Floats
+    """This and the next five are values of `Algorithm.bend`."""
+    switch_bend: Floats
+    low_latency_bend: Floats
+    ring_bend: Floats
+    tree_bend: Floats
+    send_bend: Floats
+
+    link_slowdown: Floats
     """The described rate over the true one."""
-    network_slowdown: float = 1.0
+    network_slowdown: Floats
+    latency_scale: Floats
+    """Multiplies all latencies."""
+    host_share: Floats
+    """How much of `host_hop_us` applies."""
+
+    @classmethod
+    def from_logs(cls, logs: Floats) -> "Traits":
+        """Take the logarithms of the traits, with a row for each variant."""
+        return cls(*np.exp(logs.T, order="C")[:, :, None])
+
+
+# A hypothesis sets these (hypotheses.py), so the prior does not hold them.
+DOUBTS = ("link_slowdown", "network_slowdown", "latency_scale", "host_share")
+FITTED_TRAITS = tuple(name for name in Traits._fields if name not in DOUBTS)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True, eq=False)
 class NetworkPrior:
     """The contents of network_prior.json."""
 
-    usual: Traits
-    spread: Traits
-    """The standard deviation of each trait's logarithm among clusters."""
+    usual: dict[str, float]
+    """The median of each of FITTED_TRAITS among clusters."""
+    spread: dict[str, float]
+    """The standard deviation of its logarithm."""
+    residual_sds: dict[str, float]
+    """How far real curves lie from the formulas. residuals.py explains the parts."""
+    usual_residuals: dict[str, list[float]]
+    """The kinks that all nodes with NVLink switches have, at `residuals.USUAL_LOG2_SIZES`."""
+    most_nodes: dict[str, int]
+    """The most nodes on which each collective was measured in the curves behind this prior."""
 
 
 @cache
 def shipped_network_prior() -> NetworkPrior:
-    stored = json.loads(NETWORK_PRIOR_FILE.read_text())
-    return NetworkPrior(
-        usual=Traits(**{name: usual for name, (usual, _) in stored.items()}),
-        spread=Traits(**{name: spread for name, (_, spread) in stored.items()}),
-    )
+    return NetworkPrior(**json.loads(NETWORK_PRIOR_FILE.read_text()))

@@ -20,6 +20,9 @@ class GroupExtent(NamedTuple):
 
 
 def count_nodes(ranks: Iterable[int], ranks_per_node: int) -> int:
+    if isinstance(ranks, range) and ranks and ranks.step > 0:  # Large groups need no loop.
+        touched = ranks[-1] // ranks_per_node - ranks[0] // ranks_per_node + 1
+        return min(len(ranks), touched)
     return len({rank // ranks_per_node for rank in ranks})
 
 
@@ -34,8 +37,10 @@ def count_nodes_if_known(
     return None
 
 
-def shift_to_rank_zero(ranks: Sequence[int]) -> list[int]:
+def shift_to_rank_zero(ranks: Sequence[int]) -> Sequence[int]:
     """Give the group with the same spacing that starts at rank 0. The ranks must be in order."""
+    if isinstance(ranks, range):
+        return range(0, ranks.stop - ranks.start, ranks.step)
     return [rank - ranks[0] for rank in ranks]
 
 
@@ -67,7 +72,6 @@ def guess_nodes(ranks: Sequence[int], extents: Sequence[GroupExtent]) -> int | N
     return None
 
 
-def may_span_nodes(ranks: Sequence[int], single_node_sizes: Iterable[int]) -> bool:
-    """Tell whether ranks may span nodes, given the sizes of groups that each fitted one node."""
-    ranks_per_node = max([_USUAL_RANKS_PER_NODE, *single_node_sizes])
-    return count_nodes(ranks, ranks_per_node) > 1
+def assume_ranks_per_node(single_node_sizes: Iterable[int]) -> int:
+    """Assume the size of a node, given the sizes of groups that each fitted one node."""
+    return max([_USUAL_RANKS_PER_NODE, *single_node_sizes])
