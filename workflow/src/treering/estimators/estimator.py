@@ -18,6 +18,7 @@ from treering.estimators.estimate import Estimate
 from treering.estimators.op_model import Fit, OpModel
 from treering.estimators.prior import PRIOR_FILE
 from treering.estimators.schemas import ESTIMATOR_VERSION, OP_POINTS, EstimatorFiles
+from treering.estimators.traits import NETWORK_PRIOR_FILE
 from treering.hardware.placement import count_nodes
 from treering.ops.calls import CollectiveCall, OpCall
 
@@ -108,7 +109,8 @@ class Estimator:
     @property
     def digest(self) -> str:
         """Hash of the tables and the prior. Ranks compare it before they schedule."""
-        prior_hash = hashlib.sha256(PRIOR_FILE.read_bytes()).hexdigest()
+        priors = PRIOR_FILE.read_bytes() + NETWORK_PRIOR_FILE.read_bytes()
+        prior_hash = hashlib.sha256(priors).hexdigest()
         return short_digest([self._description, self._op_rows, self.ranks_per_node, prior_hash])
 
     def __call__(self, node: "fx.Node", override_size: int | None = None) -> float | None:

@@ -24,6 +24,7 @@ from treering.hardware.placement import (
     assume_ranks_per_node,
     count_nodes,
     guess_nodes,
+    may_span_nodes,
 )
 
 # Without a description, nothing bounds a network that was not measured: it may be 20 times slower
@@ -207,7 +208,7 @@ class Scaler:
 
 def widen_if_may_span_nodes(curve: Curve, known: Sequence[Curve], ranks: Sequence[int]) -> Curve:
     """Widen a single-node curve if `ranks` may not fit the nodes on which `known` was measured."""
-    if count_nodes(ranks, assume_ranks_per_node(_single_node_sizes(known))) == 1:
+    if not may_span_nodes(ranks, _single_node_sizes(known)):
         return curve
     return _widen(curve, _MAY_SPAN_CAVEAT)
 

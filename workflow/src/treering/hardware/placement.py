@@ -75,3 +75,7 @@ def guess_nodes(ranks: Sequence[int], extents: Sequence[GroupExtent]) -> int | N
 def assume_ranks_per_node(single_node_sizes: Iterable[int]) -> int:
     """Assume the size of a node, given the sizes of groups that each fitted one node."""
     return max([_USUAL_RANKS_PER_NODE, *single_node_sizes])
+
+
+def may_span_nodes(ranks: Sequence[int], single_node_sizes: Iterable[int]) -> bool:
+    return count_nodes(ranks, assume_ranks_per_node(single_node_sizes)) > 1
