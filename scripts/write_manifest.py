@@ -4,6 +4,7 @@ from pathlib import Path
 
 from treering.core.files import write_json
 from treering.orchestration.job import Job, logged
+from treering.orchestration.listings import contents_read
 from treering.report.manifest import MANIFEST_VERSION, build_manifest
 
 snakemake: Job
@@ -13,7 +14,7 @@ with logged(snakemake):
     manifest = build_manifest(
         Path(snakemake.params.results),
         config=snakemake.params.config,
-        inputs=given.imported,
+        inputs=contents_read(snakemake.params.imported),
         outputs=[*given.raw, *given.tables, *given.figures, *given.verdict, *given.report],
         command=snakemake.resources.command,
     )

@@ -97,10 +97,41 @@ def test_a_bad_config_names_its_line_its_key_and_the_fix(project, text, message)
     assert message in str(error.value)
 
 
-def test_a_file_name_that_snakemake_cannot_track_is_refused(project, write):
-    write("", "logs/nccl_{rank}.log")
-    with pytest.raises(TreeringError, match=r"nccl_\{rank\}.log cannot be an input"):
-        project("sweeps:\n  a: {logs: logs}")
+@pytest.mark.parametrize("name", ["no", "1.10", "010", "1_000", "2026-01-02", "true"])
+def test_a_name_stays_as_it_was_typed(project, write, name):
+    write("", name)
+    sources = project(
+        f"sweeps: {{{name}: {{logs: {name}}}}}\n"
+        f"estimators: {{{name}: {{sweeps: [{name}], mix_devices: no}}}}\n"
+        f"workloads: {{w: {{graphs: [{name}], estimator: {name}, trace: null}}}}"
+    ).sources
+    assert sources["sweeps"][name].inputs == [name]
+    assert sources["estimators"][name].params["sweeps"] == [name]
+    assert sources["workloads"]["w"].params["estimator"] == name
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\nsweeps: {s: {campaign: 2026-13-45}}", "study.yaml:2: .*'2026-13-45' is no timestamp"),
+        ("sweeps: &a {s: *a}", "an alias stands inside itself"),
+        ("sweeps:\n  s: {logs: {{x}}}", "study.yaml:2: .*put quotes around text"),
+        (
+            "a0: &a0 [x, x]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "over 1,000,000 values",
+        ),
+    ],
+    ids=["date", "loop", "braces", "aliases"],
+)
+def test_yaml_that_cannot_be_built_is_refused(project, text, message):
+    with pytest.raises(TreeringError, match=message):
+        project(text)
+
+
+def test_json_with_tabs_and_merged_mappings_are_read(write):
+    assert read_yaml(write('{\n\t"a": {"b": 1e3}\n}')) == {"a": {"b": 1000}}
+    assert read_yaml(write("a: &a {b: 1}\nc: {<<: *a}"))["c"] == {"b": 1}
 
 
 def test_a_config_from_windows_in_any_letter_case_means_the_same(project):

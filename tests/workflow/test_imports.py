@@ -1,6 +1,7 @@
 """Whole runs on imported files."""
 
 import gzip
+import hashlib
 import json
 import os
 import shutil
@@ -64,7 +65,7 @@ def test_real_cluster_files_give_their_tables_and_no_default_leaks_in(corpus, tm
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
-    """Markup and formulas in names, spaces and accents in paths, and some bad files."""
+    """Markup and formulas in names, spaces, accents and brackets in paths, and some bad files."""
     folder = tmp_path_factory.mktemp("runs") / "mes données"
     (folder / "été (2026)").mkdir(parents=True)
     mm = [
@@ -73,7 +74,7 @@ def awkward(tmp_path_factory):
         *traces.matmul(30, 40, 5),
     ]
     files = {
-        "a b.log": perf_logs.perf_log(
+        "a {b} <results>.log": perf_logs.perf_log(
             perf_logs.line_points(20, 10), [FORMULA, MARKUP], device=MARKUP
         ),
         f"{MARKUP.replace('/', ' ')}.log": "not a log",
@@ -90,15 +91,16 @@ def awkward(tmp_path_factory):
             Node("x", "placeholder", "x"),
             Node("y", "call_function", target, {"self": {"node": "x"}}),
         ]
-        write_graph(GraphOf(rank=rank, nodes=nodes), folder / f"graphs/{rank}.json")
-    (folder / "graphs/2.json").write_text((folder / "graphs/1.json").read_text()[:-30])
+        write_graph(GraphOf(rank=rank, nodes=nodes), folder / f"graphs[1]/{{rank}}{rank}.json")
+    (folder / "graphs[1]/2.json").write_text((folder / "graphs[1]/{rank}1.json").read_text()[:-30])
+    (folder / "été (2026)/rank2.json").symlink_to("gone")
     config = (
         "\ufeffresults_dir: résultats finaux\r\n"
         "sweeps: {Été: {logs: ['été (2026)/*.log']}}\r\n"
-        "topologies: {job: {logs: 'été (2026)/nccl.txt'}}\r\n"
-        "traces: {job: {files: 'été (2026)/rank*'}}\r\n"
-        "estimators: {e: {traces: job}}\r\n"
-        "workloads: {w: {graphs: graphs, estimator: e, coverage: {minimums: {m1: 0.5}}}}\r\n"
+        "topologies: {1.10: {logs: 'été (2026)/nccl.txt'}}\r\n"
+        "traces: {no: {files: 'été (2026)/rank*'}}\r\n"
+        "estimators: {e: {traces: no}}\r\n"
+        "workloads: {w: {graphs: 'graphs[1]', estimator: e, coverage: {minimums: {m1: 0.5}}}}\r\n"
     )
     workflow = Workflow(folder, config)
     workflow.results = folder / "résultats finaux"
@@ -119,8 +121,9 @@ def test_a_bad_file_is_on_the_console_in_the_table_and_atop_the_report(awkward):
     workflow, console = awkward
     page, cause = (workflow.results / "report.html").read_text(), "holds no nccl-tests table"
     assert cause in console
-    log, graph = pd.read_csv(workflow.results / "problems.csv").problem
+    log, link, graph = pd.read_csv(workflow.results / "problems.csv").problem
     assert cause in log
+    assert link == "is a broken link to gone"
     assert "is not a graph from dump_graph" in graph
     assert page.index(cause) < page.index("What may be wrong")
 
@@ -130,6 +133,8 @@ def test_names_stay_text_in_spreadsheets_markdown_and_shells(awkward):
     assert pd.read_csv(results / "sweeps/Été/runs.csv").hosts[0] == f"{MARKUP} {FORMULA}"
     assert "<img" not in (results / "summary.md").read_text().replace("\\<", "")
     assert not list(results.parent.rglob("attacked"))
+    assert (results / "topology/1.10").is_dir()
+    assert (results / "traces/no").is_dir()
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -208,15 +213,34 @@ def test_strict_an_empty_source_and_a_bad_config_fail_without_a_traceback(
     )
 
 
-def test_the_workflow_can_be_a_module_of_another(tmp_path, write):
-    write(perf_logs.perf_log([(64, 9)]), "good.log")
-    module = (
-        f"module treering:\n    snakefile: {str(ROOT / 'Snakefile')!r}\n    config: "
-        f"{{'sweeps': {{'a': {{'logs': 'good.log'}}}}}}\n"
-    )
-    write(f"{module}\nuse rule * from treering as treering_*\n", "Snakefile")
-    Workflow(tmp_path, root=tmp_path).run("treering_all")
-    assert list(pd.read_csv(tmp_path / "results/sweeps/a/summary.csv").median_time_us) == [9]
+def test_as_a_module_of_a_workflow_that_replaces_a_log_before_and_after_it_is_read(tmp_path, write):
+    texts = [perf_logs.perf_log([(64, time_us)]) for time_us in (7, 8, 9)]
+    write(texts[0], "good.log")
+    snakefile = f"""
+module treering:
+    snakefile: {str(ROOT / "Snakefile")!r}
+    config: {{"sweeps": {{"a": {{"logs": "good.log"}}}}}}
+
+use rule * from treering as treering_*
+
+onstart:
+    Path("good.log").write_text({texts[1]!r})
+
+rule replace:
+    input: "results/sweeps/a/runs.csv"
+    output: touch("replaced")
+    shell: "cp third.log good.log"
+"""
+    write(snakefile, "Snakefile")
+    write(texts[2], "third.log")
+    workflow = Workflow(tmp_path, root=tmp_path)
+    workflow.run("treering_all", "replace", "--prioritize", "replace")
+    assert list(pd.read_csv(tmp_path / "results/sweeps/a/summary.csv").median_time_us) == [8]
+    inputs = json.loads((workflow.results / "manifest.json").read_text())["inputs"]
+    assert inputs["good.log"]["sha256"] == hashlib.sha256(texts[1].encode()).hexdigest()
+
+    write(texts[0], "good.log")  # What the first run planned to read, and did not.
+    assert "treering_parse_sweep" in workflow.pending("treering_all")
 
 
 @pytest.mark.parametrize(

@@ -111,10 +111,20 @@ def test_forcing_one_stage(finished):
     }
 
 
-def test_a_changed_input_and_then_a_reinstall_repeat_no_measurement(finished):
+def test_an_input_counts_by_its_content_and_not_by_its_time(finished):
     workflow = finished[0]
-    (workflow.folder / "old.log").write_text(perf_logs.perf_log([(64, 10)]))
+    log = workflow.folder / "old.log"
+    first = log.read_text()
+    log.write_text(perf_logs.perf_log([(64, 8)]))
+    os.utime(log, (1, 1))  # As after `cp -p` of an older file.
+    assert log.stat().st_size == len(first)
     assert workflow.pending() == PARSING
+    log.write_text(first)
+    assert workflow.pending() == {}
+
+
+def test_a_reinstall_repeats_no_measurement(finished):
+    workflow = finished[0]
     for file in [*workflow.root.rglob("*.py"), *workflow.root.rglob("*.smk")]:
         file.touch()
     assert "measure_sweep" not in workflow.pending()
@@ -127,29 +137,30 @@ def measurements(workflow):
     }
 
 
-@pytest.mark.parametrize("fault", ["failure", "full disk"])
-def test_a_measurement_survives_a_re_run_that_fails(tmp_path, fault):
+def test_a_measurement_survives_a_re_run_that_fails_or_fills_the_disk(tmp_path):
     workflow = Workflow(tmp_path, study(tmp_path, algorithms=["Ring"], cycles=2000))
-    workflow.run("sweeps")
+    measure = ["sweeps", "--until", "measure_sweep"]
+    measure_again = [*measure, "--forcerun", "measure_sweep"]
+    workflow.run(*measure)
     before = measurements(workflow)
-    if fault == "failure":
-        workflow.env["FAKE_NCCL_TESTS"] = "fail"
-        assert "'unhandled system error'" in workflow.run(
-            "sweeps", "--forcerun", "measure_sweep", fails=True
-        )
-        assert (
-            "Test NCCL failure" in next(workflow.results.glob("logs/measure_sweep/*")).read_text()
-        )
-    else:
-        limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))  # noqa: E731
-        assert subprocess.run(
-            workflow.command("sweeps", "--forcerun", "measure_sweep"),
-            preexec_fn=limit,
-            capture_output=True,
-        ).returncode
-    assert measurements(workflow) == {}
-    assert "Restored the last finished measurement" in workflow.run("sweeps")
-    assert measurements(workflow) == before
+    assert before
+
+    def assert_lost_and_restored():
+        assert measurements(workflow) == {}
+        assert "Restored the last finished measurement" in workflow.run(*measure)
+        assert measurements(workflow) == before
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+
+    command = workflow.command(*measure_again)
+    assert subprocess.run(command, preexec_fn=limit_file_size, capture_output=True).returncode
+    assert_lost_and_restored()
+
+    workflow.env["FAKE_NCCL_TESTS"] = "fail"
+    assert "'unhandled system error'" in workflow.run(*measure_again, fails=True)
+    assert "Test NCCL failure" in next(workflow.results.glob("logs/measure_sweep/*")).read_text()
+    assert_lost_and_restored()
 
 
 def test_a_run_resumes_after_kill_9_in_its_planned_order(tmp_path):

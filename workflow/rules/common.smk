@@ -3,10 +3,14 @@ import posixpath
 import shlex
 import sys
 
+from snakemake.utils import update_config
+
+from treering.config.load import read_yaml
 from treering.core.errors import TreeringError
 from treering.core.vocabulary import Origin
 from treering.orchestration.code_digest import code_digest
 from treering.orchestration.config import open_project
+from treering.orchestration.listings import Listings, listed_bytes
 from treering.orchestration.locks import claim_locks, release_dead_locks
 from treering.orchestration.resources import LAUNCH_RESOURCES, launch_resources
 from treering.orchestration.stages import STAGES
@@ -23,14 +27,26 @@ def runs_jobs_here():
     return workflow.is_main_process and workflow.local_exec
 
 
+def given_config():
+    """Read `--configfile` again, since Snakemake turns names such as `no` and `1.10` into values."""
+    given = workflow.config_settings
+    if config != given.overwrite_config:  # A parent workflow made it.
+        return config
+    merged = {}
+    for part in [*map(read_yaml, given.configfiles), given.config]:
+        update_config(merged, part)
+    return config if "__use_yte__" in merged else merged  # Only Snakemake renders templates.
+
+
 # While the Snakefile is read, the sign of a cluster is `--jobs`, which its executor requires.
 SEEMS_LOCAL = workflow.is_main_process and workflow.resource_settings.nodes is None
 try:
-    project = open_project(config, workflow.configfiles, measures_here=SEEMS_LOCAL)
+    project = open_project(given_config(), workflow.configfiles, measures_here=SEEMS_LOCAL)
 except TreeringError as error:
     stop(error)
 settings = project.config
 RESULTS = project.results
+listings = Listings(project.input_files, plans_the_run=workflow.is_main_process)
 
 
 container: settings.container
@@ -82,12 +98,17 @@ def log_file(rule_name, *wildcards):
 
 def memory_mb(per_input_mb, base=1000):
     """Memory by the size of the input, and more on each retry."""
-    return lambda wildcards, input, attempt: attempt * int(base + per_input_mb * input.size_mb)
+
+    def get(wildcards, input, attempt):
+        input_mb = input.size_mb + listed_bytes(input) / 2**20
+        return attempt * int(base + per_input_mb * input_mb)
+
+    return get
 
 
 def get_inputs(stage):
     """The files or raw folders of the job's source."""
-    return lambda wildcards: project.sources[stage][wildcards.name].inputs
+    return lambda wildcards: listings.track(project.sources[stage][wildcards.name].inputs)
 
 
 def get_param(stage, key):
@@ -178,7 +199,7 @@ def get_batch_input(wildcards):
     """The files of a capture are not outputs by themselves, so its folder stands for them."""
     source = project.sources["traces"][wildcards.name]
     is_captured = source.params["origin"] == Origin.MEASURED
-    return source.inputs if is_captured else get_batch_files(wildcards)
+    return listings.track(source.inputs if is_captured else get_batch_files(wildcards))
 
 
 def get_batches(wildcards):
@@ -189,7 +210,7 @@ def get_batches(wildcards):
 def get_graphs(wildcards):
     """The user's dumped graphs, or else the folder of exported ones."""
     if settings.workloads[wildcards.name].graphs:
-        return project.sources["workloads"][wildcards.name].inputs
+        return get_inputs("workloads")(wildcards)
     return expand(rules.export_workload.output.graphs, name=wildcards.name)
 
 

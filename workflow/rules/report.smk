@@ -47,7 +47,6 @@ rule write_manifest:
         figures=get_all_figures,
         verdict=rules.write_verdict.output,
         report=rules.write_report.output,
-        imported=lambda _: project.input_files,
     output:
         f"{RESULTS}/manifest.json",
     log:
@@ -59,6 +58,7 @@ rule write_manifest:
     params:
         results=lambda _: RESULTS,
         config=lambda _: settings.model_dump(mode="json"),
+        imported=lambda _: listings.planned,
         code=code_digest("write_manifest"),
     script:
         "../../scripts/write_manifest.py"

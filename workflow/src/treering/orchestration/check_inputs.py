@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from treering.config.patterns import glob_readings
 from treering.core.archives import Allowance, is_archive, unpack
 from treering.core.errors import InputError, Problem, StrPath
 
@@ -98,9 +99,7 @@ def is_results_folder(path: Path) -> bool:
 
 def _matches(pattern: str) -> list[Path]:
     """Raises InputError if there is no match: a verdict on fewer files than meant would mislead."""
-    expanded = os.path.expanduser(pattern)  # noqa: PTH111
-    # First as a plain name, since `run[1].log` is a pattern too. Last as typed on Windows.
-    for reading in (glob.escape(expanded), expanded, expanded.replace("\\", "/")):
+    for reading in glob_readings(pattern):
         if matches := glob.glob(reading, recursive=True):  # noqa: PTH207
             return [Path(match) for match in sorted(matches)]
     raise InputError(pattern, "matches no file or folder")

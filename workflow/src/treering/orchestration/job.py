@@ -1,4 +1,4 @@
-"""What every script does around its work: keep a log, and fail without a traceback."""
+"""What every script does around its work: keep a log, note its inputs, and fail plainly."""
 
 import logging
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from treering.core.errors import TreeringError
+from treering.orchestration.listings import listed_files, recording_reads
 
 
 class Job(Protocol):
@@ -20,6 +21,15 @@ class Job(Protocol):
     resources: Any
     wildcards: Any
     log: Any
+
+
+class _Inputs(list[str]):
+    """A job's inputs, in order and by name, with the user's files in place of their listings."""
+
+    def __init__(self, given: Any) -> None:
+        super().__init__(listed_files(given))
+        for name, paths in given.items():
+            setattr(self, name, paths if isinstance(paths, str) else listed_files(paths))
 
 
 def _is_for_console(record: logging.LogRecord) -> bool:
@@ -42,7 +52,9 @@ def logged(job: Job) -> Iterator[None]:
         ):
             logger.handlers = [console, logging.StreamHandler(log)]
             try:
-                yield
+                with recording_reads(job.log[0], job.input):
+                    job.input = _Inputs(job.input)
+                    yield
             except (TreeringError, OSError) as error:
                 logger.error("Error in %s: %s", subject, error)
                 sys.exit(1)

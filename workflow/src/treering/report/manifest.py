@@ -26,11 +26,14 @@ def build_manifest(
     results: Path,
     *,
     config: Mapping[str, Any],
-    inputs: Iterable[str],
+    inputs: Mapping[str, Mapping[str, Any]],
     outputs: Iterable[str],
     command: str,
 ) -> dict[str, Any]:
-    """The content of manifest.json. Outputs are named relative to `results`, so it can move."""
+    """The content of manifest.json. Outputs are named relative to `results`, so it can move.
+
+    `inputs` has the hash and size of each file as it was read. It may have changed since.
+    """
     files = _output_files(results, outputs)
     names = {file: Path(os.path.relpath(file, results)).as_posix() for file in files}
     return {
@@ -50,7 +53,7 @@ def build_manifest(
             for file in files
             if file.name == RECEIPT_FILE
         },
-        "inputs": {path: _describe(Path(path)) for path in sorted(set(inputs))},
+        "inputs": dict(sorted(inputs.items())),
         "outputs": {names[file]: _describe(file) | _count_rows(file) for file in files},
     }
 

@@ -1,8 +1,8 @@
 """The sweeps stage: timings of collectives, measured or imported."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from treering.config.draft import ConfigDraft
@@ -43,13 +43,13 @@ def _resolve(project: Project) -> dict[str, Source]:
 
 def _resolve_imported(project: Project, name: str, sweep: ImportedSweep) -> Source:
     """Find the logs of an imported sweep, each with the labels that the config states for it."""
-    logs: dict[Path, dict[str, Any]] = {}
+    logs: dict[str, dict[str, Any]] = {}
     for index, entry in enumerate(sweep.logs):
         key = ("sweeps", name, "logs", index)
         labels = entry.model_dump(exclude_none=True, exclude={"path"})
         for file in expand_pattern(entry.path, key):
             # A broad pattern and a narrow one may both match a file. It gets the labels of both.
-            log = logs.setdefault(Path(file).resolve(), {"path": file})
+            log = logs.setdefault(os.path.realpath(file), {"path": file})
             for label, value in labels.items():
                 if label in log and log[label] != value:
                     cause = f"an earlier entry states another {label} for {file}"

@@ -58,11 +58,15 @@ def _resolve_captured(project: Project, name: str, capture: Capture) -> Source:
 def _resolve_imported(project: Project, name: str, trace: TraceSource) -> Source:
     files = project.import_files(trace.files or [], ("traces", name, "files"))
     params = {
-        "batches": _batches({file: Path(file).stat().st_size for file in files}),
+        "batches": _batches({file: _size_bytes(Path(file)) for file in files}),
         "origin": Origin.IMPORTED.value,
         "ranks_per_node": trace.ranks_per_node,
     }
     return Source(inputs=files, params=params)
+
+
+def _size_bytes(file: Path) -> int:
+    return file.stat().st_size if file.exists() else 0  # Ingestion lists a broken link.
 
 
 def _batches(sizes: Mapping[str, int]) -> dict[str, list[str]]:
