@@ -1,11 +1,9 @@
 """Match each collective across ranks, and split its time into transfer and waiting."""
 
-from treering.core.findings import write_findings
 from treering.core.problems import record_problems
 from treering.orchestration.job import Job, logged
-from treering.traces.findings import trace_findings
 from treering.traces.match import match_ranks
-from treering.traces.schemas import ARRIVALS, COLLECTIVES, INSTANCES, STEPS, TRACES, WAITS
+from treering.traces.schemas import ARRIVALS, COLLECTIVES, INSTANCES, WAITS
 
 snakemake: Job
 
@@ -22,11 +20,3 @@ with logged(snakemake):
     INSTANCES.write(matched.instances, output.instances)
     ARRIVALS.write(matched.arrivals, output.arrivals)
     WAITS.write(matched.waits, output.waits)
-    findings = trace_findings(
-        traces=TRACES.read(snakemake.input.traces),
-        steps=STEPS.read(snakemake.input.steps),
-        collectives=collectives,
-        instances=matched.instances,
-        waits=matched.waits,
-    )
-    write_findings(findings, output.findings)

@@ -54,6 +54,8 @@ class TraceSource(Section):
     """Train a small transformer under the profiler. It is the default when `files` is unset."""
     ranks_per_node: Count | None = None
     """For `files`: tells which groups span nodes, where the traces do not name their hosts."""
+    sweeps: list[str] = []
+    """Names of sweeps on the same hardware. They tell what the job's collectives should reach."""
     cluster: ClusterDescription | None = None
     """The hardware that it ran on, if that is not the top-level `cluster`."""
     communication_kernels: Annotated[

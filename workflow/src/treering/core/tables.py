@@ -124,13 +124,15 @@ class Table:
         except (OSError, KeyError, pa.ArrowException) as error:
             raise InputError(path, f"cannot be read as a {self.name} table: {error}") from None
 
-    def read_categorical(self, path: StrPath, columns: Sequence[str]) -> "pd.DataFrame":
-        """Read one Parquet file, with each distinct text stored once. Null integers become NaN."""
-        texts = [name for name in columns if self.column_types[name] == TEXT]
-        self.read_arrow(path, [name for name in columns if name not in texts][:1])  # Checks it.
-        with pq.ParquetFile(path, read_dictionary=texts) as file:
-            frame: pd.DataFrame = file.read(columns).to_pandas()
-        return frame
+    def open_coded(self, path: StrPath) -> pq.ParquetFile:
+        """Open a Parquet file of a table that has no migrations, to read text as dictionaries."""
+        texts = [name for name, column_type in self.column_types.items() if column_type == TEXT]
+        try:
+            file = pq.ParquetFile(path, read_dictionary=texts)
+        except (OSError, KeyError, pa.ArrowException) as error:
+            raise InputError(path, f"cannot be read as a {self.name} table: {error}") from None
+        self._stored_version(file, path)
+        return file
 
     def _select(self, stored: pa.Table, wanted: pa.Schema, path: StrPath) -> pa.Table:
         """The wanted columns. Those that were added after the file was written are null."""
@@ -145,13 +147,17 @@ class Table:
     def _read_parquet(self, path: StrPath, wanted: Sequence[str]) -> tuple[pa.Table, int]:
         """The stored columns and their format version."""
         with pq.ParquetFile(path) as file:
-            metadata = file.schema_arrow.metadata or {}
-            if metadata.get(_TABLE_KEY) != self.name.encode():
-                raise InputError(path, f"is not a treering {self.name} table")
-            version = int(metadata[_VERSION_KEY])
-            check_version(path, version, self.version)
+            version = self._stored_version(file, path)
             # A migration may need any column.
             return file.read(wanted if version == self.version else None), version
+
+    def _stored_version(self, file: pq.ParquetFile, path: StrPath) -> int:
+        metadata = file.schema_arrow.metadata or {}
+        if metadata.get(_TABLE_KEY) != self.name.encode():
+            raise InputError(path, f"is not a treering {self.name} table")
+        version = int(metadata[_VERSION_KEY])
+        check_version(path, version, self.version)
+        return version
 
     def _read_csv(self, path: StrPath) -> tuple[pa.Table, int]:
         """The stored columns and their format version."""

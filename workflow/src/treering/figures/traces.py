@@ -9,7 +9,13 @@ from matplotlib.ticker import MaxNLocator
 from treering.core.phrases import listed
 from treering.core.tables import groups_of, rows_of
 from treering.figures import style
+from treering.figures.roofline import FAMILY_COLOURS, draw_roofline
 from treering.figures.style import Drawing, legend_below, new_figure, series_style, shortened
+from treering.hardware.gpus import Gpu
+from treering.ops.work import Family
+from treering.traces.roofline import device_peaks
+from treering.traces.savings import short_name
+from treering.traces.schemas import TimeKind
 from treering.traces.timeline import whole_steps
 
 # These keep the figures readable. They are not tuned.
@@ -41,11 +47,26 @@ def draw_traces(
     top_ops: pd.DataFrame,
     waits: pd.DataFrame,
     instances: pd.DataFrame,
+    *,
+    op_shapes: pd.DataFrame,
+    top_kernels: pd.DataFrame,
+    idle: pd.DataFrame,
+    stated_gpu: Gpu | None,
 ) -> Iterator[Drawing]:
     """Yield each figure for which the job's tables have data."""
     origin = _describe_origin(traces)
     for key, same_time_kind in groups_of(steps, ["time_kind"]):
         yield _draw_steps(whole_steps(same_time_kind), f"{origin}; {key['time_kind']} time")
+    if len(idle):
+        yield _draw_idle(idle, origin)
+    if top_kernels.time_us.sum():
+        yield _draw_top_kernels(top_kernels.head(_MAX_OP_BARS), origin)
+    rated = op_shapes[(op_shapes.tflops > 0) & (op_shapes.GBs > 0)]
+    for key, ops in groups_of(rated, ["time_kind", "device"]):
+        is_gpu = key["time_kind"] == TimeKind.DEVICE
+        yield draw_roofline(
+            ops, device_peaks(key["device"], stated_gpu) if is_gpu else None, origin
+        )
     for key, same_time_kind in groups_of(top_ops, ["time_kind"]):
         yield _draw_top_ops(same_time_kind.head(_MAX_OP_BARS), f"{origin}; {key['time_kind']} time")
     if len(waits):
@@ -110,6 +131,39 @@ def _label_bars(axes: Any, labels: list[str]) -> None:
     axes.set_ylim(len(labels) - 0.4, -0.6)
 
 
+def _draw_idle(idle: pd.DataFrame, origin: str) -> Drawing:
+    device_count = len(idle[["trace", "device"]].drop_duplicates())
+    labels = idle.cause + (": " + idle.host_op).fillna("")
+    times_us = (idle.groupby(labels).per_step_us.sum() / device_count).nlargest(_MAX_OP_BARS)
+    figure, grid = new_figure("Idle time by cause", origin, size=(8.5, 1.4 + 0.24 * len(times_us)))
+    axes = grid[0, 0]
+    axes.barh(range(len(times_us)), times_us, color=style.GREY)
+    _label_bars(axes, [shortened(label, _MAX_OP_NAME_CHARS) for label in times_us.index])
+    axes.xaxis.set_major_formatter(style.TIME_TICKS)
+    axes.set_xlabel("time in one step, mean over ranks")
+    caption = "Why nothing ran, and what the host was running. The largest parts are shown."
+    return Drawing("idle", caption, figure)
+
+
+def _draw_top_kernels(kernels: pd.DataFrame, origin: str) -> Drawing:
+    figure, grid = new_figure("Kernels by time", origin, size=(8.5, 1.7 + 0.24 * len(kernels)))
+    axes = grid[0, 0]
+    bars = [
+        axes.barh(
+            rows.index, rows.share_percent, color=FAMILY_COLOURS[Family(str(family))], label=family
+        )
+        for family, rows in kernels.reset_index().groupby("family")
+    ]
+    _label_bars(axes, [short_name(name) for name in kernels.name])
+    axes.set_xlabel("share of all kernel time (%)")
+    legend_below(figure, bars, len(Family))
+    caption = (
+        "The kernels and copies that take the most time, summed over all ranks. Those under CUDA "
+        "graphs count too. A collective's time includes waiting."
+    )
+    return Drawing("top_kernels", caption, figure)
+
+
 def _draw_top_ops(ops: pd.DataFrame, origin: str) -> Drawing:
     figure, grid = new_figure("Ops by their own time", origin, size=(8.5, 1.4 + 0.24 * len(ops)))
     axes = grid[0, 0]
@@ -118,7 +172,7 @@ def _draw_top_ops(ops: pd.DataFrame, origin: str) -> Drawing:
     axes.set_xlabel("share of all ops' time (%)")
     caption = (
         "The ops that take the most time, summed over all ranks. An op's own time leaves out the "
-        "ops that it calls. Collectives are not shown."
+        "ops that it calls. Collectives are not shown, nor are kernels without an op."
     )
     return Drawing("top_ops", caption, figure)
 

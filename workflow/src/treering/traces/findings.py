@@ -1,253 +1,146 @@
-"""Draw conclusions from a job's traces: where its time goes, and what the traces lack."""
+"""Draw conclusions from a job's traces: what costs time, and what the traces lack."""
 
-from collections.abc import Iterator
-from enum import StrEnum
-from typing import NamedTuple
-
-import pandas as pd
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from treering.core.findings import Finding, Level
-from treering.core.phrases import counted, duration
+from treering.core.phrases import duration, listed
 from treering.core.tables import groups_of, rows_of
-from treering.ops.collectives import BARRIER
-from treering.traces.process_groups import GroupSource
-from treering.traces.schemas import TimeKind
-from treering.traces.timeline import whole_steps
+from treering.ops.work import Family
+from treering.traces.codes import TraceCode
+from treering.traces.communication_findings import communication_findings
+from treering.traces.idle_findings import data_loader, host_delays, unexplained_idle
+from treering.traces.job import JobTables
+from treering.traces.kernel_findings import kernel_findings
+from treering.traces.rank_findings import judge_waiting
+from treering.traces.recording import counted_steps
+from treering.traces.recording_findings import recording_findings
+from treering.traces.savings import rank_savings, short_name
+from treering.traces.schemas import WHOLE_STEP, TimeKind
 
-# These four are not tuned. Lower values give more advice and more warnings of late ranks.
-_MIN_UNLINKED_SHARE = 0.02  # Of all kernel time. Less is not worth profiling again for.
-_LATE_RANK_FACTOR = 2  # A rank is late if it causes this many times its even share of the waiting,
-_LATE_RANK_SHARE = 0.75  # or this share of it. Of two ranks, one always causes half.
-_SERIOUS_WAIT_SHARE = 0.5  # Of the time in collectives.
-
-_RECORD_SHAPES = "Profile with record_shapes=True."
-
-
-class TraceCode(StrEnum):
-    LATE_RANK = "late_rank"
-    SLIGHTLY_LATE_RANK = "slightly_late_rank"
-    NO_LATE_RANK = "no_late_rank"
-    TRACE_WITHOUT_RANK = "trace_without_rank"
-    RANKS_WITHOUT_TRACE = "ranks_without_trace"
-    STEP_BREAKDOWN = "step_breakdown"
-    LINKED_KERNEL_TIME = "linked_kernel_time"
-    OPS_WITHOUT_SHAPES = "ops_without_shapes"
-    KERNELS_IN_GRAPH_REPLAYS = "kernels_in_graph_replays"
-    KERNELS_WITHOUT_OP = "kernels_without_op"
-    KERNELS_BEFORE_RECORDING = "kernels_before_recording"
-    COLLECTIVES_WITHOUT_SIZE = "collectives_without_size"
-    ASSUMED_PROCESS_GROUP = "assumed_process_group"
+_SERIOUS_IDLE_PERCENT = 25  # Of a step, for one cause. Not tuned.
 
 
-class _UnlinkedTime(NamedTuple):
-    """One reason why kernels are not tied to an op with shapes."""
-
-    code: TraceCode
-    column: str  # Of the traces table.
-    cause: str  # Completes "5% of kernel time ...".
-    action: str
-
-
-def trace_findings(
-    *,
-    traces: pd.DataFrame,
-    steps: pd.DataFrame,
-    collectives: pd.DataFrame,
-    instances: pd.DataFrame,
-    waits: pd.DataFrame,
-) -> list[Finding]:
-    """List all findings about one job, from the tables of these names."""
+def trace_findings(job: JobTables) -> list[Finding]:
+    """List all findings about one job. `cost_percent` is the share of a step to be saved."""
     return [
-        *_missing_ranks(traces),
-        *_waiting(instances, waits),
-        *_step_breakdown(steps),
-        *_unlinked_kernels(traces),
-        *_incomplete_collectives(collectives),
+        *_lost_time(job),
+        *_step_breakdown(job),
+        *_kernel_families(job),
+        *_utilisation(job),
+        *unexplained_idle(job),
+        *recording_findings(job.traces, job.collectives),
     ]
 
 
-def _files(table: pd.DataFrame) -> list[str]:
-    return list(table.trace.unique())
+def _lost_time(job: JobTables) -> list[Finding]:
+    savings = list(data_loader(job))
+    notes = []
+    late_rank = None
+    late_rank_us = 0.0
+    if waiting := judge_waiting(job):
+        finding = waiting.finding
+        if waiting.is_due_to_loader and savings:  # The cause stands before its effect.
+            costs = [finding.cost_percent or 0, savings[0].cost_percent or 0]
+            savings[0] = replace(savings[0], cost_percent=max(costs))
+        if finding.level == Level.NOTE:
+            notes.append(finding)
+        else:
+            savings.append(finding)
+            late_rank = waiting.late_rank
+            late_rank_us = waiting.lost_us
+    savings += communication_findings(job, late_rank_us)
+    savings += [_with_level(job, delay, savings) for delay in host_delays(job, late_rank)]
+    savings += kernel_findings(job)
+    return [*rank_savings(savings), *notes]
 
 
-def _missing_ranks(traces: pd.DataFrame) -> Iterator[Finding]:
-    without_rank = traces[traces["rank"].isna() & (traces.collectives > 0)]
-    if len(without_rank):
-        yield Finding(
-            code=TraceCode.TRACE_WITHOUT_RANK,
-            level=Level.WARNING,
-            message=(
-                f"The rank is missing from {counted(len(without_rank), 'trace')} (no "
-                "distributedInfo). Collectives there cannot be matched with those of other ranks, "
-                "so their times include waiting."
-            ),
-            action="Call torch.distributed.init_process_group before the profiler starts.",
-            files=_files(without_rank),
-        )
-    world_size = max(traces.world_size.dropna(), default=0)
-    traced_ranks = traces["rank"].nunique()
-    if traced_ranks < world_size and traces.collectives.sum():
-        yield Finding(
-            code=TraceCode.RANKS_WITHOUT_TRACE,
-            level=Level.NOTE,
-            message=(
-                f"The traces cover {traced_ranks} of {world_size} ranks. Collective times may "
-                "include waiting for the other ranks, so they are upper bounds."
-            ),
-            action="To separate transfer from waiting, profile every rank.",
-        )
+def _with_level(job: JobTables, delay: Finding, faults: Sequence[Finding]) -> Finding:
+    """Make a delay of the host a warning if it is large, or costs more than a warning does."""
+    warnings = [fault for fault in faults if fault.level == Level.WARNING]
+    # Until a late rank is fixed, the ranks that wait for it gain nothing.
+    if any(warning.code == TraceCode.LATE_RANK for warning in warnings):
+        return delay
+    limits = [warning.cost_percent or 0 for warning in warnings]
+    if job.is_on_device:
+        limits.append(_SERIOUS_IDLE_PERCENT)
+    is_serious = any((delay.cost_percent or 0) > limit for limit in limits)
+    return replace(delay, level=Level.WARNING) if is_serious else delay
 
 
-def _waiting(instances: pd.DataFrame, waits: pd.DataFrame) -> Iterator[Finding]:
-    """Say how much of the time in collectives is waiting, and whether one rank causes it."""
-    wait_us = waits.wait_us.sum()
-    if instances.empty or not wait_us:
-        return
-    wait_share = float(wait_us / (wait_us + waits.transfer_us.sum()))
-    summary = (
-        f"In {counted(len(instances), 'matched collective')}, "
-        f"{wait_share:.0%} of the time is spent waiting for other ranks."
-    )
-    latest = max(rows_of(waits), key=lambda row: row["caused_wait_us"])
-    caused_share = latest["caused_wait_us"] / wait_us
-    if caused_share < min(_LATE_RANK_SHARE, _LATE_RANK_FACTOR / len(waits)):
-        yield Finding(
-            code=TraceCode.NO_LATE_RANK,
-            level=Level.NOTE,
-            message=f"{summary} No single rank is the main cause.",
-            cost_percent=100 * wait_share,
-        )
-        return
-    rank = latest["rank"]
-    is_serious = wait_share >= _SERIOUS_WAIT_SHARE
-    yield Finding(
-        code=TraceCode.LATE_RANK if is_serious else TraceCode.SLIGHTLY_LATE_RANK,
-        level=Level.WARNING if is_serious else Level.NOTE,
-        message=(
-            f"The other ranks wait for rank {rank}: it arrives last "
-            f"{counted(latest['times_last'], 'time')} and causes {caused_share:.0%} of all "
-            f"waiting. {summary}"
-        ),
-        action=(
-            f"Compare rank {rank} with the others in steps.csv. More compute points to uneven "
-            "work or a slow device. More idle time points to its CPU or its data loading."
-        ),
-        ranks=[rank],
-        cost_percent=100 * wait_share,
-    )
-
-
-def _step_breakdown(steps: pd.DataFrame) -> Iterator[Finding]:
-    for key, same_time_kind in groups_of(steps, ["time_kind"]):
-        whole = whole_steps(same_time_kind)
+def _step_breakdown(job: JobTables) -> Iterator[Finding]:
+    for key, whole in groups_of(counted_steps(job.steps), ["time_kind"]):
         span_us = whole.span_us.sum()
         if span_us <= 0:
             continue
         compute_share = (whole.compute_us.sum() + whole.overlapped_communication_us.sum()) / span_us
         exposed_share = whole.exposed_communication_us.sum() / span_us
+        copy_share = whole.copy_us.sum() / span_us
         idle_share = whole.idle_us.sum() / span_us
         subject = "A step" if whole.step.notna().any() else "The recording"
         processor = "CPU" if key["time_kind"] == TimeKind.CPU else "device"
+        copies = f"{copy_share:.0%} copies, " if round(copy_share, 2) else ""
         yield Finding(
             code=TraceCode.STEP_BREAKDOWN,
             level=Level.NOTE,
             message=(
                 f"{subject} takes {duration(whole.span_us.median())} of {processor} time: "
                 f"{compute_share:.0%} compute, {exposed_share:.0%} communication that does not "
-                f"overlap with compute, and {idle_share:.0%} idle."
+                f"overlap with compute, {copies}and {idle_share:.0%} idle."
             ),
         )
 
 
-def _unlinked_kernels(traces: pd.DataFrame) -> Iterator[Finding]:
-    """Say how much kernel time is tied to an op with shapes, and how to get the rest."""
-    has_ops = bool(traces.ops.sum())
-    kernel_time_us = traces.kernel_time_us.sum()
-    if kernel_time_us <= 0:
-        if has_ops and not traces.ops_with_shapes.sum():
-            yield Finding(
-                code=TraceCode.OPS_WITHOUT_SHAPES,
-                level=Level.ADVICE,
-                message="No op in the traces has input shapes.",
-                action=_RECORD_SHAPES,
-                files=_files(traces),
-            )
+def _kernel_families(job: JobTables) -> Iterator[Finding]:
+    kernels = job.breakdown.top_kernels
+    kernels = kernels[kernels.family != Family.COMMUNICATION]
+    total_us = kernels.time_us.sum()
+    if not total_us:
         return
-    linked_share = traces.linked_us.sum() / kernel_time_us
+    shares = kernels.groupby("family").time_us.sum().sort_values(ascending=False) / total_us
+    parts = [f"{share:.0%} {family}" for family, share in shares.items() if round(share, 2)]
+    longest = kernels.iloc[0]
     yield Finding(
-        code=TraceCode.LINKED_KERNEL_TIME,
+        code=TraceCode.KERNEL_FAMILIES,
         level=Level.NOTE,
-        message=f"{linked_share:.0%} of kernel time belongs to ops whose input shapes are known.",
+        message=(
+            f"Outside communication, kernel time is {listed(parts)}. One kernel takes "
+            f"{longest.time_us / total_us:.0%}: {short_name(longest['name'])}"
+        ),
     )
-    for unlinked in _kinds_of_unlinked_time(has_ops=has_ops):
-        time_us = traces[unlinked.column]
-        share = time_us.sum() / kernel_time_us
-        if share >= _MIN_UNLINKED_SHARE:
-            yield Finding(
-                code=unlinked.code,
-                level=Level.ADVICE,
-                message=f"{share:.0%} of kernel time {unlinked.cause}.",
-                action=unlinked.action,
-                files=_files(traces[time_us > 0]),
-            )
 
 
-def _kinds_of_unlinked_time(*, has_ops: bool) -> list[_UnlinkedTime]:
-    if has_ops:
-        no_op_action = "Register these kernels as ops with torch.library.custom_op."
-    else:
-        no_op_action = "Add ProfilerActivity.CPU to the profiler's activities."
-    return [
-        _UnlinkedTime(
-            TraceCode.OPS_WITHOUT_SHAPES,
-            "no_shapes_us",
-            "belongs to ops whose input shapes were not recorded",
-            _RECORD_SHAPES,
-        ),
-        _UnlinkedTime(
-            TraceCode.KERNELS_IN_GRAPH_REPLAYS,
-            "graph_replay_us",
-            "is in replays of CUDA graphs, which hide the ops",
-            'Profile once without CUDA graphs: leave out mode="reduce-overhead" in '
-            "torch.compile, or set enforce_eager in an inference server.",
-        ),
-        _UnlinkedTime(
-            TraceCode.KERNELS_WITHOUT_OP,
-            "no_op_us",
-            "is in kernels that were launched outside any recorded op",
-            no_op_action,
-        ),
-        _UnlinkedTime(
-            TraceCode.KERNELS_BEFORE_RECORDING,
-            "no_launch_us",
-            "is in kernels that were launched before the recording began",
-            "Call torch.cuda.synchronize() before the first active step of the profiler.",
-        ),
-    ]
-
-
-def _incomplete_collectives(collectives: pd.DataFrame) -> Iterator[Finding]:
-    transfers = collectives[collectives.collective != BARRIER]
-    without_size = transfers[transfers.size_bytes.isna() & transfers.launched]
-    if len(without_size):
+def _utilisation(job: JobTables) -> Iterator[Finding]:
+    by_phase = {row["phase"]: row for row in rows_of(job.breakdown.utilisation)}
+    step = by_phase.pop(WHOLE_STEP, None)
+    if step is None or step["tflops"] is None:
+        return
+    if step["percent_of_peak"] is None:
+        devices = listed(sorted(set(job.traces.device[job.traces.time_kind == TimeKind.DEVICE])))
         yield Finding(
-            code=TraceCode.COLLECTIVES_WITHOUT_SIZE,
-            level=Level.ADVICE,
-            message=(
-                f"The traces give no size for {len(without_size):,} of "
-                f"{counted(len(transfers), 'collective')}."
-            ),
-            action="Profile with record_shapes=True, or use PyTorch 2.3 or later.",
-            files=_files(without_size),
-        )
-    assumed = collectives[collectives.group_source == GroupSource.ASSUMED]
-    if len(assumed):
-        yield Finding(
-            code=TraceCode.ASSUMED_PROCESS_GROUP,
+            code=TraceCode.UNKNOWN_PEAKS,
             level=Level.NOTE,
             message=(
-                f"The traces name no process group for {counted(len(assumed), 'collective')}. "
-                "Each trace points to only one group, so that group is assumed."
+                f"A GPU reaches {step['tflops']:.3g} TFLOP/s. The peak of this model ({devices}) "
+                "in this precision is unknown."
             ),
-            files=_files(assumed),
+            action="Name the GPU or give its data sheet under `cluster`, or with --cluster.",
         )
+        return
+    message = (
+        f"A GPU reaches {step['tflops']:.3g} TFLOP/s over the whole time, which is "
+        f"{step['percent_of_peak']:.3g}% of its peak."
+    )
+    phases = [
+        f"{row['percent_of_peak']:.3g}% {phase}"
+        for phase, row in by_phase.items()
+        if row["percent_of_peak"] is not None
+    ]
+    if len(phases) > 1:
+        message += f" While its kernels run, it reaches {listed(phases)}."
+    if round(step["counted_percent"]) < 100:
+        message += (
+            f" The true figure is higher: {100 - step['counted_percent']:.0f}% of the time in "
+            "matrix products has unknown FLOPs."
+        )
+    yield Finding(code=TraceCode.STEP_UTILISATION, level=Level.NOTE, message=message)

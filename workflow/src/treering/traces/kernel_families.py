@@ -3,6 +3,7 @@
 import re
 from functools import cache
 
+from treering.hardware.peaks import Precision
 from treering.ops.work import Family
 
 # The first pattern that matches decides.
@@ -38,7 +39,9 @@ _PATTERNS = [
         ),
     ]
 ]
-_TENSOR_CORE_FLOAT32 = re.compile(r"tf32|tensorop|s168\d|_MX_|xf32|nvjet", re.IGNORECASE)
+_TF32_KERNEL = re.compile(r"tf32|xf32|s1688|^Cijk_.*_S_MX_", re.IGNORECASE)
+_FP32_KERNEL = re.compile(r"sgemm|scudnn|f32f32_f32f32|^Cijk_\w{9}_S_?B_|_engine<float|<float, f")
+_NARROW_DTYPE = re.compile(r"f16|fp16|half|float16|e[45]m[23]|int8", re.IGNORECASE)
 # The families whose work is matrix products.
 PRODUCT_FAMILIES = (Family.MATMUL, Family.ATTENTION, Family.CONVOLUTION)
 
@@ -64,6 +67,15 @@ def kernel_family(name: str, op_family: Family = Family.OTHER) -> Family:
     return by_name
 
 
+@cache
+def float32_precision(name: str) -> Precision | None:
+    """How a product's kernel multiplies float32. None if its name shows no float32."""
+    if _NARROW_DTYPE.search(name):
+        return None
+    if _TF32_KERNEL.search(name):
+        return Precision.TF32
+    return Precision.FP32 if _FP32_KERNEL.search(name) else None
+
+
 def uses_tf32(name: str) -> bool:
-    """Whether a kernel that multiplies float32 matrices does so on tensor cores."""
-    return _TENSOR_CORE_FLOAT32.search(name) is not None
+    return float32_precision(name) is Precision.TF32

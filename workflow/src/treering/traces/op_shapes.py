@@ -1,27 +1,29 @@
 """Rank a job's ops by their shapes, with the work of each and the rate that it reached."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from treering.core.tables import rows_of
 from treering.hardware.gpus import Gpu
 from treering.hardware.peaks import Precision
-from treering.ops.work import Family
+from treering.ops.work import Family, Work
+from treering.traces.columns import Flags, Floats, Ints
 from treering.traces.kernel_families import PRODUCT_FAMILIES, uses_tf32
 from treering.traces.link import NO_ROW, sum_upwards
-from treering.traces.op_tree import OpTree
-from treering.traces.recording import Recording, flag_texts, rows_of_events
+from treering.traces.op_tree import DISPATCH_NAMES, PHASES, CallTexts, OpTree, describe
+from treering.traces.recording import Groups, Recording, rows_of_events
 from treering.traces.roofline import device_peaks, precision_of, share_of_peak
-from treering.traces.schemas import OP_SHAPES, TimeKind
+from treering.traces.schemas import OP_SHAPES, Phase, TimeKind
 
 _MAX_COUNT = 2**63 - 1  # More FLOPs or bytes come from a damaged shape, and do not fit the table.
-_HOST_COPIES = ("HtoD", "DtoH", "PtoP", "HostToDevice", "DeviceToHost")
+_COPY_OVER_A_LINK = re.compile(r"^(Memcpy|Copy).*(HtoD|DtoH|PtoP|Host)")
 
 
-class OpKey(NamedTuple):
+class _Key(NamedTuple):
     """What the calls in one row of the table have in common."""
 
     name: str
@@ -31,102 +33,126 @@ class OpKey(NamedTuple):
     flops: int | None
     bytes: int | None
     precision: Precision | None
-    phase: str
+    phase: Phase
     time_kind: str
     device: str
 
 
-class OpTotal(NamedTuple):
-    key: OpKey
-    calls: int
+class _Sums(NamedTuple):
+    calls: float
     time_us: float
     in_steps_us: float
-    is_rated: bool  # Whether its time is that of its work, in the GPU's own memory.
+    inside_us: float  # In the ops that it called and does not own.
+    link_copies: float  # These do not run at the speed of the GPU's memory.
 
 
-def sum_ops(recording: Recording, tree: OpTree) -> Iterator[OpTotal]:
-    """Sum the time of one trace's ops, for each distinct call and phase."""
-    pieces = _kernel_pieces(recording, tree) if recording.has_kernels else _cpu_pieces(recording)
-    pieces["owner"] = tree.owner[pieces.op]
-    calls = pieces.groupby(["owner", "is_communication"], as_index=False).sum()
-    owned_us = np.bincount(calls.owner, calls.time_us, len(tree.ops))
-    inclusive_us = sum_upwards(np.bincount(pieces.op, pieces.time_us, len(tree.ops)), tree.parent)
-    calls = calls.assign(
-        call=tree.call_number.to_numpy()[calls.owner],
-        phase=tree.phases()[calls.owner.to_numpy()],
-        inside_us=(inclusive_us - owned_us)[calls.owner],
-    )
-    totals = calls.groupby(
-        ["call", "phase", "is_communication"], observed=True, as_index=False
-    ).agg(
-        row=("owner", "first"),
-        calls=("owner", "size"),
-        **{name: (name, "sum") for name in ("time_us", "in_steps_us", "inside_us")},
-        **{name: (name, "any") for name in ("uses_tf32", "leaves_gpu")},
-    )
-    texts = rows_of(tree.ops.loc[totals.row, ["name", "shapes", "dtypes"]].astype(object))
-    for total, text in zip(rows_of(totals), texts, strict=True):
-        yield OpTotal(
-            key=_key(recording, tree, total | text),
-            calls=total["calls"],
-            time_us=total["time_us"],
-            in_steps_us=total["in_steps_us"],
-            is_rated=total["inside_us"] <= total["time_us"] and not total["leaves_gpu"],
+class _Pieces(NamedTuple):
+    """Pieces of time, each with an op: kernels, or in CPU time each op's own time."""
+
+    op: Ints
+    time_us: Floats
+    in_steps: Flags
+    is_communication: Flags
+    uses_tf32: Flags
+    is_link_copy: Flags
+
+
+class OpTotals:
+    """Sums over the traces of a job."""
+
+    def __init__(self) -> None:
+        self._sums: dict[_Key, Floats] = defaultdict(lambda: np.zeros(len(_Sums._fields)))
+
+    def add(self, recording: Recording, tree: OpTree) -> None:
+        pieces = _kernel_pieces(recording) if recording.has_kernels else _cpu_pieces(recording)
+        owners = tree.owner[pieces.op]
+        phases = tree.phase_codes(recording)[owners]
+        groups = Groups.by(*tree.call_codes(owners), phases, pieces.is_communication)
+        starts_call = np.zeros(len(owners), bool)
+        starts_call[Groups.by(owners, pieces.is_communication).first_rows] = True
+        owned_us = np.bincount(owners, pieces.time_us, len(tree.ops)).astype(float)
+        inside_us = sum_upwards(owned_us, tree.parent) - owned_us
+        sums = np.column_stack(
+            [
+                groups.sum(starts_call),
+                groups.sum(pieces.time_us),
+                groups.sum(pieces.time_us * pieces.in_steps),
+                groups.sum(inside_us[owners] * starts_call),
+                groups.sum(pieces.is_link_copy),
+            ]
         )
+        tf32_counts = groups.sum(pieces.uses_tf32)
+        for piece, group_sums, tf32_count in zip(groups.first_rows, sums, tf32_counts, strict=True):
+            key = _key(
+                recording,
+                tree.call_texts(owners[piece]),
+                PHASES[phases[piece]],
+                is_communication=pieces.is_communication[piece],
+                has_tf32_kernel=tf32_count > 0,
+            )
+            self._sums[key] += group_sums
+
+    def table(self, step_counts: Mapping[str, int], stated_gpu: Gpu | None) -> pd.DataFrame:
+        """The largest comes first. `step_counts` has the steps of all ranks, by kind of time."""
+        rows = [
+            _row(key, _Sums(*sums.tolist()), step_counts.get(key.time_kind), stated_gpu)
+            for key, sums in self._sums.items()
+        ]
+        rows.sort(key=lambda row: (-row["time_us"], row["name"], row["shapes"] or ""))
+        return OP_SHAPES.from_rows(rows)
 
 
-def _kernel_pieces(recording: Recording, tree: OpTree) -> pd.DataFrame:
-    """A row for each kernel that has an op."""
+def _kernel_pieces(recording: Recording) -> _Pieces:
     kernels = recording.kernels
-    pieces = pd.DataFrame(
-        {
-            "op": rows_of_events(tree.ops, kernels.op_event),
-            "is_communication": kernels.is_communication,
-            "time_us": kernels.duration_us,
-            "in_steps_us": kernels.duration_us * recording.in_steps(kernels),
-            "uses_tf32": flag_texts(kernels.name, uses_tf32),
-            "leaves_gpu": flag_texts(kernels.name, _is_host_copy),
-        }
+    pieces = _Pieces(
+        op=rows_of_events(recording.ops, kernels.op_event),
+        time_us=kernels.duration_us,
+        in_steps=recording.in_steps(kernels),
+        is_communication=kernels.is_communication,
+        uses_tf32=kernels.name.flag(uses_tf32),
+        is_link_copy=kernels.name.flag(_COPY_OVER_A_LINK.search),
     )
-    return pieces[pieces.op != NO_ROW].copy()
+    has_op = pieces.op != NO_ROW
+    return _Pieces._make(column[has_op] for column in pieces)
 
 
-def _is_host_copy(name: str) -> bool:
-    return name.startswith(("Memcpy", "Copy")) and any(kind in name for kind in _HOST_COPIES)
-
-
-def _cpu_pieces(recording: Recording) -> pd.DataFrame:
-    """A row for each op, with the time outside the ops that it called."""
+def _cpu_pieces(recording: Recording) -> _Pieces:
     ops = recording.ops
-    return pd.DataFrame(
-        {
-            "op": np.arange(len(ops)),
-            "is_communication": False,
-            "time_us": ops.own_time_us,
-            "in_steps_us": ops.own_time_us * recording.in_steps(ops),
-            "uses_tf32": False,
-            "leaves_gpu": False,
-        }
+    never = np.zeros(len(ops), bool)
+    return _Pieces(
+        op=np.arange(len(ops)),
+        time_us=ops.own_time_us,
+        in_steps=recording.in_steps(ops),
+        is_communication=never,
+        uses_tf32=never,
+        is_link_copy=never,
     )
 
 
-def _key(recording: Recording, tree: OpTree, total: Mapping[str, Any]) -> OpKey:
-    call, work = tree.describe(total["row"])
-    if total["is_communication"]:
-        work = work._replace(family=Family.COMMUNICATION, flops=0, size_bytes=None)
+def _key(
+    recording: Recording,
+    texts: CallTexts,
+    phase: Phase,
+    *,
+    is_communication: bool,
+    has_tf32_kernel: bool,
+) -> _Key:
+    call, work = describe(texts)
+    if is_communication:
+        work = Work(Family.COMMUNICATION, flops=0, size_bytes=None)
     precision = None
     if call and work.flops and recording.has_kernels:
-        precision = precision_of(call, uses_tf32=total["uses_tf32"])
-    has_shapes = not tree.is_dispatch[total["row"]]
-    return OpKey(
-        name=total["name"],
+        precision = precision_of(call, uses_tf32=has_tf32_kernel)
+    is_dispatch = texts.name in DISPATCH_NAMES  # Its shapes are those of many ops, and global.
+    return _Key(
+        name=texts.name,
         family=work.family,
-        shapes=total["shapes"] if has_shapes else None,
-        dtypes=total["dtypes"] if has_shapes else None,
+        shapes=None if is_dispatch else texts.shapes,
+        dtypes=None if is_dispatch else texts.dtypes,
         flops=_plausible(work.flops),
         bytes=_plausible(work.size_bytes),
         precision=precision,
-        phase=total["phase"],
+        phase=phase,
         time_kind=recording.info["time_kind"],
         device=recording.info["device"],
     )
@@ -136,43 +162,25 @@ def _plausible(count: int | None) -> int | None:
     return count if count is not None and 0 <= count <= _MAX_COUNT else None
 
 
-def rank_op_shapes(
-    totals: Iterable[OpTotal], step_counts: Mapping[str, int], stated_gpu: Gpu | None = None
-) -> pd.DataFrame:
-    """Join the totals of all ranks. `step_counts` has their number of steps, by kind of time."""
-    joined: dict[OpKey, OpTotal] = {}
-    for total in totals:
-        if earlier := joined.get(total.key):
-            total = OpTotal(
-                key=total.key,
-                calls=earlier.calls + total.calls,
-                time_us=earlier.time_us + total.time_us,
-                in_steps_us=earlier.in_steps_us + total.in_steps_us,
-                is_rated=earlier.is_rated and total.is_rated,
-            )
-        joined[total.key] = total
-    ordered = sorted(joined.values(), key=lambda total: -total.time_us)
-    return OP_SHAPES.from_rows(_row(total, step_counts, stated_gpu) for total in ordered)
-
-
-def _row(total: OpTotal, step_counts: Mapping[str, int], stated_gpu: Gpu | None) -> dict[str, Any]:
-    key = total.key
-    row = key._asdict() | {"calls": total.calls, "time_us": total.time_us}
-    if steps := step_counts.get(key.time_kind):
-        row["per_step_us"] = total.in_steps_us / steps
-    if not total.is_rated or not total.time_us:
+def _row(key: _Key, sums: _Sums, step_count: int | None, stated_gpu: Gpu | None) -> dict[str, Any]:
+    row: dict[str, Any] = key._asdict() | {
+        "calls": round(sums.calls),
+        "time_us": sums.time_us,
+        "per_step_us": sums.in_steps_us / step_count if step_count else None,
+    }
+    # An op that hands most of its work on, as `clone` does to `copy_`, has no rate of its own.
+    if sums.time_us <= sums.inside_us:
         return row
-    call_us = total.time_us / total.calls
+    call_us = sums.time_us / sums.calls
     tflops = row["tflops"] = key.flops / call_us / 1e6 if key.flops else None
     GBs = row["GBs"] = key.bytes / call_us / 1e3 if key.bytes else None
     lacks_flops = key.family in PRODUCT_FAMILIES and key.flops is None
     peaks = device_peaks(key.device, stated_gpu) if key.time_kind == TimeKind.DEVICE else None
-    if peaks is None or lacks_flops:
+    if peaks is None or lacks_flops or sums.link_copies:
         return row
-    precision = key.precision
     # Not every kernel that uses TF32 says so in its name.
-    may_be_tf32 = precision is Precision.FP32 and Precision.TF32 in peaks.tflops
+    may_be_tf32 = key.precision is Precision.FP32 and Precision.TF32 in peaks.tflops
     if may_be_tf32 and tflops and tflops > peaks.tflops[Precision.FP32]:
-        precision = row["precision"] = Precision.TF32
-    row["percent_of_peak"], row["bound"] = share_of_peak(peaks, precision, tflops, GBs)
+        row["precision"] = Precision.TF32
+    row["percent_of_peak"], row["bound"] = share_of_peak(peaks, row["precision"], tflops, GBs)
     return row

@@ -1,36 +1,88 @@
-"""The stored tables of one trace, opened for analysis."""
+"""The stored tables of one trace, opened for analysis as arrays."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from treering.core.errors import StrPath
-from treering.core.tables import rows_of
+from treering.core.tables import OPTIONAL_INT, TEXT, Table, rows_of
 from treering.traces.columns import Flags, Floats, Ints
 from treering.traces.dataset import part_name
 from treering.traces.link import NO_ROW
-from treering.traces.schemas import EVENTS, KERNELS, OPS, TimeKind
-from treering.traces.timeline import whole_steps
+from treering.traces.schemas import COLLECTIVES, EVENTS, KERNELS, OPS, TimeKind
+from treering.traces.spans import Spans
+from treering.traces.timeline import OP_COLUMNS, whole_steps
 
-_OP_COLUMNS = "event parent_event name step own_time_us start_us shapes strides dtypes scalars"
-_KERNEL_COLUMNS = (
-    "event category name device stream start_us duration_us step is_communication launch_event "
-    "op_event"
-)
+
+class Texts(NamedTuple):
+    """A column of text. Each distinct text is stored once, and a null has the code NO_ROW."""
+
+    codes: Ints
+    texts: Sequence[str]
+
+    def at(self, row: int) -> str | None:
+        code = self.codes[row]
+        return None if code == NO_ROW else self.texts[code]
+
+    def flag(self, test: Callable[[str], object]) -> Flags:
+        by_code = np.array([*(bool(test(text)) for text in self.texts), False])
+        return np.asarray(by_code[self.codes])
+
+    def is_in(self, *texts: str) -> Flags:
+        return self.flag(texts.__contains__)
+
+
+class Columns:
+    """A Parquet table whose columns are attributes. Each is read when it is first used.
+
+    Text becomes `Texts`, and the rest arrays, in which a null integer is NO_ROW.
+    """
+
+    def __init__(self, table: Table, path: Path) -> None:
+        self._table = table
+        self._file = table.open_coded(path)
+
+    def __len__(self) -> int:
+        return int(self._file.metadata.num_rows)
+
+    def __getattr__(self, name: str) -> Any:
+        column_type = self._table.column_types[name]
+        column = self._file.read([name], use_threads=False)[name].combine_chunks()
+        if column_type == TEXT:
+            values = Texts(_without_nulls(column.indices), column.dictionary.to_pylist())
+        elif column_type == OPTIONAL_INT:
+            values = _without_nulls(column)
+        else:
+            values = column.to_numpy(zero_copy_only=False)
+        setattr(self, name, values)
+        return values
+
+
+def _without_nulls(integers: pa.Array) -> Any:
+    return (integers.fill_null(NO_ROW) if integers.null_count else integers).to_numpy()
+
+
+class Window(NamedTuple):
+    """The time from the first to the last of a device's whole steps."""
+
+    device: str
+    start_us: float
+    end_us: float
+    steps: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recording:
-    """Each table is read when it is first used. Its text columns are categorical."""
-
     info: dict[str, Any]
     """Its row of traces.csv."""
-    steps: pd.DataFrame
+    steps: Sequence[dict[str, Any]]
     """Its rows of steps.csv that count as whole steps."""
     folder: Path
     """Holds the job's datasets."""
@@ -40,22 +92,66 @@ class Recording:
         return bool(self.info["time_kind"] == TimeKind.DEVICE)
 
     @cached_property
-    def events(self) -> pd.DataFrame:
-        return EVENTS.read_categorical(self._file("events"), EVENTS.columns[1:])
+    def events(self) -> Columns:
+        return Columns(EVENTS, self._file("events"))
 
     @cached_property
-    def ops(self) -> pd.DataFrame:
-        return OPS.read_categorical(self._file("ops"), _OP_COLUMNS.split())
+    def ops(self) -> Columns:
+        return Columns(OPS, self._file("ops"))
 
     @cached_property
-    def kernels(self) -> pd.DataFrame:
-        return KERNELS.read_categorical(self._file("kernels"), _KERNEL_COLUMNS.split())
+    def kernels(self) -> Columns:
+        return Columns(KERNELS, self._file("kernels"))
 
-    def in_steps(self, table: pd.DataFrame) -> Flags:
+    @cached_property
+    def launch_rows(self) -> Ints:
+        """For each kernel, the row of its launch among the events."""
+        return rows_of_events(self.events, self.kernels.launch_event)
+
+    @cached_property
+    def op_event_rows(self) -> Ints:
+        """For each kernel, the row of its op among the events."""
+        return rows_of_events(self.events, self.kernels.op_event)
+
+    @cached_property
+    def zero_us(self) -> int:
+        """Where spans count from. Times since 1970 leave no room for fractions."""
+        return int(self.events.start_us.min())
+
+    def spans(self, table: Columns | pd.DataFrame) -> Spans:
+        starts_us: Floats = np.asarray(table.start_us) - self.zero_us
+        return Spans(starts_us, starts_us + np.asarray(table.duration_us))
+
+    def collective_spans(self) -> Spans:
+        calls = Columns(COLLECTIVES, self._file("collectives"))
+        starts_us = self._since_zero_us(calls.start_ns)
+        return Spans(starts_us, starts_us + calls.duration_us)
+
+    def op_intervals(self) -> pd.DataFrame:
+        """The ops with their times on the CPU, as `timeline` takes them."""
+        return OPS.read(self._file("ops"), OP_COLUMNS).rename(columns={"cpu_us": "duration_us"})
+
+    @cached_property
+    def windows(self) -> list[Window]:
+        """One for each device. None at all if the steps were stored without their starts."""
+        windows = []
+        timed = [step for step in self.steps if step["start_ns"] is not None]
+        for device in dict.fromkeys(step["device"] for step in timed):
+            steps = [step for step in timed if step["device"] == device]
+            start_us = self._since_zero_us(min(step["start_ns"] for step in steps))
+            end_us = start_us + sum(step["span_us"] for step in steps)
+            windows.append(Window(device, start_us, end_us, len(steps)))
+        return windows
+
+    def in_steps(self, table: Columns) -> Flags:
         """Flag the ops or kernels that belong to one of `steps`."""
-        if self.steps.step.isna().all():
-            return np.full(len(table), len(self.steps) > 0)
-        return np.isin(table.step.to_numpy(float), self.steps.step.dropna().to_numpy(float))
+        numbers = [step["step"] for step in self.steps if step["step"] is not None]
+        if not numbers:
+            return np.full(len(table), bool(self.steps))
+        return np.isin(table.step, numbers)
+
+    def _since_zero_us(self, time_ns: Any) -> Any:
+        return (time_ns - self.info["base_time_ns"] - 1000 * self.zero_us) / 1e3
 
     def _file(self, dataset: str) -> Path:
         return self.folder / dataset / f"{part_name(self.info['trace'])}.parquet"
@@ -65,28 +161,48 @@ def open_recordings(
     folder: StrPath, traces: pd.DataFrame, steps: pd.DataFrame
 ) -> Iterator[Recording]:
     """Open the traces of a job one at a time, since each can be very large."""
-    counted = counted_steps(steps)
+    steps_by_trace = defaultdict(list)
+    for step in rows_of(counted_steps(steps)):
+        steps_by_trace[step["trace"]].append(step)
     for info in rows_of(traces):
-        yield Recording(
-            info=info, steps=counted[counted.trace == info["trace"]], folder=Path(folder)
-        )
+        yield Recording(info=info, steps=steps_by_trace[info["trace"]], folder=Path(folder))
 
 
 def counted_steps(steps: pd.DataFrame) -> pd.DataFrame:
     """The steps over which a time per step is averaged, for each kind of time."""
-    if steps.empty:
-        return steps
+    # A device that only got copies is another rank's.
+    works = steps.compute_sum_us + steps.communication_sum_us > 0
+    device_works = works.groupby([steps.trace, steps.device]).transform("any")
+    steps = steps[device_works | ~works.groupby(steps.trace).transform("any")]
+    if steps.time_kind.nunique() < 2:
+        return whole_steps(steps)
     return pd.concat(whole_steps(same_kind) for _, same_kind in steps.groupby("time_kind"))
 
 
-def rows_of_events(table: pd.DataFrame, events: "pd.Series[Any]") -> Ints:
-    """Find the rows of a table, which is in order of `event`. A null gives NO_ROW."""
-    numbers: Floats = events.to_numpy(float)
-    rows = np.searchsorted(table.event.to_numpy(), np.nan_to_num(numbers))
-    return np.where(np.isnan(numbers), NO_ROW, rows)
+def rows_of_events(table: Columns, events: Ints) -> Ints:
+    """Find the rows of a table, which is in order of `event`. NO_ROW stays."""
+    return np.where(events == NO_ROW, NO_ROW, np.searchsorted(table.event, events))
 
 
-def flag_texts(texts: "pd.Series[Any]", test: Callable[[str], object]) -> Flags:
-    """Apply a test to a categorical column, once for each distinct text. A null fails."""
-    by_code = np.array([*(bool(test(text)) for text in texts.cat.categories), False])
-    return np.asarray(by_code[texts.cat.codes.to_numpy()])
+class Groups(NamedTuple):
+    """Rows that agree in some columns of integers."""
+
+    number: Ints  # For each row, that of its group.
+    first_rows: Ints  # For each group.
+
+    @classmethod
+    def by(cls, *columns: Ints | Flags) -> "Groups":
+        order = np.lexsort(columns)
+        starts_group = np.arange(len(order)) == 0
+        for column in columns:
+            ordered = column[order]
+            starts_group[1:] |= ordered[1:] != ordered[:-1]
+        number = np.empty(len(order), np.int64)
+        number[order] = np.cumsum(starts_group) - 1
+        return cls(number, order[starts_group])
+
+    def sum(self, values: Floats | Flags) -> Floats:
+        return np.bincount(self.number, values, len(self.first_rows)).astype(np.float64)
+
+    def sizes(self) -> Ints:
+        return np.bincount(self.number, minlength=len(self.first_rows))

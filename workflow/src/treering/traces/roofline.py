@@ -1,6 +1,7 @@
 """Compare the rates that an op reached with the peaks of its GPU."""
 
 from enum import StrEnum
+from functools import cache
 from typing import NamedTuple
 
 from treering.hardware.gpus import Gpu, find_gpu
@@ -23,6 +24,7 @@ class PeakShare(NamedTuple):
     bound: Bound | None
 
 
+@cache
 def device_peaks(device: str, stated_gpu: Gpu | None) -> Peaks | None:
     """The peaks of the GPU that a trace names. The stated one stands in for an unknown name."""
     gpu = find_gpu(device) or stated_gpu

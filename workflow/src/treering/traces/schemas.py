@@ -31,6 +31,30 @@ class Phase(StrEnum):
     OPTIMIZER = "optimizer"
 
 
+WHOLE_STEP = "step"  # In a column of phases.
+
+
+class IdleCause(StrEnum):
+    """Why a device ran nothing."""
+
+    DATA_LOADER = "data_loader"  # The host was fetching a batch.
+    SYNCHRONISATION = "synchronisation"  # The host had waited for the device, and lost its lead.
+    LAUNCH = "launch"  # The host launched kernels more slowly than the device ran them.
+    HOST_WORK = "host_work"  # The host did something else for a long time.
+    QUEUED = "queued"  # The short pause between two kernels that were both launched in time.
+    BETWEEN_OPS = "between_ops"  # In CPU time: Python ran briefly between two ops.
+    UNKNOWN = (
+        "unknown"  # The device had work, or the trace has no launches. Kernels may be missing.
+    )
+
+
+class Scope(StrEnum):
+    """Which links a process group uses."""
+
+    WITHIN_NODE = "within_node"
+    BETWEEN_NODES = "between_nodes"
+
+
 # One row per event that has a start and a duration.
 EVENTS = Table(
     "events",
@@ -245,4 +269,49 @@ TOP_KERNELS = Table(
     category=TEXT,  # `kernel`, `gpu_memcpy` or `gpu_memset`.
     without_op_us=FLOAT,  # The part of `time_us` that op_shapes lacks, as under CUDA graphs.
     per_step_us=FLOAT,  # Its mean time in one step of one rank.
+)
+# One row per trace, device, cause, host op and annotation, over the whole steps.
+IDLE = Table(
+    "idle",
+    cause=TEXT,  # An IdleCause.
+    host_op=TEXT,  # What the host was running. Empty for Python that the trace does not show.
+    annotation=TEXT,  # The innermost `record_function` range at that time.
+    gaps=INT,
+    time_us=FLOAT,
+    per_step_us=FLOAT,
+    share_percent=FLOAT,  # Of the time of this device's steps.
+    rank=OPTIONAL_INT,
+    device=TEXT,  # The GPU's number, or `cpu`.
+    trace=TEXT,
+)
+# One row for the whole step and one for each phase, as means over all ranks.
+UTILISATION = Table(
+    "utilisation",
+    phase=TEXT,  # A Phase, or WHOLE_STEP.
+    per_step_us=FLOAT,  # The step's span, or the time of the phase's kernels.
+    tflop=FLOAT,  # This and the next two are empty if `counted_percent` is low.
+    tflops=FLOAT,
+    percent_of_peak=FLOAT,  # Each product counts against the peak of its own precision.
+    counted_percent=FLOAT,  # The share of the time in products whose FLOPs are known.
+)
+# One row per process group, collective and size.
+COMMUNICATION = Table(
+    "communication",
+    group=TEXT,  # For a send, its two ranks.
+    group_size=OPTIONAL_INT,
+    nodes=OPTIONAL_INT,
+    scope=TEXT,  # A Scope. Empty if the nodes are unknown.
+    collective=TEXT,
+    size_bytes=OPTIONAL_INT,
+    calls=INT,  # Of all ranks.
+    per_step_us=FLOAT,  # Its mean time in one step of one rank of the job, with waiting.
+    transfer_us=FLOAT,  # The typical time of one call.
+    includes_waiting=BOOL,  # Whether `transfer_us` may include waiting for other ranks.
+    busbw_GBs=FLOAT,
+    expected_busbw_GBs=FLOAT,
+    expected_low_GBs=FLOAT,  # The lower end of the 90% interval of the expectation.
+    percent_of_expected=FLOAT,
+    excess_per_step_us=FLOAT,  # How much of `per_step_us` the expected bandwidth would save.
+    expected_from=TEXT,  # The sweep or the description that the expectation rests on.
+    backend=TEXT,
 )

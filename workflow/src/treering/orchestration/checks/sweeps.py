@@ -8,6 +8,7 @@ from pathlib import Path
 
 from treering.config.sweeps import Analysis
 from treering.core.files import write_text
+from treering.estimators.sweep_settings import SweepTables
 from treering.orchestration.stage import CheckedSource, CheckRequest
 from treering.sweeps import schemas
 from treering.sweeps.acceptance import Acceptance, judge_hosts
@@ -38,17 +39,35 @@ def check_sweeps(request: CheckRequest) -> list[CheckedSource]:
     return sources
 
 
-def _check_cluster(name: str, logs: Sequence[ParsedLog], request: CheckRequest) -> CheckedSource:
-    collected = collect_parsed(logs)
+def sweep_tables(request: CheckRequest) -> dict[str, SweepTables]:
+    """The times of each cluster, for another stage to compare with."""
+    tables = {}
+    for name, logs in read_clusters(request.files["sweeps"])[0].items():
+        collected = collect_parsed(logs)
+        if collected.can_be_judged:
+            acceptance, summary, ranking = _analyse(collected, request)
+            tables[name] = SweepTables(
+                summary.points, ranking.settings, collected.runs, acceptance.scores
+            )
+    return tables
+
+
+def _analyse(collected: Collected, request: CheckRequest) -> tuple[Acceptance, Summary, Ranking]:
     measurements, runs, _ = collected
-    problems = collected.input_problems
-    if not collected.can_be_judged:
-        return CheckedSource(name=name, findings=[], problems=problems, is_judged=False)
     acceptance = judge_hosts(measurements, runs, outlier_percent=_DEFAULTS.outlier_percent)
     summary = summarize_sweep(measurements, acceptance.scores, request.cluster)
     ranking = rank_candidates(measurements, runs, acceptance, tie_percent=_DEFAULTS.tie_percent)
+    return acceptance, summary, ranking
+
+
+def _check_cluster(name: str, logs: Sequence[ParsedLog], request: CheckRequest) -> CheckedSource:
+    collected = collect_parsed(logs)
+    problems = collected.input_problems
+    if not collected.can_be_judged:
+        return CheckedSource(name=name, findings=[], problems=problems, is_judged=False)
+    acceptance, summary, ranking = _analyse(collected, request)
     findings = sweep_findings(
-        runs=runs,
+        runs=collected.runs,
         acceptance=acceptance,
         summary=summary,
         ranking=ranking,

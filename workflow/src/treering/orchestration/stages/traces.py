@@ -38,7 +38,10 @@ def _resolve(project: Project) -> dict[str, Source]:
             source = _resolve_imported(project, name, trace)
         cluster = trace.cluster or project.config.cluster
         description = cluster.model_dump(exclude_none=True) if cluster else None
-        sources[name] = replace(source, params={**source.params, "cluster": description})
+        for sweep in trace.sweeps:
+            project.require_entry("sweeps", sweep, ("traces", name, "sweeps"))
+        params = {"cluster": description, "sweeps": list(dict.fromkeys(trace.sweeps))}
+        sources[name] = replace(source, params={**source.params, **params})
     return sources
 
 
@@ -119,7 +122,7 @@ STAGE = Stage(
         description="a profiler trace", matches_head=_is_trace, add_entries=_add_entries
     ),
     check=_check,
-    rules=["gather_traces", "match_ranks", "break_down_traces"],
+    rules=["gather_traces", "match_ranks", "break_down_traces", "judge_traces"],
     figure_rules=["plot_traces"],
     report=ReportPart(
         title="Traces",
@@ -133,6 +136,20 @@ STAGE = Stage(
                 schemas.STEPS,
                 "rank step time_kind span_us compute_us overlapped_communication_us "
                 "exposed_communication_us copy_us idle_us",
+            ),
+            ShownTable("Utilisation", "utilisation.csv", schemas.UTILISATION),
+            ShownTable(
+                "Idle time",
+                "idle.csv",
+                schemas.IDLE,
+                "rank cause host_op annotation gaps per_step_us share_percent",
+            ),
+            ShownTable(
+                "Communication by group",
+                "communication.csv",
+                schemas.COMMUNICATION,
+                "group scope collective size_bytes calls per_step_us includes_waiting busbw_GBs "
+                "expected_busbw_GBs expected_from",
             ),
             ShownTable(
                 "Ops by shape",

@@ -1,0 +1,54 @@
+"""What the findings about lost time share: how they are worded, and how they are ranked."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from treering.core.findings import Finding, Level
+
+# Neither is tuned. Both are shares of a step, in percent.
+MIN_SAVING_PERCENT = 3  # Less is not worth a user's attention.
+SERIOUS_PERCENT = 10  # A fault that costs this much is a warning.
+
+MAX_DETAILS = 3
+_MAX_NAME_CHARS = 70
+_MAX_SHAPES = 3
+
+
+def fault_level(cost_percent: float) -> Level:
+    return Level.WARNING if cost_percent >= SERIOUS_PERCENT else Level.ADVICE
+
+
+def rank_savings(findings: Iterable[Finding]) -> list[Finding]:
+    """Drop the small savings, and put the largest first."""
+    kept = [finding for finding in findings if (finding.cost_percent or 0) >= MIN_SAVING_PERCENT]
+    return sorted(kept, key=lambda finding: -(finding.cost_percent or 0))
+
+
+def largest(
+    rows: Iterable[Mapping[str, Any]], key: str, most: int = MAX_DETAILS
+) -> Sequence[tuple[Any, float]]:
+    """Sum `per_step_us` by a column, and give the largest sums."""
+    totals: Counter[Any] = Counter()
+    for row in rows:
+        totals[row[key]] += row["per_step_us"]
+    return totals.most_common(most)
+
+
+def short_name(name: str) -> str:
+    """Fit the name of a kernel, an op or an annotation into a sentence."""
+    name = re.sub(r"^void |\(anonymous namespace\)::|at::native::", "", name)
+    return name if len(name) <= _MAX_NAME_CHARS else f"{name[: _MAX_NAME_CHARS - 3]}..."
+
+
+def call_name(op: Mapping[str, Any]) -> str:
+    """Such as `aten::mm on 8×16, 16×4`, for a row of op_shapes."""
+    shapes = [
+        "×".join(map(str, shape))
+        for shape in json.loads(op["shapes"] or "[]")
+        if isinstance(shape, list) and shape and all(isinstance(length, int) for length in shape)
+    ]
+    name = short_name(op["name"])
+    return f"{name} on {', '.join(shapes[:_MAX_SHAPES])}" if shapes else name
