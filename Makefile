@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 .PHONY: run test test-fast lint format install
 
 run: $(INSTALLED)
-	$(BIN)/snakemake --cores $(CORES) all
+	$(BIN)/treering run --cores $(CORES) all
 
 # Tests start many processes, and each would compile the source if Python may not cache it.
 test: lint

@@ -15,6 +15,7 @@ for stage in STAGES:
 
 include: "workflow/rules/report.smk"
 include: "workflow/rules/collect.smk"
+include: "workflow/rules/console.smk"
 
 
 rule all:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import zipfile
 from itertools import pairwise
 from pathlib import Path
 
@@ -37,17 +38,15 @@ def readme_commands(heading):
 def test_the_default_run_does_every_stage_and_then_nothing(tmp_path):
     """`make run` is this command, behind an installation."""
     assert readme_commands("# treering") == [["make", "run"], ["make", "test"]]
-    command = [
-        BIN / "snakemake",
-        *run("make", "--dry-run", "--old-file=.venv/installed", "run", cwd=ROOT)
-        .partition("snakemake")[2]
-        .splitlines()[0]
-        .split(),
-        "-s",
-        ROOT / "Snakefile",
-    ]
-    assert "Measured with" in run(*command, cwd=tmp_path)
-    assert "Nothing to be done" in run(*command, cwd=tmp_path)
+    recipe = run("make", "--dry-run", "--old-file=.venv/installed", "run", cwd=ROOT)
+    command = [BIN / "treering", *re.search(r"bin/treering (.*)", recipe)[1].split()]
+    console = run(*command, cwd=tmp_path)
+    assert "Measured with" in console
+    assert len(console.splitlines()) < 60
+    assert re.search(r"sweeps: (\d+) of \1 done", console)
+    ending = console[console.rindex("\n\n") :]
+    assert re.fullmatch(r"\s+(PASS|WARN|FAIL): .*Report: results/report.html\n", ending, re.DOTALL)
+    assert run(*command, cwd=tmp_path).endswith(f"the results are up to date.{ending}")
     results = tmp_path / "results"
     assert "all match" in run(BIN / "treering", "verify", cwd=tmp_path)
     assert pd.read_csv(results / "sweeps/collectives/summary.csv").collective.nunique() == 5
@@ -79,48 +78,42 @@ def test_the_default_run_does_every_stage_and_then_nothing(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
-    """A new one, outside the checkout and without torch."""
-    folder = tmp_path_factory.mktemp("environment")
-    run(sys.executable, "-m", "venv", folder)
-    return folder / "bin"
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(BIN / "hatchling", "build", "--target", "wheel", "--directory", folder, cwd=ROOT)
+    (file,) = folder.iterdir()
+    return file
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_folder_of_logs_is_two_commands_from_a_report(environment, tmp_path, write, source):
-    if source == "wheel":
-        run(
-            sys.executable,
-            "-m",
-            "hatchling",
-            "build",
-            "--target",
-            "wheel",
-            "--directory",
-            tmp_path / "dist",
-            cwd=ROOT,
-        )
-        (package,) = (tmp_path / "dist").iterdir()
-    else:
-        clone = shutil.copytree(
-            ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "results", "__pycache__")
-        )
-        for words in (
-            ["init"],
-            ["add", "."],
-            ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "all"],
-        ):
-            run("git", *words, cwd=clone)
-        package = f"git+{clone.as_uri()}"
-    run(environment / "pip", "uninstall", "--yes", "treering")
-    run(
-        environment / "pip",
-        "install",
-        "--no-compile",
-        "--constraint",
-        ROOT / "workflow/envs/requirements.txt",
-        package,
+def test_an_installation_from_git_has_the_files_of_the_wheel(wheel, tmp_path):
+    clone = shutil.copytree(
+        ROOT, tmp_path / "clone", ignore=shutil.ignore_patterns(".*", "results", "__pycache__")
     )
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "all"],
+    ):
+        run("git", *words, cwd=clone)
+    site = tmp_path / "site"
+    flags = ["--no-deps", "--no-build-isolation", "--no-compile", "--target", site]
+    run(BIN / "pip", "install", *flags, f"git+{clone.as_uri()}")
+    with zipfile.ZipFile(wheel) as archive:
+        for name in archive.namelist():
+            if not name.endswith("/RECORD"):  # pip adds to it.
+                assert (site / name).read_bytes() == archive.read(name), name
+
+
+def test_a_folder_of_logs_is_two_commands_from_a_report(wheel, tmp_path, write, monkeypatch):
+    """In a new environment, outside the checkout and without torch."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    # Only what is used gets compiled, and only once.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    environment = tmp_path / "environment/bin"
+    run(sys.executable, "-m", "venv", "--without-pip", environment.parent)
+    pins = ROOT / "workflow/envs/requirements.txt"
+    pip = [BIN / "pip", "--python", environment / "python"]
+    run(*pip, "install", "--no-compile", "--constraint", pins, wheel)
     for name, line in (("ring", (30, 40)), ("tree", (10, 20))):
         write(
             perf_logs.perf_log(perf_logs.line_points(*line, noise=0.01, cycles=5)),
@@ -138,4 +131,4 @@ def test_a_folder_of_logs_is_two_commands_from_a_report(environment, tmp_path, w
     summary = (tmp_path / "my study/results/summary.md").read_text()
     assert "use Tree from 1 KiB" in summary
     assert "1 communicator is valid" in summary
-    assert "1 op shape" in summary
+    assert (tmp_path / "my study/results/traces/traces/instances.parquet").exists()

@@ -1,23 +1,31 @@
 """`treering init`: write a config for the files that the user has."""
 
-import glob
 import sys
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from treering.config.patterns import expand_pattern
-from treering.core.errors import InputError, TreeringError
+from treering.config.shorten import shorten_entry
+from treering.core.errors import InputError, Problem, TreeringError
 from treering.core.files import write_text
 from treering.core.home import DEFAULT_CONFIG, WORKFLOW_DIR
 from treering.core.phrases import counted, listed
 from treering.orchestration.recognise import draft_config
 
-_HEADER = (
-    "# Written by `treering init`. Check what it guessed, then run `treering run --cores 8`.\n"
+_HEADER = """\
+# Written by `treering init`. Check what it guessed, then run `treering run --cores 8`.
+# A pattern also matches files that you add later.
+"""
+_OPTIONAL_REMARK = (
+    "# To price ops and collectives from the traces, remove the # from these lines:\n"
 )
+_LEFT_OUT_FILE = DEFAULT_CONFIG.with_name("left_out.txt")
+_MAX_LINES = 5
 
 
 def main(arguments: Namespace) -> int:
@@ -32,13 +40,53 @@ def _write_config_for(paths: Sequence[str]) -> str:
     """Write the config, and say what it holds."""
     files = _find_files(paths)
     config, left_out = draft_config(files)
-    for problem in left_out:
-        print(f"Left out: {problem}", file=sys.stderr)
+    _report_left_out(left_out)
     if not config:
         raise TreeringError(f"none of the {counted(len(files), 'file')} can be used")
-    text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True, width=200)
-    write_text(_HEADER + text, DEFAULT_CONFIG)
-    return listed(f"{len(entries)} in {section}" for section, entries in config.items())
+    optional = _take_optional_estimators(config)
+    sections = {
+        section: {name: shorten_entry(entry) for name, entry in entries.items()}
+        for section, entries in config.items()
+        if entries
+    }
+    text = _HEADER + _as_yaml(sections)
+    if optional:  # `estimators` stands last, so these lines can join it.
+        lines = _as_yaml({"estimators": optional}).splitlines()["estimators" in sections :]
+        text += _OPTIONAL_REMARK + "".join(f"# {line}\n" for line in lines)
+    write_text(text, DEFAULT_CONFIG)
+    return listed(f"{len(entries)} in {section}" for section, entries in sections.items())
+
+
+def _as_yaml(sections: dict[str, Any]) -> str:
+    return yaml.safe_dump(sections, sort_keys=False, allow_unicode=True, width=200)
+
+
+def _take_optional_estimators(config: dict[str, Any]) -> dict[str, Any]:
+    """Remove and return the estimators of traces. Only a workload's graphs have a use for them."""
+    if "workloads" in config:
+        return {}
+    estimators = config.pop("estimators", {})
+    config["estimators"] = {name: entry for name, entry in estimators.items() if "sweeps" in entry}
+    return {name: entry for name, entry in estimators.items() if "sweeps" not in entry}
+
+
+def _report_left_out(problems: Sequence[Problem]) -> None:
+    """Name a few one by one. Sum up more by cause, and list them all in a file."""
+    _LEFT_OUT_FILE.unlink(missing_ok=True)
+    if len(problems) <= _MAX_LINES:
+        lines = [f"Left out: {problem}" for problem in problems]
+    else:
+        write_text("".join(f"{problem}\n" for problem in problems), _LEFT_OUT_FILE)
+        file_count = len({problem.file for problem in problems})
+        lines = [f"Left out {counted(file_count, 'file')}, which {_LEFT_OUT_FILE} lists:"]
+        example_of = {problem.problem: problem for problem in reversed(problems)}
+        causes = Counter(problem.problem for problem in problems).most_common()
+        for cause, count in causes[:_MAX_LINES]:
+            lines.append(f"  {count:,} like {example_of[cause]}")
+        if others := sum(count for _, count in causes[_MAX_LINES:]):
+            lines.append(f"  {others:,} for other causes")
+    for line in lines:
+        print(line, file=sys.stderr)
 
 
 def _write_demo() -> str:
@@ -54,12 +102,13 @@ def _find_files(paths: Sequence[str]) -> list[str]:
     """The files under these paths, except for the config and the results of an earlier run."""
     found = []
     for path in paths:
-        pattern = f"{glob.escape(path)}/**" if Path(path).is_dir() else path
+        pattern = f"{path}/**" if Path(path).is_dir() else path
         found += expand_pattern(pattern, ())
     results_folders = {Path(file).parent for file in found if Path(file).name == "report.html"}
     results_folders.discard(Path())
     return [
         file
         for file in dict.fromkeys(found)
-        if results_folders.isdisjoint(Path(file).parents) and Path(file) != DEFAULT_CONFIG
+        if results_folders.isdisjoint(Path(file).parents)
+        and Path(file) not in (DEFAULT_CONFIG, _LEFT_OUT_FILE)
     ]

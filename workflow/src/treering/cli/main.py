@@ -22,7 +22,7 @@ def _parser() -> argparse.ArgumentParser:
         flags = import_module(f"treering.cli.arguments.{name}")
         flags.add_arguments(commands.add_parser(name, help=flags.HELP, description=flags.HELP))
     commands.add_parser(
-        "run", help="run the workflow; all arguments go to Snakemake", add_help=False
+        "run", help="run the workflow on a config, from measuring to the report", add_help=False
     )
     return parser
 

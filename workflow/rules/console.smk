@@ -1,0 +1,13 @@
+from treering.orchestration.progress import Progress
+
+# `treering run` asks for this logger. It is told of the rules in a message of its own.
+if workflow.is_main_process and "treering" in workflow.output_settings.log_handler_settings:
+    progress = Progress(
+        stage_of_rule={
+            each.name: Path(each.snakefile).stem for each in workflow.rules if each.output
+        },
+        results=Path(RESULTS),
+        rules_in_run=lambda: {job.rule.name for job in workflow.dag.jobs},
+        snakemake_logs=lambda: list(map(os.path.relpath, workflow.logger_manager.get_logfile())),
+    )
+    logger.info(f"Results go to {RESULTS}.", extra={"treering_progress": progress})
