@@ -1,0 +1,108 @@
+"""The built-in model, corrected by a user's own measurements of other shapes.
+
+A *miss* is the logarithm of a measured time over the built-in model's. Calls of one *kind* run the
+same kernels, so a call is expected to miss as the nearest measured calls of its kind do. Nothing
+here is stored: estimators of every release are corrected as they are loaded.
+"""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from treering.core.phrases import counted
+from treering.core.vocabulary import DTYPE_BYTES
+from treering.estimators.estimate import Basis, Estimate
+from treering.estimators.gpus.model import GpuModel
+from treering.ops.calls import OpCall
+from treering.ops.families.attention import AttentionSize
+from treering.ops.families.matmul import MatmulSize
+from treering.ops.registry import size_of
+
+_MAX_MISSES = 100  # Of one kind, so that a lookup stays under 100 µs.
+# The constants below are not tuned. tests/benchmarks/op_accuracy.py measures their effect.
+# Added to each squared distance, so that a call at the same position has a finite weight.
+_DISTANCE_SQ_FLOOR = 0.1
+# The weight of a miss of zero. One measured call weighs as much at a distance of about 3.
+_BUILT_IN_WEIGHT = 0.01
+# If the measurements have less of the weight than this, the built-in answer stands.
+_MIN_SHARE = 0.1
+# Half the width of the interval that is left right beside a measured call, in logarithms.
+_MIN_REACH = 0.1
+# At this distance from the nearest measured call, the interval is nearly the built-in one again.
+_FAR_DISTANCE = 1.0
+_NORMAL_90 = 1.645  # The standard deviations within which 90% of values lie.
+
+
+class Place(NamedTuple):
+    kind: str
+    position: tuple[float, ...]
+    """The logarithms of the call's sizes, and flags."""
+
+
+class Miss(NamedTuple):
+    position: tuple[float, ...]
+    log_ratio: float
+
+
+def place_of(call: OpCall) -> Place | None:
+    """Place a matmul or an attention call among others. Other calls are not corrected."""
+    size = size_of(call)
+    if isinstance(size, MatmulSize):
+        kind = f"{8 * DTYPE_BYTES.get(size.dtype, 0)}-bit matmul"
+        return Place(kind, tuple(map(math.log, (size.batch, size.rows, size.depth, size.columns))))
+    if isinstance(size, AttentionSize):
+        kernel = next((name for name in ("cudnn", "efficient") if name in call.name), "flash")
+        direction = "backward" if size.backward else "forward"
+        kind = f"{8 * DTYPE_BYTES.get(size.dtype, 0)}-bit {kernel} attention {direction}"
+        unmasked_share = size.pairs / (size.queries * size.keys)
+        sizes = (size.heads, size.queries, size.keys, size.head_width, unmasked_share)
+        return Place(kind, tuple(map(math.log, sizes)))
+    return None
+
+
+def find_misses(
+    built_in: GpuModel, measured: Iterable[tuple[OpCall, float]]
+) -> dict[str, list[Miss]]:
+    """Compare measured calls and their times with the built-in model. The result is by kind."""
+    log_ratios: dict[str, dict[tuple[float, ...], list[float]]] = {}
+    for call, time_us in measured:
+        estimate = built_in.predict(call)
+        place = place_of(call) if estimate else None
+        if estimate and place and time_us > 0:
+            # A trace shows one kernel under several names, such as `linear`, `matmul` and `mm`.
+            at_position = log_ratios.setdefault(place.kind, {}).setdefault(place.position, [])
+            at_position.append(math.log(time_us / estimate.time_us))
+    misses = {}
+    for kind, by_position in log_ratios.items():
+        positions = sorted(by_position)[:: math.ceil(len(by_position) / _MAX_MISSES)]
+        misses[kind] = [Miss(position, median(by_position[position])) for position in positions]
+    return misses
+
+
+def correct(estimate: Estimate, place: Place, misses: Sequence[Miss]) -> Estimate:
+    """Move a built-in estimate by the mean of the misses, weighted by their nearness."""
+    if not misses:
+        return estimate
+    positions, log_ratios = zip(*misses, strict=True)
+    distances = [math.dist(place.position, position) for position in positions]
+    weights = [1 / (_DISTANCE_SQ_FLOOR + distance * distance) ** 2 for distance in distances]
+    total_weight = sum(weights) + _BUILT_IN_WEIGHT
+    if _BUILT_IN_WEIGHT / total_weight > 1 - _MIN_SHARE:
+        return estimate
+    weighted = list(map(operator.mul, weights, log_ratios))
+    mean = sum(weighted) / total_weight
+    variance = max(sum(map(operator.mul, weighted, log_ratios)) / total_weight - mean**2, 0)
+    reach = math.hypot(_MIN_REACH, _NORMAL_90 * math.sqrt(variance))
+    kept_doubt = math.tanh(min(distances) / _FAR_DISTANCE)
+    below = math.hypot(reach, kept_doubt * math.log(estimate.time_us / estimate.low_us))
+    above = math.hypot(reach, kept_doubt * math.log(estimate.high_us / estimate.time_us))
+    time_us = estimate.time_us * math.exp(mean)
+    return Estimate(
+        time_us=time_us,
+        low_us=time_us / math.exp(below),
+        high_us=time_us * math.exp(above),
+        source=f"built-in, corrected by {counted(len(misses), f'measured {place.kind} shape')}",
+        basis=Basis.CORRECTED,
+    )
