@@ -198,5 +198,5 @@ def test_every_feature_of_the_first_release_still_exists(call):
 
 @pytest.mark.slow
 def test_a_matmul_shape_left_out_of_the_public_traces_is_within_18_percent(corpus, tmp_path):
-    errors = op_accuracy.errors_by_family(corpus, tmp_path)
+    errors = op_accuracy.errors_by_family(op_accuracy.read_jobs(corpus, tmp_path))
     assert errors.loc["matmul", "median_error_percent"] <= 18

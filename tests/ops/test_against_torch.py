@@ -194,12 +194,13 @@ on_the_listed_release = pytest.mark.skipif(
 @on_the_listed_release
 def test_every_listed_op_exists():
     pytest.importorskip("torch._inductor.inductor_prims")
-    from_pytorch_1 = "aten::cudnn_convolution_backward"
+    # The first is from PyTorch 1, and the second from a package of its own.
+    from_elsewhere = ("aten::cudnn_convolution_backward", "flash_attn::")
     missing = [
         name
         for formulas in FORMULAS.values()
         for name in formulas
-        if not (find_op(name) or find_op(f"{name}_") or name.startswith(from_pytorch_1))
+        if not (find_op(name) or find_op(f"{name}_") or name.startswith(from_elsewhere))
     ]
     assert missing == [NOTHING.name]
 

@@ -55,3 +55,17 @@ def write_estimator(folder, collectives=(), ops=()):
     """Fit an estimator to rows of points, and return its folder."""
     build_estimator(COLLECTIVE_POINTS.from_rows(collectives), OP_POINTS.from_rows(ops), folder)
     return folder
+
+
+def matmul_call(rows, depth, columns, dtype="bfloat16", name="aten::mm"):
+    """An input times a transposed weight, as a linear layer multiplies them."""
+    weight = Tensor((depth, columns), (1, depth), dtype)
+    return op_call(name, [contiguous(rows, depth, dtype=dtype), weight], [])
+
+
+def attention_call(batch, heads, kv_heads, length, width, causal=True):
+    """The forward pass of flash attention in bf16."""
+    query = contiguous(batch, heads, length, width, dtype="bfloat16")
+    key = contiguous(batch, kv_heads, length, width, dtype="bfloat16")
+    name = "aten::_scaled_dot_product_flash_attention"
+    return op_call(name, [query, key, key], [], scalars=[(4, int(causal))])

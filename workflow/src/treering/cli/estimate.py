@@ -1,11 +1,12 @@
-"""`treering estimate`: ask a stored estimator for the time of one collective."""
+"""`treering estimate`: ask an estimator, stored or built in, for the time of one collective."""
 
 import json
 import sys
 from argparse import Namespace
 from dataclasses import asdict
+from pathlib import Path
 
-from treering.core.errors import TreeringError
+from treering.core.errors import InputError, TreeringError
 from treering.core.phrases import duration, listed
 from treering.estimators.estimate import Estimate
 from treering.estimators.estimator import Estimator
@@ -13,7 +14,7 @@ from treering.estimators.estimator import Estimator
 
 def main(arguments: Namespace) -> int:
     """Print the estimate. The exit code is 1 if the collective was never measured."""
-    estimator = Estimator.load(arguments.directory)
+    estimator = _open_estimator(arguments.directory)
     try:
         estimate = estimator.collectives.predict(
             arguments.collective,
@@ -26,11 +27,28 @@ def main(arguments: Namespace) -> int:
     if estimate is None:
         print(_explain_no_estimate(arguments.collective, estimator), file=sys.stderr)
         return 1
+    cluster = estimator.collectives.cluster
+    assumed = cluster.assumptions if cluster else []
     if arguments.json:
-        print(json.dumps({**asdict(estimate), "origin": estimator.origin}))
+        print(json.dumps({**asdict(estimate), "origin": estimator.origin, "assumed": assumed}))
     else:
-        print(_format_estimate(estimate, estimator.origin))
+        print(_format_estimate(estimate, estimator.origin, assumed))
     return 0
+
+
+def _open_estimator(given: str) -> Estimator:
+    """Open an estimator's folder, or describe a cluster by its file or by its GPU's name."""
+    path = Path(given)
+    if path.is_file():
+        if (path.parent / "estimator.json").is_file() and path.suffix not in (".yaml", ".yml"):
+            raise InputError(given, f"is one file of an estimator; give its folder, {path.parent}")
+        return Estimator.for_cluster(path)
+    if path.is_dir() or path.name != given:
+        return Estimator.load(path)
+    try:
+        return Estimator.for_cluster({"gpu": given})
+    except TreeringError as error:
+        raise TreeringError(f"there is no folder or file {given!r}, and {error}") from None
 
 
 def _explain_no_estimate(collective: str, estimator: Estimator) -> str:
@@ -41,11 +59,13 @@ def _explain_no_estimate(collective: str, estimator: Estimator) -> str:
     )
 
 
-def _format_estimate(estimate: Estimate, origin: str) -> str:
+def _format_estimate(estimate: Estimate, origin: str, assumed: list[str]) -> str:
     interval = f"{duration(estimate.low_us)} to {duration(estimate.high_us)}"
     lines = [
         f"{duration(estimate.time_us)} (90%: {interval})",
         estimate.source,
         f"tables: {origin}",
     ]
+    if assumed:
+        lines.append(f"assumed: {', '.join(assumed)}")
     return "\n".join(lines)

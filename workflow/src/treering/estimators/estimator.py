@@ -15,7 +15,7 @@ from treering.estimators.collective_model import CollectiveModel, ranks_to_price
 from treering.estimators.curve import Curve
 from treering.estimators.description import cluster_in, describe_cluster, upgrade_description
 from treering.estimators.estimate import Estimate
-from treering.estimators.op_model import Fit, OpModel
+from treering.estimators.op_model import Fit, OpModel, measured_gpu
 from treering.estimators.prior import PRIOR_FILE
 from treering.estimators.schemas import ESTIMATOR_VERSION, OP_POINTS, EstimatorFiles
 from treering.estimators.traits import NETWORK_PRIOR_FILE
@@ -57,7 +57,8 @@ class Estimator:
         curves = (Curve(**stored) for stored in description["curves"])
         self.collectives = CollectiveModel(curves, cluster=cluster)
         fits = (Fit(**stored) for stored in description["op_fits"])
-        self.ops = OpModel(ops, fits, cluster.gpu if cluster else None)
+        gpu = cluster.gpu if cluster else measured_gpu(self.devices, self.time_kind)
+        self.ops = OpModel(ops, fits, gpu)
         self._placed_groups: dict[tuple[str | None, str | None], PlacedGroup] = {}
 
     @classmethod
@@ -103,6 +104,8 @@ class Estimator:
     @property
     def origin(self) -> str:
         """Where its numbers came from, such as "imported, nccl on NVIDIA B200"."""
+        if not self._op_rows and not self.collectives.curves:
+            return f"predicted by the built-in model of {listed(self.devices)}"
         origins = listed(sorted({source["origin"] for source in self.sources}))
         return f"{origins}, {listed(self.backends) or 'ops'} on {listed(self.devices, 3)}"
 
@@ -111,7 +114,10 @@ class Estimator:
         """Hash of the tables and the prior. Ranks compare it before they schedule."""
         priors = PRIOR_FILE.read_bytes() + NETWORK_PRIOR_FILE.read_bytes()
         prior_hash = hashlib.sha256(priors).hexdigest()
-        return short_digest([self._description, self._op_rows, self.ranks_per_node, prior_hash])
+        parts = [self._description, self._op_rows, self.ranks_per_node, prior_hash]
+        if self.ops.built_in:
+            parts.append(self.ops.built_in.digest)
+        return short_digest(parts)
 
     def __call__(self, node: "fx.Node", override_size: int | None = None) -> float | None:
         estimate = self.estimate(node, override_size)

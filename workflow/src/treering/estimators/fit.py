@@ -14,7 +14,8 @@ from treering.core.vocabulary import Collective
 from treering.estimators.accuracy import cross_validate, next_sizes, summarize_accuracy
 from treering.estimators.collective_model import CollectiveModel
 from treering.estimators.findings import estimator_findings
-from treering.estimators.op_fit import fit_ops
+from treering.estimators.op_fit import fit_ops, retest_on_gpu
+from treering.estimators.op_model import measured_gpu
 from treering.hardware.gpus import same_device
 from treering.hardware.placement import GroupExtent, infer_ranks_per_node
 
@@ -54,13 +55,16 @@ def fit_estimator(
         _require_one_kind_of_machine(sources, collectives, ops)
     ops = ops.sort_values(_OP_CALL_COLUMNS, kind="stable")
     model = CollectiveModel.fit(collectives)
-    op_fits, tested_ops = fit_ops(rows_of(ops))
+    op_rows = rows_of(ops)
+    op_fits, tested_ops = fit_ops(op_rows)
+    time_kind = next(iter(ops.time_kind), None)
+    tested_ops = retest_on_gpu(tested_ops, op_rows, measured_gpu(sources.device, time_kind))
     validation = cross_validate(collectives, tested_ops)
     sizes_to_measure = next_sizes(model)
     description = {
         "devices": sorted(set(sources.device)),
         "backends": sorted(set(collectives.backend)),
-        "time_kind": next(iter(ops.time_kind), None),
+        "time_kind": time_kind,
         "ranks_per_node": _measured_ranks_per_node(collectives),
         "sources": rows_of(sources),
         "curves": [asdict(curve) for curve in model.curves],

@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from scipy.optimize import nnls
 from treering.estimators.estimate import Estimate
 from treering.estimators.op_features import Features, FitFamily, training_features_of
 from treering.estimators.op_lookup import Row
-from treering.estimators.op_model import Fit, call_from_cells
+from treering.estimators.op_model import Fit, OpModel, call_from_cells
+from treering.hardware.gpus import Gpu
 from treering.ops.calls import FREE_OPS, OpCall
 
 # The constants below are not tuned. tests/benchmarks/op_accuracy.py measures their effect on
@@ -85,6 +87,18 @@ def fit_ops(rows: Sequence[Row]) -> tuple[list[Fit], list[Tested]]:
         fits.append(_fit(samples, reach=_reach(errors)))
         tested += _test_folds(folds, errors)
     return fits, tested
+
+
+def retest_on_gpu(tested: list[Tested], rows: Sequence[Row], gpu: Gpu | None) -> list[Tested]:
+    """Replace the fits' estimates by those that an estimator gives if it knows its GPU."""
+    model = OpModel(rows, [], gpu).corrected
+    if model is None:
+        return tested
+
+    def retest(sample: Sample, fitted: Estimate | None) -> Tested:
+        return Tested(sample, model.predict(sample.call, lambda _: fitted, leave_out=True))
+
+    return list(starmap(retest, tested))
 
 
 def _samples_by_variant(rows: Sequence[Row]) -> dict[tuple[FitFamily, str], list[Sample]]:

@@ -1,4 +1,4 @@
-"""The time of an op: as measured, else fitted from other shapes, else unknown.
+"""The time of an op: as measured, else from other shapes or the built-in model, else unknown.
 
 In a fit, the *roofline* is a weighted sum of a call's terms. A *miss* is the logarithm of a
 measured time over its roofline. A prediction is the roofline, corrected by the misses of the
@@ -10,19 +10,22 @@ import json
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from treering.core.errors import TreeringError
 from treering.core.phrases import counted
 from treering.estimators.estimate import Basis, Estimate
+from treering.estimators.gpus.corrected import CorrectedModel
 from treering.estimators.gpus.limits import has_rates
 from treering.estimators.gpus.model import GpuModel
 from treering.estimators.op_features import Features, features_of, shared_features_of
 from treering.estimators.op_lookup import Measurement, Row, closest_measured
-from treering.hardware.gpus import Gpu
+from treering.hardware.gpus import Gpu, find_common_gpu
 from treering.ops.calls import FREE_OPS, OpCall, Shape, Tensor, base_name
+from treering.ops.registry import family_of
+from treering.ops.work import Family
 
 FREE_ESTIMATE = Estimate(0.0, 0.0, 0.0, "free: it launches nothing", Basis.FREE)
 
@@ -131,6 +134,7 @@ class OpModel:
         """`gpu` lets the built-in model answer where the measurements cannot."""
         self.gpu = gpu
         self.built_in = GpuModel(gpu) if gpu and has_rates(gpu) else None
+        self.corrected = self.built_in and CorrectedModel(self.built_in, self._measured_products)
         self.fits = {(fit.family, fit.variant): fit for fit in fits}
         self._rows_by_name: dict[str, list[Row]] = defaultdict(list)
         for row in rows:
@@ -147,9 +151,7 @@ class OpModel:
         try:
             return self._answers[call]
         except KeyError:
-            answer = self._look_up(call) or self._predict_from_fits(call)
-            if answer is None and self.built_in:
-                answer = self.built_in.predict(call)
+            answer = self._look_up(call) or self._predict_unmeasured(call)
             self._answers[call] = answer
             return answer
 
@@ -177,6 +179,16 @@ class OpModel:
         same_inputs = self._measurements_of(call.name).get(_inputs_key(call), [])
         return closest_measured(call, same_inputs)
 
+    def _predict_unmeasured(self, call: OpCall) -> Estimate | None:
+        if self.corrected is None:
+            return self._predict_from_fits(call)
+        return self.corrected.predict(call, self._predict_from_fits)
+
+    def _measured_products(self) -> Iterator[tuple[OpCall, float]]:
+        for name, rows in self._rows_by_name.items():
+            if family_of(name) in (Family.MATMUL, Family.ATTENTION):
+                yield from ((call_from_cells(row), row["time_us"]) for row in rows)
+
     def _predict_from_fits(self, call: OpCall) -> Estimate | None:
         for describe in (features_of, shared_features_of):
             features = describe(call)
@@ -197,6 +209,11 @@ class OpModel:
                 by_inputs[_inputs_key(call)].append(Measurement(call, row))
             self._decoded[name] = by_inputs
         return self._decoded[name]
+
+
+def measured_gpu(devices: Iterable[str], time_kind: str | None) -> Gpu | None:
+    """The GPU that an estimator was measured on. None if it is unknown, or ops have CPU times."""
+    return None if time_kind == "cpu" else find_common_gpu(devices)
 
 
 def _inputs_key(call: OpCall) -> _InputsKey:

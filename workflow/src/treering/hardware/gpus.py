@@ -6,6 +6,7 @@ measured. docs/estimators.md credits those sources.
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -61,6 +62,12 @@ def find_gpu(device_name: str) -> Gpu | None:
         if model in map(_model_name, gpu.device_names):
             return gpu
     return None
+
+
+def find_common_gpu(device_names: Iterable[str]) -> Gpu | None:
+    """Find the data sheet that all named devices share. None if they differ, or none is known."""
+    gpus = {find_gpu(name) for name in device_names if name not in _UNNAMED_DEVICES}
+    return gpus.pop() if len(gpus) == 1 else None
 
 
 def same_device(first: str, second: str) -> bool:

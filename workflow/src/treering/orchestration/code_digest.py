@@ -71,7 +71,7 @@ def _read_module(file: Path) -> _Module:
 
     digest = hashlib.sha256(_without_comments(pieces).encode())
     for data_file in _data_files(file.parent):
-        if f'"{data_file.name}"' in source:
+        if f'"{data_file.relative_to(file.parent).parts[0]}"' in source:
             digest.update(data_file.read_bytes())
     return _Module({found for name in names for found in _source_files(name)}, digest.digest())
 
@@ -86,7 +86,9 @@ def _without_comments(pieces: Sequence[str | None]) -> str:
 
 @cache
 def _data_files(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.iterdir() if file.suffix in _DATA_SUFFIXES)
+    """The data files in a folder and in its `tables`. A module names the file, or that folder."""
+    files = [*folder.iterdir(), *folder.glob("tables/*")]
+    return sorted(file for file in files if file.suffix in _DATA_SUFFIXES)
 
 
 def _imported_names(node: ast.AST, file: Path) -> Iterator[str]:

@@ -195,8 +195,9 @@ def _price_composite(
 def _miss_reason(node: Node, estimate: Estimate | None, estimator: Estimator) -> MissReason:
     if node.call_to_price is None:
         return MissReason.INVALID_ARGS
-    if estimate and estimate.basis == Basis.FITTED:
+    if estimate and estimate.basis in (Basis.FITTED, Basis.CORRECTED):
         return MissReason.FITTED
-    if estimate or (node.call and estimator.ops.knows(node.call.name)):
+    is_from_measurements = estimate and estimate.basis not in (Basis.BUILT_IN, Basis.DATA_SHEET)
+    if is_from_measurements or (node.call and estimator.ops.knows(node.call.name)):
         return MissReason.SHAPE_MISMATCH
     return MissReason.UNMAPPED

@@ -9,7 +9,11 @@ HELP = "the time of one collective"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("directory", help="results/estimators/NAME")
+    parser.add_argument(
+        "directory",
+        metavar="estimator",
+        help="results/estimators/NAME, a cluster's YAML file, or a GPU's name such as h100_sxm",
+    )
     parser.add_argument("collective", type=collective)
     parser.add_argument("--world-size", type=at_least(1, int), required=True)
     parser.add_argument(

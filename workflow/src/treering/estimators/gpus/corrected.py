@@ -7,7 +7,9 @@ here is stored: estimators of every release are corrected as they are loaded.
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
 from statistics import median
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from treering.estimators.gpus.model import GpuModel
 from treering.ops.calls import OpCall
 from treering.ops.families.attention import AttentionSize
 from treering.ops.families.matmul import MatmulSize
-from treering.ops.registry import size_of
+from treering.ops.registry import size_of, work_of
 
 _MAX_MISSES = 100  # Of one kind, so that a lookup stays under 100 µs.
 # The constants below are not tuned. tests/benchmarks/op_accuracy.py measures their effect.
@@ -32,7 +34,11 @@ _MIN_SHARE = 0.1
 _MIN_REACH = 0.1
 # At this distance from the nearest measured call, the interval is nearly the built-in one again.
 _FAR_DISTANCE = 1.0
+# A fit whose interval is this many times as wide as the built-in one is too far from its shapes.
+_MAX_FIT_WIDTH = 2.0
 _NORMAL_90 = 1.645  # The standard deviations within which 90% of values lie.
+
+Measured = Iterable[tuple[OpCall, float]]  # Calls, with their times in microseconds.
 
 
 class Place(NamedTuple):
@@ -46,8 +52,60 @@ class Miss(NamedTuple):
     log_ratio: float
 
 
+class CorrectedModel:
+    """Prices the calls that were not measured, on a GPU that the built-in model knows."""
+
+    def __init__(self, built_in: GpuModel, read_measured: Callable[[], Measured]) -> None:
+        """`read_measured` is not called until a call needs it, so that loading is quick."""
+        self._built_in = built_in
+        self._read_measured = read_measured
+
+    @cached_property
+    def _misses(self) -> dict[str, list[Miss]]:
+        return find_misses(self._built_in, self._read_measured())
+
+    def predict(
+        self,
+        call: OpCall,
+        predict_from_fits: Callable[[OpCall], Estimate | None],
+        *,
+        leave_out: bool = False,
+    ) -> Estimate | None:
+        """Give the best estimate. With `leave_out`, the call's own shape corrects nothing."""
+        built_in = self._built_in.predict(call)
+        place = place_of(call) if built_in else None
+        estimate: Estimate | None
+        if built_in and place:
+            misses = self._misses.get(place.kind, [])
+            if leave_out:
+                misses = [miss for miss in misses if miss.position != place.position]
+            estimate = correct(built_in, place, misses)
+        else:
+            estimate = predict_from_fits(call)
+        if estimate is None or estimate is built_in:
+            return built_in
+        if built_in and not place and _is_much_narrower(built_in, estimate):
+            return built_in
+        return _at_least(estimate, self._built_in.limits.least_us(call, work_of(call), cached=True))
+
+
+def _is_much_narrower(built_in: Estimate, fitted: Estimate) -> bool:
+    fitted_width = fitted.high_us / fitted.low_us
+    return _MAX_FIT_WIDTH * built_in.high_us <= fitted_width * built_in.low_us
+
+
+def _at_least(estimate: Estimate, least_us: float) -> Estimate:
+    if estimate.low_us >= least_us:
+        return estimate
+    time_us = max(estimate.time_us, least_us)
+    high_us = estimate.high_us * time_us / estimate.time_us
+    return replace(estimate, time_us=time_us, low_us=least_us, high_us=high_us)
+
+
 def place_of(call: OpCall) -> Place | None:
     """Place a matmul or an attention call among others. Other calls are not corrected."""
+    if any(0 in tensor.shape for tensor in call.tensors):
+        return None
     size = size_of(call)
     if isinstance(size, MatmulSize):
         kind = f"{8 * DTYPE_BYTES.get(size.dtype, 0)}-bit matmul"
@@ -62,15 +120,13 @@ def place_of(call: OpCall) -> Place | None:
     return None
 
 
-def find_misses(
-    built_in: GpuModel, measured: Iterable[tuple[OpCall, float]]
-) -> dict[str, list[Miss]]:
+def find_misses(built_in: GpuModel, measured: Measured) -> dict[str, list[Miss]]:
     """Compare measured calls and their times with the built-in model. The result is by kind."""
     log_ratios: dict[str, dict[tuple[float, ...], list[float]]] = {}
     for call, time_us in measured:
-        estimate = built_in.predict(call)
-        place = place_of(call) if estimate else None
-        if estimate and place and time_us > 0:
+        place = place_of(call)
+        estimate = built_in.predict(call) if place else None
+        if place and estimate and time_us > 0:
             # A trace shows one kernel under several names, such as `linear`, `matmul` and `mm`.
             at_position = log_ratios.setdefault(place.kind, {}).setdefault(place.position, [])
             at_position.append(math.log(time_us / estimate.time_us))

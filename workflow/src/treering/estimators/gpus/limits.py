@@ -1,7 +1,6 @@
 """What the hardware allows one rank: its peak rates, and the least time of a call."""
 
 from treering.core.errors import TreeringError
-from treering.core.vocabulary import DTYPE_BYTES
 from treering.hardware.gpus import Gpu
 from treering.ops.calls import OpCall
 from treering.ops.work import Work
@@ -12,6 +11,7 @@ _PLAIN_FLOAT32_SHARE = 1 / 16
 _FLOAT32_SHARE_WITHOUT_TF32 = {"v100_sxm": 1 / 8, "t4": 1 / 8, "mi250x": 1 / 4}
 # Its sheet is for a module of two dies, each of which is a rank.
 _RANKS_PER_SHEET = {"mi250x": 2}
+_LARGEST_CACHE_BYTES = 256 << 20  # That of MI300X.
 
 
 def has_rates(gpu: Gpu) -> bool:
@@ -45,16 +45,18 @@ class Limits:
             return self._half_flops_per_us * _TF32_SHARE
         return self.plain_float32_flops_per_us
 
-    def least_us(self, call: OpCall, work: Work) -> float:
-        """The roofline: the FLOPs at the peak rate or the bytes at full bandwidth, if longer."""
-        memory_us = (work.size_bytes or 0) / self.bytes_per_us
-        return max(self.least_compute_us(call, work), memory_us)
+    def least_us(self, call: OpCall, work: Work, *, cached: bool = False) -> float:
+        """The roofline: the FLOPs at the peak rate or the bytes at full bandwidth, if longer.
 
-    def least_compute_us(self, call: OpCall, work: Work) -> float:
-        if not work.flops:
-            return 0.0
-        dtype = call.tensors[0].dtype
-        if DTYPE_BYTES.get(dtype, 2) > 1:
-            return work.flops / self._half_flops_per_us  # Autocast may narrow a float32 input.
-        rate = self._fp8_flops_per_us or 2 * self._half_flops_per_us
-        return work.flops / (4 * rate if dtype.startswith("float4") else rate)
+        If `cached`, as much as the largest cache holds need not come from memory.
+        """
+        size_bytes = (work.size_bytes or 0) - (_LARGEST_CACHE_BYTES if cached else 0)
+        compute_us = work.flops / self._peak_flops_per_us(call) if work.flops else 0.0
+        return max(compute_us, size_bytes / self.bytes_per_us)
+
+    def _peak_flops_per_us(self, call: OpCall) -> float:
+        narrowest = min(call.tensors[:2], key=lambda tensor: tensor.element_bytes)
+        if narrowest.element_bytes > 1:
+            return self._half_flops_per_us  # Also for float32, which autocast may narrow.
+        fp8_rate = self._fp8_flops_per_us or 2 * self._half_flops_per_us
+        return 4 * fp8_rate if narrowest.dtype.startswith("float4") else fp8_rate

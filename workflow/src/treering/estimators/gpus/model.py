@@ -107,6 +107,8 @@ class GpuModel:
         work = work_of(call)
         if work.flops is None or work.family is Family.COMMUNICATION:
             return None
+        if work.size_bytes == 0:
+            return Estimate(0.0, 0.0, 0.0, f"{self._source}; it moves no bytes", self._basis)
         guess = self._guess_product(call, work) if work.flops else self._guess_stream(call, work)
         if guess is None:
             return None

@@ -151,4 +151,11 @@ FORMULAS: dict[str, Attention] = {
     "aten::_efficient_attention_backward": Attention(
         causal_at=14, backward=True, sequence_dim=-3, window_at=(18,)
     ),
+    # The ops of the flash-attn package, since its version 2.7.
+    "flash_attn::_flash_attn_forward": Attention(
+        causal_at=5, sequence_dim=-3, from_bottom_right=True, window_at=(6, 7)
+    ),
+    "flash_attn::_flash_attn_backward": Attention(
+        causal_at=11, backward=True, sequence_dim=-3, from_bottom_right=True, window_at=(12, 13)
+    ),
 }
