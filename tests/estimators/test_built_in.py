@@ -233,7 +233,7 @@ def test_the_shell_takes_a_cluster_by_its_file_or_its_gpu(tmp_path, capsys):
     slow, usual = answers
     assert slow["time_us"] > usual["time_us"]
     assert usual["basis"] == "built_in"
-    assert "nic_gbps: 400" in usual["assumed"]
+    assert "nic_gbps: 400" in usual["source"]
 
 
 def test_the_shell_suggests_the_name_of_a_gpu(capsys):

@@ -27,28 +27,28 @@ def main(arguments: Namespace) -> int:
     if estimate is None:
         print(_explain_no_estimate(arguments.collective, estimator), file=sys.stderr)
         return 1
-    cluster = estimator.collectives.cluster
-    assumed = cluster.assumptions if cluster else []
     if arguments.json:
-        print(json.dumps({**asdict(estimate), "origin": estimator.origin, "assumed": assumed}))
+        print(json.dumps({**asdict(estimate), "origin": estimator.origin}))
     else:
-        print(_format_estimate(estimate, estimator.origin, assumed))
+        print(_format_estimate(estimate, estimator.origin))
     return 0
 
 
 def _open_estimator(given: str) -> Estimator:
     """Open an estimator's folder, or describe a cluster by its file or by its GPU's name."""
     path = Path(given)
-    if path.is_file():
-        if (path.parent / "estimator.json").is_file() and path.suffix not in (".yaml", ".yml"):
-            raise InputError(given, f"is one file of an estimator; give its folder, {path.parent}")
-        return Estimator.for_cluster(path)
-    if path.is_dir() or path.name != given:
+    if path.is_dir():
         return Estimator.load(path)
+    if path.name == "estimator.json":
+        raise InputError(given, f"is one file of an estimator; give its folder, {path.parent}")
+    if path.exists():
+        return Estimator.for_cluster(path)
+    if path.stem != given:
+        raise InputError(given, "does not exist; give an estimator's folder or a cluster's file")
     try:
         return Estimator.for_cluster({"gpu": given})
     except TreeringError as error:
-        raise TreeringError(f"there is no folder or file {given!r}, and {error}") from None
+        raise TreeringError(f"{error}\nThere is no folder or file {given!r} either.") from None
 
 
 def _explain_no_estimate(collective: str, estimator: Estimator) -> str:
@@ -59,13 +59,11 @@ def _explain_no_estimate(collective: str, estimator: Estimator) -> str:
     )
 
 
-def _format_estimate(estimate: Estimate, origin: str, assumed: list[str]) -> str:
+def _format_estimate(estimate: Estimate, origin: str) -> str:
     interval = f"{duration(estimate.low_us)} to {duration(estimate.high_us)}"
     lines = [
         f"{duration(estimate.time_us)} (90%: {interval})",
         estimate.source,
         f"tables: {origin}",
     ]
-    if assumed:
-        lines.append(f"assumed: {', '.join(assumed)}")
     return "\n".join(lines)
