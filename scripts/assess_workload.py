@@ -22,12 +22,15 @@ with logged(snakemake):
     params = snakemake.params
     outputs = snakemake.output
 
+    spmd = read_spmd_verdict(inputs.verdict)
     pricing_inputs = read_pricing_inputs(
         inputs.graphs,
         read_problems(inputs.problems),
         estimator_files=inputs.estimator,
         filled_estimator=inputs.filled_estimator,
         ranks_per_node=params.ranks_per_node,
+        rank_sets=params.rank_sets,
+        is_spmd=spmd.ok,
     )
     assessment = assess_workload(
         snakemake.wildcards.name,
@@ -36,10 +39,11 @@ with logged(snakemake):
         rules=CoverageRules(**params.rules),
         real_step=read_real_step(params.trace, inputs.real_steps),
         overlap_cost_percent=params.overlap_cost_percent,
+        microbatches=params.microbatches,
     )
     findings = workload_findings(
         assessment,
-        read_spmd_verdict(inputs.verdict),
+        spmd,
         filled=read_filled(inputs.filled),
         minimums=params.minimums,
     )
@@ -50,6 +54,7 @@ with logged(snakemake):
     schemas.ESTIMATES.write(assessment.estimate_table(), outputs.estimates)
     schemas.SCHEDULES.write(assessment.schedule_table(), outputs.schedules)
     schemas.SCALING.write(assessment.scaling_table(), outputs.scaling)
+    schemas.MEMORY.write(assessment.memory_table(), outputs.memory)
     schemas.TIMELINE.write(assessment.timeline_table(), outputs.timeline)
     write_text(describe_coverage(coverage, assessment.gaps), outputs.coverage_text)
     write_json(assessment.coverage_document(), outputs.report, version=schemas.COVERAGE_VERSION)

@@ -9,9 +9,10 @@ from treering.estimators.schemas import COLLECTIVE_POINTS, OP_POINTS
 from treering.measure.fill import measure_gaps, write_filled_estimator
 from treering.measure.launches import FILL_VERSION
 from treering.orchestration.job import Job, logged
-from treering.workloads.files import read_lowest_rank_step, readable_files
+from treering.workloads.files import read_step, readable_files
 from treering.workloads.inputs import load_estimator
 from treering.workloads.schemas import FILLED
+from treering.workloads.spmd import read_spmd_verdict
 
 snakemake: Job
 
@@ -20,7 +21,8 @@ with logged(snakemake):
     params = snakemake.params
     outputs = snakemake.output
 
-    step = read_lowest_rank_step(readable_files(inputs.graphs, read_problems(inputs.problems)))
+    files = readable_files(inputs.graphs, read_problems(inputs.problems))
+    step = read_step(files, params.rank_sets, is_spmd=read_spmd_verdict(inputs.verdict).ok)
     estimator = load_estimator(inputs.estimator, params.ranks_per_node)
     collective_points = COLLECTIVE_POINTS.read(inputs.collective_points[0])
     op_points = OP_POINTS.read(inputs.op_points[0])

@@ -14,17 +14,20 @@ with logged(snakemake):
     inputs = snakemake.input
     params = snakemake.params
 
+    spmd = read_spmd_verdict(inputs.verdict)
     pricing_inputs = read_pricing_inputs(
         inputs.graphs,
         read_problems(inputs.problems),
         estimator_files=inputs.estimator,
         filled_estimator=inputs.filled_estimator,
         ranks_per_node=params.ranks_per_node,
+        rank_sets=params.rank_sets,
+        is_spmd=spmd.ok,
     )
     results = schedule_steps(
         pricing_inputs,
         rules=CoverageRules(**params.rules),
-        reorder=read_spmd_verdict(inputs.verdict).ok,
+        reorder=spmd.ok,
         peak_tflops=params.peak_tflops,
         memory_GBs=params.memory_GBs,
     )

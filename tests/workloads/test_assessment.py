@@ -20,7 +20,8 @@ from treering.config.workloads import CoverageRules
 from treering.core.errors import TreeringError
 from treering.core.findings import Level
 from treering.workloads.assess import assess_workload
-from treering.workloads.findings import WorkloadCode, workload_findings
+from treering.workloads.codes import WorkloadCode
+from treering.workloads.findings import workload_findings
 from treering.workloads.gaps import describe_coverage
 from treering.workloads.inputs import PricingInputs
 from treering.workloads.minimums import require_minimums
@@ -44,6 +45,9 @@ SCHEDULED = SchedulerResult(
     tasks={},
     obstacle=None,
 )
+
+
+WELL_COVERED = SCHEDULED._replace(analytical_us={"all_reduce": 50, "mm": 50, "sort": SORT_US})
 
 
 def graph(world_size=2):
@@ -134,16 +138,50 @@ def test_m6_compares_only_the_hits_with_a_real_step(estimator, real_compute_us, 
 
 
 def test_the_time_that_scheduling_saves_is_the_cost_of_its_finding(estimator):
-    finding = findings_by_code(assess(estimator))[WorkloadCode.SCHEDULING_HELPS]
+    finding = findings_by_code(assess(estimator, scheduled=WELL_COVERED))[
+        WorkloadCode.SCHEDULING_HELPS
+    ]
     original_us = ALL_REDUCE_US + MM_US + SORT_US
     assert finding.level == Level.ADVICE
     assert finding.cost_percent == pytest.approx(100 * ALL_REDUCE_US / original_us, abs=1)
 
 
 def test_scheduling_that_saves_nothing_is_only_a_note(estimator):
-    unchanged = SCHEDULED._replace(orders=dict.fromkeys(Order, EXPOSED))
+    unchanged = WELL_COVERED._replace(orders=dict.fromkeys(Order, EXPOSED))
     findings = findings_by_code(assess(estimator, scheduled=unchanged))
     assert findings[WorkloadCode.SCHEDULING_GAINS_LITTLE].level == Level.NOTE
+
+
+def test_no_advice_rests_on_a_step_of_which_half_is_covered(estimator):
+    findings = findings_by_code(assess(estimator))
+    assert "only 50%" in findings[WorkloadCode.PREDICTION_NOT_TRUSTED].message
+    assert WorkloadCode.SCHEDULING_HELPS not in findings
+    assert WorkloadCode.PREDICTED_STEP not in findings
+
+
+def test_no_advice_rests_on_a_collective_that_the_estimator_cannot_price(estimator):
+    unknown = graph()
+    unknown.nodes[1].collective = unknown.nodes[1].collective._replace(collective="broadcast")
+    mostly_mm = SCHEDULED._replace(analytical_us={"all_reduce": 1, "mm": 50})
+    findings = findings_by_code(assess(estimator, steps=[[unknown]], scheduled=mostly_mm))
+    assert WorkloadCode.GOOD_COVERAGE in findings
+    assert "collectives" in findings[WorkloadCode.PREDICTION_NOT_TRUSTED].message
+
+
+def test_the_interval_holds_the_step_and_widens_with_what_is_not_measured(estimator):
+    def row(sort_us):
+        scheduled = SCHEDULED._replace(analytical_us={"sort": sort_us})
+        return assess(estimator, scheduled=scheduled).schedule_table().iloc[0]
+
+    measured, guessed = row(0.1), row(100)
+    assert measured.low_us < measured.step_us < measured.high_us
+    assert measured.high_us / measured.step_us < 1.5
+    assert guessed.high_us / guessed.step_us > 2.5
+
+
+def test_minimums_without_an_estimator_do_not_pass_silently():
+    assessment = assess_workload("w", None, [], rules=CoverageRules())
+    assert WorkloadCode.MINIMUMS_NOT_CHECKED in findings_by_code(assessment, m5=0.5)
 
 
 def test_several_graphs_and_recompiled_files_are_reported(estimator):

@@ -4,8 +4,8 @@ from treering.graphs.format import GraphOf, write_graph
 from treering.workloads.files import (
     find_unreadable,
     rank_file,
-    read_lowest_rank_step,
     read_scaling_graphs,
+    read_step,
     readable_files,
     scaling_file,
 )
@@ -15,7 +15,7 @@ def test_code_that_was_compiled_again_is_no_part_of_the_step(tmp_path):
     frames = [(0, 0), (1, 0), (0, 0), (0, 1)]  # The number of the code, and of its compilation.
     for index, frame in enumerate(frames):
         write_graph(GraphOf(rank=0, index=index, frame=frame, nodes=[]), tmp_path / f"{index}.json")
-    step = read_lowest_rank_step(readable_files([tmp_path], problems=[]))
+    step = read_step(readable_files([tmp_path], problems=[]))
     assert [graph.index for graph in step.graphs] == [0, 1, 2]
     assert step.recompiled_files == [tmp_path / "3.json"]
 
@@ -24,7 +24,7 @@ def test_an_unreadable_file_is_left_out_and_the_next_rank_is_priced(tmp_path):
     rank_file(tmp_path, 0).write_text("{")
     write_graph(GraphOf(rank=1, nodes=[]), rank_file(tmp_path, 1))
     files = readable_files([tmp_path], find_unreadable([tmp_path]))
-    (graph,) = read_lowest_rank_step(files).graphs
+    (graph,) = read_step(files).graphs
     assert graph.rank == 1
 
 

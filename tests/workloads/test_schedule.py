@@ -15,7 +15,8 @@ from treering.pytorch.export import export_graph
 from treering.pytorch.private import fake_world, functional_collectives
 from treering.pytorch.stored_schedules import schedule_steps
 from treering.workloads.assess import assess_workload
-from treering.workloads.findings import WorkloadCode, workload_findings
+from treering.workloads.codes import WorkloadCode
+from treering.workloads.findings import workload_findings
 from treering.workloads.inputs import PricingInputs
 from treering.workloads.orders import Order
 from treering.workloads.schemas import FILLED

@@ -51,6 +51,7 @@ rule fill_gaps:
         graphs=get_graphs,
         problems=rules.check_spmd.output.problems,
         estimator=get_outputs(ESTIMATOR_FILES, "workloads", "estimator"),
+        verdict=rules.check_spmd.output.verdict,
         op_points=get_outputs(rules.build_estimator.output.ops, "workloads", "estimator"),
         collective_points=get_outputs(
             rules.build_estimator.output.collectives, "workloads", "estimator"
@@ -71,6 +72,7 @@ rule fill_gaps:
     params:
         rules=get_param("workloads", "coverage_rules"),
         ranks_per_node=get_setting("workloads", "ranks_per_node"),
+        rank_sets=get_setting("workloads", "rank_sets"),
         raw=str(project.raw),
         code=code_digest("fill_gaps"),
     script:
@@ -96,6 +98,7 @@ rule run_scheduler:
         mem_mb=memory_mb(1, base=4000),
     params:
         ranks_per_node=get_setting("workloads", "ranks_per_node"),
+        rank_sets=get_setting("workloads", "rank_sets"),
         rules=get_param("workloads", "coverage_rules"),
         peak_tflops=get_setting("workloads", "peak_tflops"),
         memory_GBs=get_setting("workloads", "memory_GBs"),
@@ -126,6 +129,7 @@ rule assess_workload:
             schedule="schedule.json",
             schedules="schedules.csv",
             scaling="scaling.csv",
+            memory="memory.csv",
             timeline="timeline.parquet",
             perfetto="timeline.json",
             findings="findings.csv",
@@ -137,7 +141,9 @@ rule assess_workload:
     params:
         rules=get_param("workloads", "coverage_rules"),
         ranks_per_node=get_setting("workloads", "ranks_per_node"),
+        rank_sets=get_setting("workloads", "rank_sets"),
         overlap_cost_percent=get_setting("workloads", "overlap_cost_percent"),
+        microbatches=get_setting("workloads", "microbatches"),
         trace=get_setting("workloads", "trace"),
         minimums=get_param("workloads", "minimums"),
         code=code_digest("assess_workload"),

@@ -1,6 +1,6 @@
 """The `workloads` section."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -20,6 +20,7 @@ from treering.config.transformer import Transformer
 
 _GRAPH_SOURCES = ("graphs", "function", "model")
 
+Optimizer = Literal["adamw", "fused_adamw", "sgd", "none"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -76,6 +77,8 @@ class GraphExport(Section):
     """The device to trace `model` or `function` for. `auto` is `cuda` with two or more GPUs."""
     rank_sets: list[list[Annotated[int, Field(ge=0)]]] = []
     """Sets of ranks whose graphs differ by design, such as pipeline stages."""
+    optimizer: Annotated[Optimizer, choice(*get_args(Optimizer))] = "adamw"
+    """The optimizer of a `function`. `none` ends its step after the backward pass."""
 
 
 class Workload(GraphExport):
@@ -91,6 +94,8 @@ class Workload(GraphExport):
     """The GPU's memory bandwidth in GB/s, for the same figures. The default is an A100's."""
     overlap_cost_percent: Annotated[Percent, Field(le=100)] = 0
     """How much of its speed compute loses while a collective runs. See docs/workloads.md."""
+    microbatches: Count = 1
+    """How often a step runs the forward and backward pass, to accumulate or to fill a pipeline."""
     trace: Name | None = None
     """A trace of this same workload, to compare its predicted time with a real step (M6)."""
     fill: bool = False
@@ -117,6 +122,8 @@ class Workload(GraphExport):
         for key in ("trace", "fill", "scaling"):
             if getattr(self, key) and not self.estimator:
                 raise key_error(key, "needs an `estimator`")
+        if "optimizer" in self.model_fields_set and not self.function:
+            raise key_error("optimizer", "applies only to `function`")
         if self.model:
             self.model.check_world(self.world_size, "world_size")
             for world_size in self.scaling:

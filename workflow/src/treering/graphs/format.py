@@ -13,7 +13,8 @@ numbers are only examples of symbolic sizes, "symbolic" holds their positions in
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -24,9 +25,16 @@ from treering.core.files import atomic_path, check_version
 from treering.core.groups import parse_group
 from treering.core.streams import detect_encoding, open_unpacked
 from treering.core.vocabulary import Collective
-from treering.graphs.peers import PEER_ARGUMENTS, format_pair
+from treering.graphs.peers import (
+    BATCH_OP,
+    PEER_ARGUMENTS,
+    Transfer,
+    batch_call,
+    format_pair,
+    global_peer,
+)
 from treering.ops import collectives
-from treering.ops.calls import CollectiveCall, OpCall
+from treering.ops.calls import CollectiveCall, OpCall, Tensor
 
 GRAPH_VERSION = 1
 WAIT = "_c10d_functional.wait_tensor.default"
@@ -42,6 +50,35 @@ _VERSION_FIELD = re.compile(rb'"format_version"\s*:\s*(\d+)')
 _FIRST_NODE_LINE = 2  # Line 1 holds the graph's other fields.
 
 Item = TypeVar("Item")
+
+
+class Phase(StrEnum):
+    """The part of a recorded step that a node belongs to. Only MODEL runs for each microbatch."""
+
+    MODEL = "model"  # The forward and the backward pass.
+    DDP = "ddp"  # The buckets in which DDP reduces gradients.
+    OPTIMIZER = "optimizer"
+
+
+class MemoryPart(StrEnum):
+    WEIGHTS = "weights"  # With buffers and inputs.
+    GRADIENTS = "gradients"
+    OPTIMIZER = "optimizer"  # Its state, and its temporaries.
+    ACTIVATIONS = "activations"  # What the forward pass made.
+    BUFFERS = "buffers"  # DDP's buckets, and FSDP's gathered weights.
+    TEMPORARIES = "temporaries"  # All else that the backward pass made.
+
+
+class StepMemory(Struct):
+    """The bytes of the tensors that a recorded step held."""
+
+    model_peak: dict[MemoryPart, int]
+    """At the peak of the forward and the backward pass."""
+    optimizer_peak: dict[MemoryPart, int]
+    saved_activations: int
+    """At the end of the forward pass."""
+    gradients: int
+    """At the end of the backward pass."""
 
 
 class Node(Struct, omit_defaults=True):
@@ -63,6 +100,13 @@ class Node(Struct, omit_defaults=True):
     """The line of the user's code that made the node."""
     number: bool | int | float | None = None
     """The example value of a symbolic size."""
+    phase: Phase = Phase.MODEL
+    stream: int = 0
+    """The side stream that it was issued on, such as one of FSDP's. 0 is the compute stream."""
+    after: list[str] = []
+    """The nodes on other streams that its stream waited for."""
+    dtensor_ops: int = 0
+    """How many ops on DTensors began since the node before it."""
 
     @property
     def is_call(self) -> bool:
@@ -116,6 +160,11 @@ class GraphOf(Struct, Generic[Item], kw_only=True):
     """The global ranks of each process group, or None if unknown. In order of first use."""
     hook_groups: list[str] = []
     """Groups whose collectives stand for DDP's, which a real job issues outside its graph."""
+    recorded: bool = False
+    """Whether its nodes are the ops of a step that ran on fake tensors, in the order they ran."""
+    eager: bool = False
+    """Whether the job runs each node as a kernel of its own, launched from Python."""
+    memory: StepMemory | None = None
     nodes: list[Item]
 
     def is_from_hook(self, node: Node) -> bool:
@@ -161,6 +210,28 @@ def group_of(
         if source is not None and source.op == "get_attr":
             names += tagged(source.args, "group")
     return groups.get(names[0]) if names else None
+
+
+def stored_size_bytes(value: Any) -> int:
+    """Add up the sizes of the tensors in a stored value. A size that depends on data is 0."""
+    return sum(
+        Tensor(tuple(length or 0 for length in tensor["shape"]), None, tensor["dtype"]).size_bytes
+        for tensor in tensors_in(value)
+    )
+
+
+def transfers_of(graph: Graph) -> Iterator[tuple[Node, Transfer]]:
+    """Yield each send and receive of a graph, in order."""
+    nodes_by_name = {node.name: node for node in graph.nodes}
+    for node in graph.nodes:
+        call = node.collective
+        if BATCH_OP in node.target:
+            for transfer in _batch_transfers(node, nodes_by_name, graph):
+                yield node, transfer
+        elif call and call.collective == Collective.SEND_RECV:
+            peer = _stored_peer(_peer_argument(node), nodes_by_name)
+            peer = global_peer(peer, _members(node, nodes_by_name, graph))
+            yield node, Transfer("send" in node.target, peer, call.size_bytes)
 
 
 def encode_graph(graph: Graph) -> bytes:
@@ -225,16 +296,38 @@ def _recover_peers(nodes: list[Node], graph: Graph) -> None:
         if node.body:
             _recover_peers(node.body, graph)
         call = node.collective
-        if call is None or call.collective != Collective.SEND_RECV or call.group is not None:
-            continue
-        group = group_of(node, nodes_by_name, graph.groups)
-        members = parse_group(group) if group else None
-        pair = format_pair(graph.rank, _stored_peer(node, nodes_by_name), members)
-        node.collective = call._replace(group=pair)
+        if call is None and BATCH_OP in node.target:
+            if transfers := _batch_transfers(node, nodes_by_name, graph):
+                node.call = None
+                node.collective = batch_call(graph.rank, transfers)
+        elif call and call.collective == Collective.SEND_RECV and call.group is None:
+            peer = _stored_peer(_peer_argument(node), nodes_by_name)
+            pair = format_pair(graph.rank, peer, _members(node, nodes_by_name, graph))
+            node.collective = call._replace(group=pair)
 
 
-def _stored_peer(node: Node, nodes_by_name: Mapping[str, Node]) -> int | None:
-    peer = next((node.args[name] for name in PEER_ARGUMENTS if name in node.args), None)
+def _batch_transfers(node: Node, nodes_by_name: Mapping[str, Node], graph: Graph) -> list[Transfer]:
+    members = _members(node, nodes_by_name, graph)
+    ops = node.args.get("op_list", ())
+    peers = [_stored_peer(peer, nodes_by_name) for peer in node.args.get("peer_list", ())]
+    values = [nodes_by_name[name].value for name in tagged(node.args.get("tensors"), "node")]
+    return [
+        Transfer(op == "isend", global_peer(peer, members), stored_size_bytes(value))
+        for op, peer, value in zip(ops, peers, values, strict=False)
+        if value is not None
+    ]
+
+
+def _members(node: Node, nodes_by_name: Mapping[str, Node], graph: Graph) -> Sequence[int] | None:
+    group = group_of(node, nodes_by_name, graph.groups)
+    return parse_group(group) if group else None
+
+
+def _peer_argument(node: Node) -> Any:
+    return next((node.args[name] for name in PEER_ARGUMENTS if name in node.args), None)
+
+
+def _stored_peer(peer: Any, nodes_by_name: Mapping[str, Node]) -> int | None:
     for name in tagged(peer, "node"):  # With dynamic shapes, the peer is a symbolic number.
         if name in nodes_by_name:
             peer = nodes_by_name[name].number

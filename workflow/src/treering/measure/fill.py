@@ -23,7 +23,7 @@ from treering.estimators.build import build_estimator
 from treering.estimators.estimator import Estimator
 from treering.estimators.points import op_point, sweep_points
 from treering.estimators.schemas import OP_POINTS
-from treering.graphs.format import Graph, Node, tensors_in
+from treering.graphs.format import Graph, Node, Phase, tensors_in
 from treering.hardware.gpus import same_device
 from treering.measure import machine, snapshots
 from treering.measure.expand import find_obstacle
@@ -31,6 +31,7 @@ from treering.measure.launches import OPS_FILE, PERF_FILE, Launch, OpsLaunch, Sw
 from treering.measure.run import measure
 from treering.sweeps.collect import SweepLog, collect_measurements
 from treering.sweeps.summary import summarize
+from treering.workloads.inputs import is_for_cpu
 from treering.workloads.pricing import price_graph
 from treering.workloads.schemas import FILLED
 
@@ -88,7 +89,10 @@ def measure_gaps(
     bench.skip(
         [call for call in missed_calls if not call.node.call_to_price], "its arguments are unknown"
     )
-    bench.measure_ops([call for call in missed_calls if call.node.call])
+    for phase in Phase:  # Apart, so that another optimizer has only its own ops measured.
+        bench.measure_ops(
+            [call for call in missed_calls if call.node.call and call.node.phase == phase]
+        )
     bench.measure_collectives([call for call in missed_calls if call.node.collective])
     return bench.filling
 
@@ -126,7 +130,7 @@ class _Bench:
         self.filling = Filling()
         self._estimator = estimator
         self._raw_dir = raw_dir
-        self._on_cpu = estimator.time_kind == "cpu" or estimator.backends == ["gloo"]
+        self._on_cpu = is_for_cpu(estimator)
         self._device: str | None
         if self._on_cpu:
             self._backend = "gloo"

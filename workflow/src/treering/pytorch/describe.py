@@ -15,7 +15,14 @@ from torch import fx
 
 from treering.core.groups import format_group
 from treering.core.vocabulary import Collective
-from treering.graphs.peers import PEER_ARGUMENTS, format_pair
+from treering.graphs.peers import (
+    BATCH_OP,
+    PEER_ARGUMENTS,
+    Transfer,
+    batch_call,
+    format_pair,
+    global_peer,
+)
 from treering.ops.calls import (
     FREE_OPS,
     NOTHING,
@@ -189,6 +196,8 @@ def _describe_communication(
     node: fx.Node, op: Operator, kind: str, rank: int | None
 ) -> CollectiveCall | None:
     given = {argument.name: value for argument, value in bound_arguments(node, op)}
+    if op.name.endswith(BATCH_OP):
+        return _describe_batch(given, rank)
     # The first argument holds the data to send, or the buffer that a receive fills.
     first = next(iter(given.values()), None)
     buffers = first if isinstance(first, list | tuple) else [first]
@@ -207,6 +216,19 @@ def _describe_communication(
         output_bytes = _size_bytes(example_value(node))
     group = format_group(members) if members else None
     return CollectiveCall(kind, max(input_bytes, output_bytes), world_size, group)
+
+
+def _describe_batch(given: Mapping[str, Any], rank: int | None) -> CollectiveCall | None:
+    tensors = [example_value(tensor) for tensor in given["tensors"]]
+    if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
+        return None
+    members = _group_members(given)
+    peers = [_whole_number(example_value(peer)) for peer in given["peer_list"]]
+    transfers = [
+        Transfer(op == "isend", global_peer(peer, members), _size_bytes(tensor))
+        for op, peer, tensor in zip(given["op_list"], peers, tensors, strict=True)
+    ]
+    return batch_call(dist.get_rank() if rank is None and members else rank, transfers)
 
 
 def _group_members(given: Mapping[str, Any]) -> list[int] | None:

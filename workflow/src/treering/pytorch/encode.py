@@ -14,8 +14,8 @@ from torch.fx.passes.shape_prop import TensorMetadata
 
 from treering.core.groups import format_group, parse_group
 from treering.core.vocabulary import Collective
-from treering.graphs.format import Node, group_of, tagged, tensors_in
-from treering.ops.calls import CollectiveCall, OpCall, Tensor
+from treering.graphs.format import Node, group_of, stored_size_bytes, tagged, tensors_in
+from treering.ops.calls import CollectiveCall, OpCall
 from treering.ops.collectives import BARRIER, collective_kind
 from treering.pytorch import private
 from treering.pytorch.describe import describe_node, dtype_name, example_value, group_name
@@ -39,13 +39,19 @@ class GraphEncoder:
         """Encode all nodes. `module` holds the attributes and sub-modules that they name."""
         nodes_by_name: dict[str, Node] = {}
         for node in graph.nodes:
-            encoded = self._encode_node(node, module)
-            nodes_by_name[node.name] = encoded
-            if encoded.is_eager_collective:
-                encoded.call = None
-                if encoded.collective is None:
-                    encoded.collective = _eager_collective(encoded, nodes_by_name, self.groups)
+            self.add_node(node, module, nodes_by_name)
         return list(nodes_by_name.values())
+
+    def add_node(
+        self, node: fx.Node, module: fx.GraphModule | None, nodes_by_name: dict[str, Node]
+    ) -> Node:
+        """Encode one node, and add it to the earlier ones of its graph."""
+        encoded = nodes_by_name[node.name] = self._encode_node(node, module)
+        if encoded.is_eager_collective:
+            encoded.call = None
+            if encoded.collective is None:
+                encoded.collective = _eager_collective(encoded, nodes_by_name, self.groups)
+        return encoded
 
     def _encode_node(self, node: fx.Node, module: fx.GraphModule | None) -> Node:
         call = describe_node(node, self.rank)
@@ -209,8 +215,8 @@ def _eager_collective(
     argument_sizes = []
     for argument in node.args.values():
         values = [nodes_by_name[name].value for name in tagged(argument, "node")]
-        if tensors := list(tensors_in(values)):
-            argument_sizes.append(sum(map(_stored_size_bytes, tensors)))
+        if any(tensors_in(values)):
+            argument_sizes.append(stored_size_bytes(values))
     if group is None or kind is None or kind == BARRIER or not argument_sizes:
         return None
     size_bytes = max(argument_sizes)
@@ -218,11 +224,6 @@ def _eager_collective(
         # `describe_node` found no size for it. `read_graph` adds the pair of ranks.
         return CollectiveCall(kind, size_bytes, 2, None)
     return CollectiveCall(kind, size_bytes, len(parse_group(group)), group)
-
-
-def _stored_size_bytes(tensor: Mapping[str, Any]) -> int:
-    shape = tuple(length or 0 for length in tensor["shape"])  # None where it depends on data.
-    return Tensor(shape, None, tensor["dtype"]).size_bytes
 
 
 class _Frame(NamedTuple):

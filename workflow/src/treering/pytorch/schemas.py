@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import fx
 
 from treering.core.vocabulary import Collective
+from treering.graphs.peers import BATCH_OP
 from treering.ops.collectives import EAGER_NAMESPACE, FUNCTIONAL_NAMESPACES, collective_kind
 from treering.pytorch import private
 
@@ -55,7 +56,7 @@ def _collective_of(op_name: str) -> str | None:
     namespace, _, _ = op_name.partition("::")
     kind = collective_kind(op_name)
     if namespace in FUNCTIONAL_NAMESPACES:
-        return kind
+        return Collective.SEND_RECV if op_name.endswith(BATCH_OP) else kind
     # Other eager collectives pass their buffers in another way. `encode` prices those.
     if namespace == EAGER_NAMESPACE and kind == Collective.SEND_RECV:
         return kind

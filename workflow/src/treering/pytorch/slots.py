@@ -50,7 +50,7 @@ def find_obstacle(module: fx.GraphModule) -> str | None:
         if is_eager_collective(node):
             return f"{node.target} works in place, so it cannot move"
         op = read_operator(node.target) if is_collective(node) else None
-        if op and (op.collective == "send_recv" or "p2p" in op.name):
+        if op and op.collective == "send_recv":
             return "it sends or receives, and its peers run other graphs"
     return None
 

@@ -8,7 +8,7 @@ from torch import fx
 from treering.config.workloads import CoverageRules
 from treering.core.groups import parse_group
 from treering.estimators.estimator import Estimator
-from treering.graphs.format import Graph, Node
+from treering.graphs.format import Graph, Node, Phase
 from treering.ops.registry import work_of
 from treering.pytorch import private, private_inductor
 from treering.pytorch.costs import SchedulerEstimator
@@ -50,7 +50,7 @@ def schedule_stored_graph(
         tasks = {Order.ORIGINAL: pricer.tasks(module)}
         if not reorder:
             return SchedulerResult.of(analytical_us, tasks)
-        if not any(map(is_collective, calls)):
+        if not any(map(is_collective, calls)) or _has_fixed_order(graph):
             tasks[Order.ANALYTICAL] = tasks[Order.TREERING] = tasks[Order.ORIGINAL]
             return SchedulerResult.of(analytical_us, tasks, Obstacle.NOTHING_MOVABLE)
 
@@ -66,6 +66,13 @@ def schedule_stored_graph(
             place_collectives(module, starts, pricer.times_us(module), {})
         tasks[Order.TREERING] = pricer.tasks(module)
     return SchedulerResult.of(analytical_us, tasks)
+
+
+def _has_fixed_order(graph: Graph) -> bool:
+    """Whether DDP or FSDP issues some of its collectives, from hooks that no scheduler sees."""
+    return graph.recorded and any(
+        node.is_eager_collective or node.phase == Phase.DDP for node in graph.nodes
+    )
 
 
 def _world_size(graph: Graph) -> int:
@@ -92,18 +99,23 @@ class _Pricer:
 
     def __init__(self, graph: Graph, stored: list[Task], estimator: SchedulerEstimator) -> None:
         self.estimator = estimator
+        self._graph = graph
         self._stored = {task.node: task for task in stored}
         self._from_hooks = {node.name for node in graph.nodes if graph.is_from_hook(node)}
 
     def times_us(self, module: fx.GraphModule) -> Mapping[fx.Node, float]:
-        return fuse_times(module, {node: self._unfused_us(node) for node in module.graph.nodes})
+        times_us = {node: self._unfused_us(node) for node in module.graph.nodes}
+        return times_us if self._graph.eager else fuse_times(module, times_us)
 
     def tasks(self, module: fx.GraphModule) -> list[Task]:
-        self._start_hooks_at_once(module.graph)
+        if not self._graph.recorded:
+            self._start_hooks_at_once(module.graph)
         tasks = []
         for task in graph_tasks(module, self.times_us(module)):
             if stored := self._stored.get(task.node):  # It may have been rebuilt as a stand-in.
-                task = task._replace(target=stored.target, kind=stored.kind)
+                # Its inputs may have been merged, and the stored ones hold its stream's waits.
+                inputs = list(dict.fromkeys(task.inputs + stored.inputs))
+                task = stored._replace(inputs=inputs, time_us=task.time_us)
             tasks.append(task)
         return tasks
 

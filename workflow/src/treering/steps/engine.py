@@ -187,8 +187,9 @@ class _Rank:
         critical_us[task.category] += task.time_us
         end_us = start_us + task.time_us
         overlap_us = self._last_collective.time_us - start_us
-        if overlap_us > 0 and self._overlap_cost:
-            slowed_time_us = task.time_us / (1 - self._overlap_cost)
+        if overlap_us > 0 and self._overlap_cost and task.time_us:
+            speed = 1 - self._overlap_cost
+            slowed_time_us = task.time_us / speed if speed else overlap_us
             lost_us = min(overlap_us, slowed_time_us) * self._overlap_cost
             critical_us[self._last_collective.category] += lost_us
             end_us += lost_us

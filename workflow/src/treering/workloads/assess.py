@@ -11,6 +11,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,13 @@ import pandas as pd
 
 from treering.config.workloads import CoverageRules
 from treering.core.tables import rows_of
+from treering.graphs.format import MemoryPart
+from treering.hardware.gpus import Gpu, find_gpu
 from treering.workloads import schemas
 from treering.workloads.coverage import RATE_KEYS
 from treering.workloads.gaps import Gap, find_gaps
 from treering.workloads.inputs import PricingInputs
+from treering.workloads.interval import Interval
 from treering.workloads.orders import Obstacle, Order, SchedulerResult
 from treering.workloads.priced_step import PricedStep
 from treering.workloads.pricing import PricedNode
@@ -37,7 +41,7 @@ class FillState(StrEnum):
     AFTER_FILLING = "after filling"
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True)
 class Assessment:
     """All results for one workload. Without an estimator it has only an `origin`."""
 
@@ -50,6 +54,18 @@ class Assessment:
     gaps: Sequence[Gap] = ()
     recompiled_files: Sequence[Path] = ()
     """Later compilations of the same code, which were not priced."""
+    has_unpriced_scaling: bool = False
+    gpu: Gpu | None = None
+    """The estimator's GPU, if its data sheet is known."""
+
+    @cached_property
+    def intervals(self) -> Mapping[Order, Interval]:
+        return {order: self.step_per_world_size[0].interval(order) for order in self.replays}
+
+    @property
+    def peak_bytes(self) -> Mapping[int, Mapping[MemoryPart, int]]:
+        """What each stage's rank holds at its peak, in the original order."""
+        return self.step_per_world_size[0].peak_bytes if self.step_per_world_size else {}
 
     @property
     def nodes_by_graph(self) -> Sequence[Sequence[PricedNode]]:
@@ -79,15 +95,28 @@ class Assessment:
         return reports.get(FillState.AS_GIVEN, {})
 
     def estimate_table(self) -> pd.DataFrame:
+        graphs = self.step_per_world_size[0].graphs if self.step_per_world_size else []
         return schemas.ESTIMATES.from_rows(
-            _estimate_row(graph_index, priced)
+            _estimate_row(graph_index, priced) | {"rank": graphs[graph_index].rank}
             for graph_index, nodes in enumerate(self.nodes_by_graph)
             for priced in nodes
         )
 
     def schedule_table(self) -> pd.DataFrame:
-        return schemas.SCHEDULES.from_rows(
-            _schedule_row(order, replay) for order, replay in self.replays.items()
+        rows = []
+        for order, replay in self.replays.items():
+            row = _schedule_row(order, replay) | self.intervals[order]._asdict()
+            if order == Order.ORIGINAL:
+                totals = (sum(parts.values()) for parts in self.peak_bytes.values())
+                row["peak_memory_bytes"] = max(totals, default=None)
+            rows.append(row)
+        return schemas.SCHEDULES.from_rows(rows)
+
+    def memory_table(self) -> pd.DataFrame:
+        return schemas.MEMORY.from_rows(
+            {"rank": rank, "part": part, "size_bytes": size_bytes}
+            for rank, parts in self.peak_bytes.items()
+            for part, size_bytes in parts.items()
         )
 
     def scaling_table(self) -> pd.DataFrame:
@@ -124,6 +153,7 @@ def assess_workload(
     rules: CoverageRules,
     real_step: RealStep | None = None,
     overlap_cost_percent: float = 0.0,
+    microbatches: int = 1,
 ) -> Assessment:
     """Price the workload at each world size, and compute its coverage and gaps at its own.
 
@@ -132,16 +162,23 @@ def assess_workload(
     """
     if inputs is None:
         return Assessment(origin="no estimator, so only the SPMD check ran")
+    price = partial(
+        PricedStep,
+        rules=rules,
+        overlap_cost=overlap_cost_percent / 100,
+        rank_sets=inputs.rank_sets,
+        microbatches=microbatches,
+    )
     steps = [
-        PricedStep(graphs, results, inputs.estimator, rules, overlap_cost_percent / 100)
+        price(graphs, results, inputs.estimator)
         for graphs, results in zip(inputs.steps, scheduler_results, strict=True)
     ]
     main_step = steps[0]
     if inputs.estimator_before_filling is None:
         compared_steps = {FillState.AS_GIVEN: main_step}
     else:
-        unfilled_step = PricedStep(
-            inputs.steps[0], scheduler_results[0], inputs.estimator_before_filling, rules
+        unfilled_step = price(
+            inputs.steps[0], scheduler_results[0], inputs.estimator_before_filling
         )
         compared_steps = {
             FillState.BEFORE_FILLING: unfilled_step,
@@ -156,6 +193,8 @@ def assess_workload(
         },
         gaps=find_gaps(main_step.nodes),
         recompiled_files=inputs.recompiled_files,
+        has_unpriced_scaling=inputs.has_unpriced_scaling,
+        gpu=next(filter(None, map(find_gpu, inputs.estimator.devices)), None),
     )
 
 
@@ -198,6 +237,7 @@ def _schedule_row(order: Order, replay: Replay) -> dict[str, Any]:
         "compute_us": replay.compute_us,
         "communication_us": replay.communication_us,
         "exposed_communication_us": replay.exposed_communication_us,
+        "launch_us": replay.launch_us,
     }
 
 

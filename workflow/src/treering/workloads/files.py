@@ -2,17 +2,20 @@
 
 The *sources* of a workload are either the files that the user's job dumped, or the one folder
 that `export_workload` wrote. That folder has a file for each rank, and under scaling/ a file for
-each further world size. A *step* is the graphs that one rank runs in one training step.
+each further world size. A *step* is the graphs that one rank of each pipeline stage runs in one
+training step.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from treering.core.errors import InputError, Problem, StrPath
-from treering.graphs.format import Graph, read_graph, read_lazily
+from treering.graphs.format import Graph, read_graph, read_lazily, transfers_of
 
 _SCALING_FOLDER = "scaling"
+_MAX_FOLLOWED_RANKS = 64  # Each takes seconds to price, and no pipeline is deeper. Not tuned.
 
 
 class Step(NamedTuple):
@@ -55,19 +58,45 @@ def readable_files(sources: Iterable[StrPath], problems: Iterable[Problem]) -> l
     return [file for file in _rank_files(sources) if file not in unreadable]
 
 
-def read_lowest_rank_step(files: Sequence[Path]) -> Step:
-    """Read the graphs of the lowest rank. Code that was compiled again counts as it was first."""
+def read_step(
+    files: Sequence[Path], rank_sets: Sequence[Sequence[int]] = (), *, is_spmd: bool = True
+) -> Step:
+    """Read the graphs of the lowest rank of each set. The ranks outside all sets are one more.
+
+    If the ranks differ although no sets are given, the lowest rank's sends lead to the stages.
+    """
+    files_by_rank = _files_by_rank(files)
+    set_of = {rank: number for number, ranks in enumerate(rank_sets) for rank in ranks}
+    lowest_of_set: dict[int | None, int] = {}
+    for rank in files_by_rank:
+        lowest_of_set.setdefault(set_of.get(rank), rank)
     step = Step(graphs=[], recompiled_files=[])
+    ranks = list(lowest_of_set.values())
+    for rank in ranks:  # The list grows as peers are found.
+        graphs = _read_rank(files_by_rank[rank], step.recompiled_files)
+        step.graphs.extend(graphs)
+        if not is_spmd and not rank_sets and len(ranks) < _MAX_FOLLOWED_RANKS:
+            peers = {transfer.peer for graph in graphs for _, transfer in transfers_of(graph)}
+            ranks += [peer for peer in files_by_rank if peer in peers and peer not in ranks]
+    step.graphs.sort(key=lambda graph: graph.rank or 0)
+    return step
+
+
+def _read_rank(files: Sequence[_GraphFile], recompiled_files: list[Path]) -> list[Graph]:
+    """Read the graphs of one rank. Code that was compiled again counts as it was first."""
+    graphs = []
     first_compilations: dict[int, int] = {}  # By Dynamo's number for the code.
-    for file in _lowest_rank_files(files):
+    for file in files:
         if file.frame is not None:
             code, compilation = file.frame
             first_compilations.setdefault(code, compilation)
             if compilation != first_compilations[code]:
-                step.recompiled_files.append(file.path)
+                recompiled_files.append(file.path)
                 continue
-        step.graphs.append(read_graph(file.path))
-    return step
+        graph = read_graph(file.path)
+        graph.rank = file.rank
+        graphs.append(graph)
+    return graphs
 
 
 def read_scaling_graphs(sources: Iterable[StrPath]) -> list[Graph]:
@@ -86,11 +115,13 @@ def _rank_files(sources: Iterable[StrPath]) -> list[Path]:
     return files
 
 
-def _lowest_rank_files(paths: Sequence[Path]) -> list[_GraphFile]:
+def _files_by_rank(paths: Sequence[Path]) -> dict[int, list[_GraphFile]]:
     files = []
     for position, path in enumerate(paths):
         graph = read_lazily(path)
         rank = position if graph.rank is None else graph.rank
         files.append(_GraphFile(rank, graph.index, path, graph.frame))
-    lowest_rank = min(file.rank for file in files)
-    return sorted(file for file in files if file.rank == lowest_rank)
+    files_by_rank = defaultdict(list)
+    for file in sorted(files):
+        files_by_rank[file.rank].append(file)
+    return files_by_rank

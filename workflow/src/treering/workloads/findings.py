@@ -1,7 +1,6 @@
 """Turn the assessment of a workload into findings."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from enum import StrEnum
 
 import pandas as pd
 
@@ -9,11 +8,13 @@ from treering.core.findings import Finding, Level
 from treering.core.phrases import counted, duration, listed
 from treering.core.tables import rows_of
 from treering.workloads.assess import Assessment
+from treering.workloads.codes import WorkloadCode
 from treering.workloads.gaps import Gap
 from treering.workloads.minimums import describe_shortfalls
 from treering.workloads.orders import Obstacle, Order
 from treering.workloads.replay import Replay
 from treering.workloads.spmd import SpmdVerdict
+from treering.workloads.step_findings import memory_findings, stage_findings, step_finding
 
 # The targets that msmodeling, where the metrics come from, set for itself.
 _MIN_GOOD_M5_PERCENT = 80
@@ -27,27 +28,6 @@ _MIN_ADVISED_SAVING_PERCENT = 2
 _SEE_COVERAGE_TEXT = "See coverage.txt for how to fix this."
 
 
-class WorkloadCode(StrEnum):
-    """docs/workloads.md lists the level and meaning of each."""
-
-    SPMD_PASSED = "spmd_passed"
-    SPMD_FAILED = "spmd_failed"
-    GOOD_COVERAGE = "good_coverage"
-    LOW_COVERAGE = "low_coverage"
-    COVERAGE_BELOW_MINIMUM = "coverage_below_minimum"
-    CLOSE_TO_REAL_STEP = "close_to_real_step"
-    FAR_FROM_REAL_STEP = "far_from_real_step"
-    UNPRICED_CALLS = "unpriced_calls"
-    LARGEST_GAP = "largest_gap"
-    GAPS_NOT_FILLED = "gaps_not_filled"
-    SCHEDULING_HELPS = "scheduling_helps"
-    SCHEDULING_GAINS_LITTLE = "scheduling_gains_little"
-    NOTHING_TO_SCHEDULE = "nothing_to_schedule"
-    SCHEDULER_MISSING = "scheduler_missing"
-    SEVERAL_GRAPHS = "several_graphs"
-    RECOMPILED_GRAPHS = "recompiled_graphs"
-
-
 def workload_findings(
     assessment: Assessment,
     spmd: SpmdVerdict,
@@ -58,6 +38,13 @@ def workload_findings(
     """Make all findings of a workload. `filled` is the table of filled.csv, and may be empty."""
     yield _spmd_finding(spmd)
     if not assessment.step_per_world_size:
+        if any(minimums.values()):
+            yield Finding(
+                code=WorkloadCode.MINIMUMS_NOT_CHECKED,
+                level=Level.WARNING,
+                message="`coverage.minimums` was not checked, since there is no `estimator`.",
+                action="Name an `estimator` for this workload, or remove the minimums.",
+            )
         return
     coverage = assessment.coverage_table()
     yield _coverage_finding(coverage)
@@ -65,8 +52,22 @@ def workload_findings(
     yield from _minimum_findings(coverage, minimums)
     yield from _gap_findings(assessment.gaps)
     yield from _filling_findings(filled)
-    yield from _scheduling_findings(assessment.replays, assessment.obstacle)
+    doubt = _reason_for_doubt(assessment, coverage)
+    yield step_finding(assessment, doubt)
+    yield from memory_findings(assessment)
+    yield from stage_findings(assessment, spmd)
+    yield from _scheduling_findings(assessment.replays, assessment.obstacle, is_trusted=not doubt)
     yield from _graph_findings(assessment)
+
+
+def _reason_for_doubt(assessment: Assessment, coverage: pd.DataFrame) -> str | None:
+    """Say why no advice may rest on the predicted times. None if it may."""
+    m5_percent = rows_of(coverage)[-1]["m5_percent"]
+    if m5_percent < _MIN_GOOD_M5_PERCENT:
+        return f"measurements cover only {m5_percent:.0f}% of its time"
+    if assessment.step_per_world_size[0].has_unmeasured_collectives:
+        return "the estimator has no time for some of its collectives"
+    return None
 
 
 def _spmd_finding(spmd: SpmdVerdict) -> Finding:
@@ -170,7 +171,7 @@ def _filling_findings(filled: pd.DataFrame) -> Iterator[Finding]:
 
 
 def _scheduling_findings(
-    replays: Mapping[Order, Replay], obstacle: Obstacle | None
+    replays: Mapping[Order, Replay], obstacle: Obstacle | None, *, is_trusted: bool
 ) -> Iterator[Finding]:
     original = replays[Order.ORIGINAL]
     if obstacle is Obstacle.OLD_TORCH:
@@ -189,11 +190,12 @@ def _scheduling_findings(
             level=Level.NOTE,
             message=(
                 "`treering.install` cannot speed up this step. Its collectives are issued outside "
-                "the compiled graph, as DDP's are, or work in place, so no scheduler can move them."
+                "the compiled graph, as those of DDP and FSDP2 are, or work in place, so no "
+                "scheduler can move them."
             ),
         )
         return
-    if Order.TREERING not in replays or not original.communication_us:
+    if Order.TREERING not in replays or not original.communication_us or not is_trusted:
         return
     scheduled = replays[Order.TREERING]
     message = (
@@ -221,7 +223,7 @@ def _scheduling_findings(
 
 def _graph_findings(assessment: Assessment) -> Iterator[Finding]:
     graph_count = len(assessment.nodes_by_graph)
-    if graph_count > 1:
+    if graph_count > len(assessment.step_per_world_size[0].stages.ranks):
         yield Finding(
             code=WorkloadCode.SEVERAL_GRAPHS,
             level=Level.NOTE,

@@ -12,7 +12,7 @@ import pandas as pd
 from treering.core.errors import Problem, StrPath
 from treering.estimators.estimator import Estimator
 from treering.graphs.format import Graph
-from treering.workloads.files import read_lowest_rank_step, read_scaling_graphs, readable_files
+from treering.workloads.files import read_scaling_graphs, read_step, readable_files
 from treering.workloads.schemas import FILLED
 
 
@@ -25,6 +25,9 @@ class PricingInputs:
     estimator_before_filling: Estimator | None = None
     recompiled_files: Sequence[Path] = ()
     """Later compilations of the same code, which are left out of `steps`."""
+    rank_sets: Sequence[Sequence[int]] = ()
+    has_unpriced_scaling: bool = False
+    """Whether further world sizes were left out, because only their first stage was traced."""
 
 
 def read_pricing_inputs(
@@ -34,6 +37,8 @@ def read_pricing_inputs(
     estimator_files: Sequence[StrPath],
     filled_estimator: Sequence[StrPath],
     ranks_per_node: int | None,
+    rank_sets: Sequence[Sequence[int]] = (),
+    is_spmd: bool = True,
 ) -> PricingInputs | None:
     """Read the graphs and the estimators. Without an estimator, read nothing and return None."""
     if not estimator_files:
@@ -43,19 +48,26 @@ def read_pricing_inputs(
     if filled_estimator:
         estimator_before_filling = estimator
         estimator = Estimator.load(filled_estimator[0], ranks_per_node=ranks_per_node)
-    step = read_lowest_rank_step(readable_files(sources, problems))
+    step = read_step(readable_files(sources, problems), rank_sets, is_spmd=is_spmd)
     scaling_steps = [[graph] for graph in read_scaling_graphs(sources)]
+    has_stages = len({graph.rank for graph in step.graphs}) > 1
     return PricingInputs(
-        steps=[step.graphs, *scaling_steps],
+        steps=[step.graphs] if has_stages else [step.graphs, *scaling_steps],
         estimator=estimator,
         estimator_before_filling=estimator_before_filling,
         recompiled_files=step.recompiled_files,
+        rank_sets=rank_sets,
+        has_unpriced_scaling=has_stages and bool(scaling_steps),
     )
 
 
 def load_estimator(files: Sequence[StrPath], ranks_per_node: int | None) -> Estimator:
     """Load an estimator, given the files of its folder. A rule depends on files, not folders."""
     return Estimator.load(Path(files[0]).parent, ranks_per_node=ranks_per_node)
+
+
+def is_for_cpu(estimator: Estimator) -> bool:
+    return estimator.time_kind == "cpu" or estimator.backends == ["gloo"]
 
 
 def read_filled(paths: Sequence[StrPath]) -> pd.DataFrame:

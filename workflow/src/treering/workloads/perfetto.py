@@ -1,6 +1,8 @@
 """Turn predicted steps into Chrome's trace format, which Perfetto opens."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import Any
 
 from treering.workloads.orders import Order
@@ -10,16 +12,38 @@ _DECIMALS = 3  # Times are in microseconds, and Perfetto resolves nanoseconds.
 
 
 def perfetto_trace(replays: Mapping[Order, Replay]) -> dict[str, Any]:
-    """Show each order as a process, with its two streams as threads."""
+    """Show each order as a process, with the streams of each stage as threads."""
     events = []
+    thread_ids = count(2)
     for pid, (order, replay) in enumerate(replays.items(), start=1):
-        thread_ids = {Stream.COMPUTE: 2 * pid, Stream.COMMUNICATION: 2 * pid + 1}
         events.append(_name_event("process_name", f"{order} order (predicted)", pid=pid))
-        for stream, tid in thread_ids.items():
-            events.append(_name_event("thread_name", stream, pid=pid, tid=tid))
+        spans_by_rank: dict[int, list[Span]] = defaultdict(list)
         for span in replay.spans:
-            events.append(_span_event(span, pid, thread_ids[span.stream]))
+            spans_by_rank[span.rank].append(span)
+        for rank, spans in spans_by_rank.items():
+            for stream in Stream:
+                name = stream if len(spans_by_rank) == 1 else f"rank {rank} {stream}"
+                for lane in _split_into_lanes(span for span in spans if span.stream == stream):
+                    tid = next(thread_ids)
+                    events.append(_name_event("thread_name", name, pid=pid, tid=tid))
+                    events += [_span_event(span, pid, tid) for span in lane]
     return {"traceEvents": events}
+
+
+def _split_into_lanes(spans: Iterable[Span]) -> list[list[Span]]:
+    """Perfetto drops spans that overlap on one thread, as collectives of two groups can."""
+    lanes: list[list[Span]] = []
+    for span in sorted(spans, key=lambda span: span.start_us):
+        start_us = round(span.start_us, _DECIMALS)
+        if lane := next((lane for lane in lanes if _end_us(lane[-1]) <= start_us), None):
+            lane.append(span)
+        else:
+            lanes.append([span])
+    return lanes
+
+
+def _end_us(span: Span) -> float:
+    return round(span.start_us + span.duration_us, _DECIMALS)
 
 
 def _name_event(kind: str, name: str, **ids: int) -> dict[str, Any]:
@@ -29,7 +53,7 @@ def _name_event(kind: str, name: str, **ids: int) -> dict[str, Any]:
 def _span_event(span: Span, pid: int, tid: int) -> dict[str, Any]:
     # Round the end, not the duration. Otherwise neighbours overlap, and Perfetto drops them.
     start_us = round(span.start_us, _DECIMALS)
-    end_us = round(span.start_us + span.duration_us, _DECIMALS)
+    end_us = _end_us(span)
     return {
         "ph": "X",
         "cat": "prediction",

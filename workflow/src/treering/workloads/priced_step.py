@@ -1,26 +1,33 @@
-"""One training step of one rank, with a time for each node."""
+"""One training step of one rank of each stage, with a time for each node."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from treering.config.workloads import CoverageRules
 from treering.estimators.estimate import Basis
 from treering.estimators.estimator import Estimator
-from treering.graphs.format import Graph
+from treering.graphs.format import Graph, MemoryPart, Phase
 from treering.workloads.coverage import Outcome, coverage_report, end_to_end_ratio, share
+from treering.workloads.host import add_host_cost
+from treering.workloads.inputs import is_for_cpu
+from treering.workloads.interval import Interval, step_interval
+from treering.workloads.memory import peak_with_microbatches
 from treering.workloads.orders import Obstacle, Order, SchedulerResult
 from treering.workloads.pricing import MissReason, PricedNode, price_graph, with_defaults
 from treering.workloads.real_step import RealStep
-from treering.workloads.replay import Replay, Task, replay
+from treering.workloads.replay import Replay, Task
+from treering.workloads.stages import Stages
 from treering.workloads.tasks import stored_tasks
 
 # A step with more unmeasured time than this counts as extrapolated. Not tuned.
 _MAX_UNMEASURED_SHARE = 0.05
+_LINK_IN_NODE = "in node"
 
 
 class PricedStep:
-    """The graphs of one rank at one world size, priced by one estimator."""
+    """The graphs of a step at one world size, priced by one estimator."""
 
     def __init__(
         self,
@@ -29,14 +36,23 @@ class PricedStep:
         estimator: Estimator,
         rules: CoverageRules,
         overlap_cost: float = 0.0,
+        *,
+        rank_sets: Sequence[Sequence[int]] = (),
+        microbatches: int = 1,
     ) -> None:
+        self.graphs = graphs
+        self.microbatches = microbatches
+        graphs_by_rank = defaultdict(list)
+        for graph in graphs:
+            graphs_by_rank[graph.rank or 0].append(graph)
+        self.stages = Stages(graphs_by_rank, rank_sets)
         self.world_size = graphs[0].world_size
         self.nodes_by_graph = [
             price_graph(graph, estimator, rules, result.analytical_us)
             for graph, result in zip(graphs, scheduler_results, strict=True)
         ]
         self.nodes = [priced for nodes in self.nodes_by_graph for priced in nodes]
-        self._graphs = graphs
+        self._estimator = estimator
         self._overlap_cost = overlap_cost
         self._scheduler_results = scheduler_results
         self._fused_groups = with_defaults(rules).fused_groups
@@ -47,7 +63,13 @@ class PricedStep:
         report = coverage_report(records, self._fused_groups)
         report["fitted"] = self._fitted_coverage()
         if real_step:
-            hit_us = sum(priced.time_us for priced in self.nodes if priced.outcome == Outcome.HIT)
+            hit_us = sum(
+                priced.time_us * (self.microbatches if priced.node.phase == Phase.MODEL else 1)
+                for priced in self.nodes
+                if priced.outcome == Outcome.HIT
+            )
+            # The trace's median is over all ranks, so it is that of an average stage.
+            hit_us /= len(self.stages.ranks)
             report["m6"] = end_to_end_ratio(
                 hit_us,
                 real_step.compute_us,
@@ -60,8 +82,35 @@ class PricedStep:
     @cached_property
     def replays(self) -> dict[Order, Replay]:
         """The predicted step in each order that the scheduler gave."""
-        orders = self._scheduler_results[0].orders
-        return {order: replay(self._graphs_in(order), self._overlap_cost) for order in orders}
+        return {order: self._replay(tasks) for order, tasks in self._tasks.items()}
+
+    def interval(self, order: Order) -> Interval:
+        """The 90% interval of the step in one order."""
+
+        def replay_us(op_factor: float, collective_factor: float) -> float:
+            def scale(task: Task) -> Task:
+                factor = collective_factor if task.communicates else op_factor
+                return task._replace(time_us=task.time_us * factor)
+
+            return self._replay([list(map(scale, tasks)) for tasks in self._tasks[order]]).step_us
+
+        return step_interval(self.replays[order].step_us, self.nodes, replay_us)
+
+    @property
+    def peak_bytes(self) -> dict[int, Mapping[MemoryPart, int]]:
+        """For each stage's rank, what it holds at its peak. Only a recorded step tells."""
+        peaks: dict[int, Mapping[MemoryPart, int]] = {}
+        for graph in self.graphs:
+            if graph.memory:
+                rank = graph.rank or 0
+                held = self.stages.microbatches_held(rank, self.microbatches)
+                peaks[rank] = peak_with_microbatches(graph.memory, self.microbatches, held)
+        return peaks
+
+    @property
+    def has_unmeasured_collectives(self) -> bool:
+        """Whether the estimator has no answer at all for some collective."""
+        return any(priced.node.is_communication and not priced.estimate for priced in self.nodes)
 
     @property
     def obstacle(self) -> Obstacle | None:
@@ -94,16 +143,50 @@ class PricedStep:
         total_us = sum(priced.analytical_us for priced in self.nodes)
         return {"calls": len(fitted), "latency_share": share(fitted_us, total_us)}
 
-    def _graphs_in(self, order: Order) -> list[list[Task]]:
-        graphs = []
-        for index, result in enumerate(self._scheduler_results):
-            if result.tasks:
-                graphs.append(result.tasks[order])
-            else:
-                tasks = stored_tasks(self._graphs[index], self.nodes_by_graph[index])
-                by_name = {task.node: task for task in tasks}
-                graphs.append([by_name[name] for name in result.orders[order]])
-        return graphs
+    @cached_property
+    def _tasks(self) -> dict[Order, list[list[Task]]]:
+        """The tasks of each graph, in each order that the scheduler gave."""
+        return {
+            order: [self._graph_tasks(index, order) for index in range(len(self.graphs))]
+            for order in self._scheduler_results[0].orders
+        }
+
+    def _graph_tasks(self, index: int, order: Order) -> list[Task]:
+        graph = self.graphs[index]
+        result = self._scheduler_results[index]
+        if result.tasks:
+            tasks = result.tasks[order]
+        else:
+            by_name = {task.node: task for task in stored_tasks(graph, self.nodes_by_graph[index])}
+            tasks = [by_name[name] for name in result.orders[order]]
+        on_cpu = is_for_cpu(self._estimator)
+        return add_host_cost(map(self._with_link, tasks), graph, on_cpu=on_cpu)
+
+    def _with_link(self, task: Task) -> Task:
+        """Collectives within a node leave the network to the others."""
+        if task.communicates and self._estimator.place(task.group).nodes == 1:
+            return task._replace(link=_LINK_IN_NODE)
+        return task
+
+    def _replay(self, tasks_by_graph: Sequence[Sequence[Task]]) -> Replay:
+        programs: dict[int, list[Sequence[Task]]] = defaultdict(list)
+        repeated: dict[int, list[Sequence[Task]]] = defaultdict(list)
+        for graph, tasks, once in zip(self.graphs, tasks_by_graph, self._run_once, strict=True):
+            programs[graph.rank or 0].append(tasks)
+            repeated[graph.rank or 0].append([task for task in tasks if task.node not in once])
+        return self.stages.replay(programs, repeated, self.microbatches, self._overlap_cost)
+
+    @cached_property
+    def _run_once(self) -> list[set[str]]:
+        """For each graph, the nodes that do not run for every microbatch."""
+        return [
+            {
+                node.name
+                for node in graph.nodes
+                if node.phase != Phase.MODEL or graph.is_from_hook(node)
+            }
+            for graph in self.graphs
+        ]
 
 
 def _is_extrapolated_collective(priced: PricedNode) -> bool:

@@ -26,6 +26,7 @@ ESTIMATES = Table(
     analytical_us=FLOAT,  # PyTorch's own estimate.
     outcome=TEXT,  # A coverage.Outcome.
     miss_reason=TEXT,  # A pricing.Miss's label. Empty if the call is covered.
+    rank=OPTIONAL_INT,  # The rank that stands for the graph's stage.
 )
 # One row per state of the estimator. coverage.py defines the metrics M1 to M6.
 COVERAGE = Table(
@@ -65,6 +66,17 @@ SCHEDULES = Table(
     compute_us=FLOAT,
     communication_us=FLOAT,
     exposed_communication_us=FLOAT,  # The part of `communication_us` in which no compute runs.
+    low_us=FLOAT,  # With `high_us`, the 90% interval of `step_us`.
+    high_us=FLOAT,
+    launch_us=FLOAT,  # The time for which the GPU waits for the host.
+    peak_memory_bytes=OPTIONAL_INT,  # Of the fullest rank. Only for a `function` in original order.
+)
+# One row per stage and part: what a rank's tensors take when its memory peaks.
+MEMORY = Table(
+    "workload_memory",
+    rank=INT,
+    part=TEXT,  # A format.MemoryPart.
+    size_bytes=INT,
 )
 # One row per world size and order. The times are as in SCHEDULES.
 SCALING = Table(
@@ -85,6 +97,7 @@ TIMELINE = Table(
     target=TEXT,
     start_us=FLOAT,  # From the start of the step.
     duration_us=FLOAT,
+    rank=OPTIONAL_INT,  # The rank that stands for its stage.
 )
 
 

@@ -10,8 +10,8 @@ from treering.core.files import write_text
 from treering.core.findings import Finding, Level
 from treering.graphs.compare import SpmdReport, compare_graphs
 from treering.orchestration.stage import CheckedSource, CheckRequest
+from treering.workloads.codes import WorkloadCode
 from treering.workloads.files import find_unreadable, readable_files
-from treering.workloads.findings import WorkloadCode
 
 
 def check_workloads(request: CheckRequest) -> list[CheckedSource]:

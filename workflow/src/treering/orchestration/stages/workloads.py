@@ -49,7 +49,12 @@ def _resolve_workload(project: Project, name: str, workload: Workload) -> Source
         "trace": workload.trace,
         "filled": name if workload.fill else None,
     }
-    return Source(inputs=inputs, params=params, unused_rules=unused_rules)
+    warnings = []
+    if any(workload.coverage.minimums.model_dump().values()) and not workload.estimator:
+        warnings.append(
+            f"workloads.{name}: `coverage.minimums` is not checked without an `estimator`."
+        )
+    return Source(inputs=inputs, params=params, unused_rules=unused_rules, warnings=warnings)
 
 
 def _function_file(project: Project, function: str, key: Key) -> list[str]:
@@ -115,6 +120,7 @@ STAGE = Stage(
         tables=[
             ShownTable("Coverage", "coverage.csv", schemas.COVERAGE, is_key=True),
             ShownTable("Predicted step", "schedules.csv", schemas.SCHEDULES, is_key=True),
+            ShownTable("Predicted peak memory", "memory.csv", schemas.MEMORY),
             ShownTable("Ops that measurements do not cover", "gaps.csv", schemas.GAPS),
             ShownTable("Predicted step by world size", "scaling.csv", schemas.SCALING),
         ],
