@@ -40,6 +40,11 @@ def test_a_module_is_imported_once_and_a_job_cannot_change_it_for_the_next(
     assert capfd.readouterr().out.split() == ["imported", "[1]", "[1]"]
 
 
+def test_a_jobs_exit_handlers_run(run, capfd):
+    run("import atexit; atexit.register(print, 'bye')")
+    assert capfd.readouterr().out == "bye\n"
+
+
 def test_pytorch_is_imported_only_after_the_fork(run, write, tmp_path, monkeypatch):
     write("import os\nIMPORTER = os.getpid()", "torch.py")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -9,9 +10,13 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.path import Path
+from matplotlib.textpath import TextPath
 from matplotlib.ticker import NullLocator
+from matplotlib.transforms import IdentityTransform
 
 from treering.core.phrases import counted
 from treering.core.sizes import format_size
@@ -116,12 +121,29 @@ def _cells(pairs: pd.DataFrame, position: Mapping[str, int]) -> tuple[list[int],
 
 
 def _write_numbers(axes: Axes, busbw_GBs: np.ndarray) -> None:
-    dark_GBs = _DARK_SHARE * np.nanmax(busbw_GBs)
-    for row, column in np.argwhere(~np.isnan(busbw_GBs)):
-        value = busbw_GBs[row, column]
-        text = f"{value:.2g}" if value < 10 else f"{value:.0f}"
-        colour = "white" if value < dark_GBs else style.INK
-        axes.text(column, row, text, color=colour, ha="center", va="center", fontsize=7)
+    """As outlines in one collection, since hundreds of separate texts take seconds to draw."""
+    rows, columns = np.nonzero(~np.isnan(busbw_GBs))
+    values = busbw_GBs[rows, columns]
+    dark_GBs = _DARK_SHARE * values.max()
+    numbers = PathCollection(
+        [_outline(f"{value:.2g}" if value < 10 else f"{value:.0f}") for value in values],
+        sizes=[1],  # The outlines are in points.
+        offsets=np.column_stack([columns, rows]),
+        offset_transform=axes.transData,
+        transform=IdentityTransform(),
+        facecolors=["white" if value < dark_GBs else style.INK for value in values],
+        linewidths=0,
+    )
+    axes.add_collection(numbers, autolim=False)
+
+
+@cache
+def _outline(text: str) -> Path:
+    """The shape of a text, centred on the origin."""
+    path = TextPath((0, 0), text, size=7.5)
+    vertices = np.asarray(path.vertices)
+    centre = (vertices.min(axis=0) + vertices.max(axis=0)) / 2
+    return Path(vertices - centre, path.codes)
 
 
 def _draw_group_borders(axes: Axes, groups: Sequence[int]) -> list[Line2D]:

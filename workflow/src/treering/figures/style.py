@@ -15,6 +15,7 @@ from typing import Any
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
@@ -172,11 +173,25 @@ def save_figure(figure: Figure, stem: Path, suffixes: Iterable[str] = (".png", "
     """Save a figure in each format. `stem` is the path without a suffix."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The SVG still has the text.
+        _fix_layout(figure)
         for suffix in suffixes:
             # Without a date, the same figure always gives the same file.
             metadata = {"Date": None} if suffix == ".svg" else None
             figure.savefig(stem.with_name(stem.name + suffix), metadata=metadata)
-            figure.set_layout_engine("none")  # The next format reuses this layout.
+
+
+def _fix_layout(figure: Figure) -> None:
+    """Lay a figure out once. With a layout engine, even "none", each `savefig` draws it twice."""
+    figure.set_dpi(matplotlib.rcParams["savefig.dpi"])
+    FigureCanvasAgg(figure)  # It keeps the sizes of texts for the PNG.
+    for axes in figure.axes:
+        for axis in (axes.xaxis, axes.yaxis):
+            if not axis.get_label_text():
+                axis.set_label_coords(0.5, 0.5)  # Or each pass measures all ticks to place it.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    with matplotlib.rc_context({"figure.constrained_layout.use": False}):
+        figure.set_layout_engine(None)
 
 
 def save_drawings(drawings: Iterable[Drawing], folder: str | Path) -> None:

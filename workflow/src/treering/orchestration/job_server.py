@@ -6,6 +6,7 @@ fit: it loads its modules only once, at its start, and each of its jobs would im
 """
 
 import ast
+import atexit
 import gc
 import multiprocessing
 import os
@@ -100,7 +101,11 @@ def _start_job(connection: Connection, script: str, temporary_dir: str) -> BaseP
         del sys.modules["torch"]
         gc.enable()
         os.environ["TMPDIR"] = temporary_dir
-        runpy.run_path(script, run_name="__main__")
+        atexit._clear()  # Those are the server's.
+        try:
+            runpy.run_path(script, run_name="__main__")
+        finally:
+            atexit._run_exitfuncs()  # Before Python 3.13, a forked process skips them.
 
     _import_modules_of(script)
     gc.freeze()  # The job's collector then leaves the shared pages alone.
