@@ -39,7 +39,7 @@ def cluster(corpus, folder):
 
 def demo(corpus, folder):
     """No config, so each release runs its own demo, as `make run` does."""
-    return None
+    return {}
 
 
 CONFIGS = {"log": one_log, "mixed": mixed, "cluster": cluster, "demo": demo}
