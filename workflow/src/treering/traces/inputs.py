@@ -23,8 +23,9 @@ _NON_TENSOR_TYPES = {
     "TensorList": TENSOR_LIST,
 }
 
-# Shapes, types, strides and scalars as JSON text. A plain tuple, since the hot loop builds it.
-RawInputs = tuple[bytes, bytes, bytes, bytes]
+# Shapes, types, strides and scalars as JSON text. They are joined, which the hot loop does fastest.
+RawInputs = bytes
+RAW_INPUTS_SEPARATOR = b"\0"  # JSON text cannot hold it.
 
 
 class Tensor(NamedTuple):
@@ -79,7 +80,9 @@ def _count_elements(shape: Any) -> int | None:
 
 
 def decode_inputs(raw: RawInputs) -> Inputs:
-    shapes, types, strides, scalars = [_decode_list(text) for text in raw]
+    shapes, types, strides, scalars = [
+        _decode_list(text) for text in raw.split(RAW_INPUTS_SEPARATOR)
+    ]
     if shapes is None:
         return Inputs()
     if types is not None and len(types) == len(shapes):

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from treering.traces.columns import ROW_GROUP_SIZE, CodedText, ColumnWriter, Flags, Floats, Ints
 from treering.traces.events import INTERVAL_PHASE, NO_ARGS, Args, Event
-from treering.traces.inputs import RawInputs
+from treering.traces.inputs import RAW_INPUTS_SEPARATOR, RawInputs
 from treering.traces.stream import EventStream
 
 
@@ -256,9 +256,8 @@ class _Scanner:
         values = []
         for args, has_inputs in zip(all_args, is_op_or_annotation(roles).tolist(), strict=True):
             if has_inputs:
-                dims = bytes(args.dims or args.dims_2021)
-                raw_inputs = (dims, bytes(args.types), bytes(args.strides), bytes(args.scalars))
-                values.append(input_codes[raw_inputs])
+                texts = (args.dims or args.dims_2021, args.types, args.strides, args.scalars)
+                values.append(input_codes[RAW_INPUTS_SEPARATOR.join(texts)])
             else:
                 values.append(args.correlation & _ID_MASK)
         return _to_array(values, "q")
