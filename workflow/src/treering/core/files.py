@@ -1,5 +1,6 @@
 """Write treering's own files so that a half-written one never looks finished, and read them."""
 
+import glob
 import hashlib
 import json
 import os
@@ -78,3 +79,15 @@ def sha256(path: StrPath) -> str:
 def short_digest(value: object) -> str:
     """Twelve hex digits that stand for a JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def find_files(source: str) -> list[Path]:
+    """List the files that a file, a folder or a pattern stands for."""
+    path = Path(source)
+    if path.is_dir():
+        matches = list(path.rglob("*"))
+    elif path.exists():
+        matches = [path]
+    else:
+        matches = [Path(match) for match in glob.glob(source, recursive=True)]  # noqa: PTH207
+    return sorted(match for match in matches if match.is_file())

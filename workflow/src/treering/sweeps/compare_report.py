@@ -1,6 +1,7 @@
 """The result of a comparison, for programs: as JSON, and as JUnit XML."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import Any
 from xml.etree import ElementTree
 
@@ -14,25 +15,31 @@ _SUITE = "treering.compare"
 _XML_DECLARATION = '<?xml version="1.0" encoding="utf-8"?>'
 
 
-def as_document(comparison: Comparison) -> dict[str, Any]:
-    """The keys that verdict.json starts with, and then the changes."""
-    verdict = make_verdict([SourceFindings("NEW", comparison.findings)], input_files=0)
+def verdict_fields(findings: Sequence[Finding]) -> dict[str, Any]:
+    """The keys that verdict.json starts with."""
+    verdict = make_verdict([SourceFindings("NEW", findings)], input_files=0)
     return {
         "format_version": verdict.format_version,
         "verdict": verdict.verdict,
         "findings": verdict.findings,
+    }
+
+
+def as_document(comparison: Comparison) -> dict[str, Any]:
+    return {
+        **verdict_fields(comparison.findings),
         "net_change_percent": comparison.net_change_percent,
         "changes": list(rows_of(comparison.changes)),
     }
 
 
-def as_junit(findings: Sequence[Finding]) -> str:
+def as_junit(findings: Sequence[Finding], checks: Sequence[StrEnum] = CHECKS) -> str:
     """One test case for each check. They are always the same, so that CI can track them."""
     errors = {finding.code: finding for finding in findings if finding.level == Level.ERROR}
-    counts = {"tests": str(len(CHECKS)), "failures": str(len(errors)), "errors": "0"}
+    counts = {"tests": str(len(checks)), "failures": str(len(errors)), "errors": "0"}
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name=_SUITE)
-    for code in CHECKS:
+    for code in checks:
         case = ElementTree.SubElement(suite, "testcase", classname=_SUITE, name=code.value)
         if error := errors.get(code):
             failure = ElementTree.SubElement(case, "failure", message=printable(error.message))

@@ -1,12 +1,12 @@
 """Read the two *sides* of a comparison, OLD and NEW, from stored results or from logs."""
 
-import glob
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 from treering.core.errors import InputError, Problem, TreeringError
+from treering.core.files import find_files
 from treering.core.phrases import listed
 from treering.core.problems import read_problems
 from treering.sweeps.collect import SweepLog, collect_measurements
@@ -27,11 +27,11 @@ class Side(NamedTuple):
 def load_sides(old: str, new: str, collective: str | None = None) -> tuple[Side, Side]:
     """Read each side: a results folder, a sweep's folder or table, or logs."""
     for source, other in ((old, new), (new, old)):
-        tables = _find_stored_tables(source)
+        tables = find_stored_tables(source)
         if len(tables) > 1 and not _is_results_folder(other):
             folders = listed(table.parent for table in tables)
             raise InputError(source, f"holds several sweeps; name one of {folders}")
-    by_name = any(len(_find_stored_tables(source)) > 1 for source in (old, new))
+    by_name = any(len(find_stored_tables(source)) > 1 for source in (old, new))
     old_side = _load_side(old, collective, by_name)
     if old_side.measurements.empty:
         raise _nothing_usable(old, old_side)
@@ -39,14 +39,14 @@ def load_sides(old: str, new: str, collective: str | None = None) -> tuple[Side,
 
 
 def _load_side(source: str, collective: str | None, by_name: bool) -> Side:
-    if tables := _find_stored_tables(source):
+    if tables := find_stored_tables(source):
         sweeps = [_read_stored(table, table.parent.name if by_name else "") for table in tables]
         return Side(
             measurements=pd.concat([sweep.measurements for sweep in sweeps], ignore_index=True),
             runs=pd.concat([sweep.runs for sweep in sweeps], ignore_index=True),
             problems=[problem for sweep in sweeps for problem in sweep.problems],
         )
-    logs = [SweepLog(path=str(file), collective=collective) for file in _find_logs(source)]
+    logs = [SweepLog(path=str(file), collective=collective) for file in find_files(source)]
     if not logs:
         raise InputError(source, "matches no file")
     collected = collect_measurements(logs)
@@ -83,7 +83,7 @@ def _with_outcomes(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(outcome=runs.outcome.fillna(outcomes))
 
 
-def _find_stored_tables(source: str) -> list[Path]:
+def find_stored_tables(source: str) -> list[Path]:
     path = Path(source)
     if path.suffix == ".parquet":
         return [path]
@@ -94,16 +94,5 @@ def _find_stored_tables(source: str) -> list[Path]:
 
 
 def _is_results_folder(source: str) -> bool:
-    tables = _find_stored_tables(source)
+    tables = find_stored_tables(source)
     return bool(tables) and Path(source) not in (tables[0], tables[0].parent)
-
-
-def _find_logs(source: str) -> list[Path]:
-    path = Path(source)
-    if path.is_dir():
-        matches = list(path.rglob("*"))
-    elif path.exists():
-        matches = [path]
-    else:
-        matches = [Path(match) for match in glob.glob(source, recursive=True)]  # noqa: PTH207
-    return sorted(match for match in matches if match.is_file())

@@ -59,7 +59,9 @@ def ingest_batch(
         except InputError as error:
             write_json(asdict(error.as_problem()), part / _REFUSAL_FILE, version=INGESTED_VERSION)
         else:
-            STEPS.write(_summarize_steps(part), part / _STEPS_FILE)
+            info = read_json(part / INFO_FILE, version=INGESTED_VERSION)
+            files = {name: table_file(part, name) for name in TABLE_NAMES}
+            STEPS.write(summarize_steps(info, files), part / _STEPS_FILE)
 
 
 def part_name(trace: str) -> str:
@@ -70,21 +72,24 @@ def part_name(trace: str) -> str:
     return f"{safe_stem[:_MAX_STEM_CHARS]}-{short_digest(trace)[:_DIGEST_CHARS]}"
 
 
-def _summarize_steps(part: Path) -> pd.DataFrame:
-    info = read_json(part / INFO_FILE, version=INGESTED_VERSION)
-    host_steps = _read_host_steps(table_file(part, "events"))
+def dataset_file(folder: StrPath, dataset: str, trace: str) -> Path:
+    """Where a job's folder keeps one trace's part of a dataset."""
+    return Path(folder, dataset, f"{part_name(trace)}.parquet")
+
+
+def summarize_steps(info: Mapping[str, Any], files: Mapping[str, Path]) -> pd.DataFrame:
+    """Make one trace's rows of steps.csv, from its row of traces.csv and its tables by name."""
+    host_steps = _read_host_steps(files["events"])
     if info["time_kind"] == TimeKind.CPU:
         rows = cpu_steps(
-            ops=OPS.read(table_file(part, "ops"), OP_COLUMNS),
-            collectives=COLLECTIVES.read(
-                table_file(part, "collectives"), ["start_ns", "duration_us"]
-            ),
+            ops=OPS.read(files["ops"], OP_COLUMNS),
+            collectives=COLLECTIVES.read(files["collectives"], ["start_ns", "duration_us"]),
             host_steps=host_steps,
             base_time_ns=info["base_time_ns"],
         )
     else:
-        kernels = KERNELS.read(table_file(part, "kernels"), KERNEL_COLUMNS)
-        kernels["queued_us"] = _read_first_launch_ends(kernels, table_file(part, "events"))
+        kernels = KERNELS.read(files["kernels"], KERNEL_COLUMNS)
+        kernels["queued_us"] = _read_first_launch_ends(kernels, files["events"])
         rows = device_steps(kernels, host_steps, is_truncated=info["truncated"])
     identity = {column: info[column] for column in ("trace", "rank", "time_kind")}
     return STEPS.from_rows(

@@ -86,11 +86,14 @@ def cpu_compute(ops: pd.DataFrame) -> pd.DataFrame:
     outermost_eager = eager[~eager.parent_event.isin(eager.event)]
     # Inductor's CPU kernels leave no event. They run between the ops of a compiled region.
     compiled_regions = ops[ops.name.str.contains(_COMPILED_REGION)]
-    return pd.concat([outermost_eager, _gaps_between_children(compiled_regions, ops)])
+    return pd.concat([outermost_eager, gaps_between_children(compiled_regions, ops)])
 
 
-def _gaps_between_children(parents: pd.DataFrame, ops: pd.DataFrame) -> pd.DataFrame:
-    """Find the intervals inside `parents` in which none of their child ops ran."""
+def gaps_between_children(parents: pd.DataFrame, ops: pd.DataFrame) -> pd.DataFrame:
+    """Find the intervals inside `parents` in which none of their child ops ran.
+
+    `event` is the parent's.
+    """
     children = ops[ops.parent_event.isin(parents.event)]
     parent_event = np.concatenate([parents.event, children.parent_event.to_numpy(np.int64)])
     # A gap opens when the parent starts or a child ends. It closes when the next child starts or
@@ -99,7 +102,13 @@ def _gaps_between_children(parents: pd.DataFrame, ops: pd.DataFrame) -> pd.DataF
     closes_us = np.concatenate([parents.start_us + parents.duration_us, children.start_us])
     start_us = opens_us[np.lexsort((opens_us, parent_event))]
     end_us = closes_us[np.lexsort((closes_us, parent_event))]
-    return pd.DataFrame({"start_us": start_us, "duration_us": np.maximum(end_us - start_us, 0)})
+    return pd.DataFrame(
+        {
+            "event": np.sort(parent_event),
+            "start_us": start_us,
+            "duration_us": np.maximum(end_us - start_us, 0),
+        }
+    )
 
 
 class _Intervals:

@@ -2,9 +2,9 @@
 
 from argparse import ArgumentParser
 
-from treering.cli.arguments.values import at_least, collective
+from treering.cli.arguments.values import add_communication_kernel, at_least, collective
 
-HELP = "whether a sweep is worse than an earlier one; exits with 1 if so"
+HELP = "whether a sweep or a traced job is worse than an earlier one; exits with 1 if so"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(
             side,
             metavar=side.upper(),
-            help="a results folder, results/sweeps/NAME, or logs: a file, folder or pattern",
+            help="a results folder, a NAME's folder, or logs or traces: a file, folder or pattern",
         )
     parser.add_argument(
         "--threshold", type=at_least(0, float), default=5.0, metavar="PERCENT", help="default: 5"
@@ -27,5 +27,6 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--allow-missing", action="store_true", help="pass even if NEW lacks curves that OLD has"
     )
+    add_communication_kernel(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
     parser.add_argument("--junit", metavar="FILE", help="also write JUnit XML, for CI")

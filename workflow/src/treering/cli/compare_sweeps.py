@@ -1,0 +1,122 @@
+"""`treering compare` on sweeps: say whether NEW is worse than OLD, and store how times differ."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from treering.cli.compare_text import print_finding, verdict_line
+from treering.core.files import write_text
+from treering.core.phrases import counted, duration, listed
+from treering.core.sizes import format_size
+from treering.core.tables import groups_of, rows_of
+from treering.figures.style import save_figure
+from treering.figures.sweeps import draw_changes
+from treering.sweeps.compare import Comparison, compare_sweeps
+from treering.sweeps.compare_report import as_document, as_junit
+from treering.sweeps.compare_sides import load_sides
+from treering.sweeps.labels import describe_curve, describe_origin
+from treering.sweeps.noise import CONFIDENCE
+from treering.sweeps.schemas import CHANGES, MATCHED_ON, Change
+
+_COLUMN_TITLES = f"{'size':>10} {'old':>10} {'new':>10} {'change':>9}  {CONFIDENCE:.0%} interval"
+
+
+def main(arguments: Namespace) -> int:
+    """Compare the two sides. Returns 1 if NEW is worse, and else 0."""
+    old, new = load_sides(arguments.old, arguments.new, arguments.collective)
+    for problem in (*old.problems, *new.problems):
+        print(problem, file=sys.stderr)
+    comparison = compare_sweeps(
+        old, new, threshold_percent=arguments.threshold, allow_missing=arguments.allow_missing
+    )
+    origins = [
+        f"OLD: {_describe_origins(old.measurements)}",
+        f"NEW: {_describe_origins(new.measurements) or 'no run finished'}",
+    ]
+    files = _write_files(comparison, origins, arguments)
+    if arguments.json:
+        print(json.dumps(as_document(comparison), indent=2, allow_nan=False))
+    else:
+        print(_headline(comparison))
+        print("\n".join(origins))
+        for finding in comparison.findings:
+            print_finding(finding)
+        _print_curves(comparison.changes)
+        print()
+        print(_conclusion(comparison.changes, arguments.threshold))
+        print(f"Wrote {listed(files)}.")
+    return int(comparison.fails)
+
+
+def _write_files(comparison: Comparison, origins: list[str], arguments: Namespace) -> list[str]:
+    stem = Path(arguments.out)
+    files = [f"{stem}.csv"]
+    CHANGES.write(comparison.changes, files[0])
+    figure_files = [f"{stem}.png", f"{stem}.svg"]
+    if comparison.changes.empty:
+        for file in figure_files:  # An earlier figure would pass for that of this table.
+            Path(file).unlink(missing_ok=True)
+    else:
+        save_figure(draw_changes(comparison.changes, arguments.threshold, "; ".join(origins)), stem)
+        files += figure_files
+    if arguments.junit:
+        write_text(as_junit(comparison.findings), arguments.junit)
+        files.append(arguments.junit)
+    return files
+
+
+def _headline(comparison: Comparison) -> str:
+    headline = verdict_line(comparison.findings)
+    if comparison.net_change_percent is None:
+        return headline
+    points = counted(len(comparison.changes), "point")
+    return f"{headline} Net change in time: {comparison.net_change_percent:+.1f}% over {points}."
+
+
+def _describe_origins(measurements: pd.DataFrame) -> str:
+    groups = groups_of(measurements, ["origin", "backend", "device"])
+    return listed(describe_origin(labels) for labels, _ in groups)
+
+
+def _print_curves(changes: pd.DataFrame) -> None:
+    for curve, curve_changes in groups_of(changes, MATCHED_ON):
+        print()
+        print(describe_curve(curve))
+        print(_COLUMN_TITLES)
+        for change in rows_of(curve_changes):
+            print(_format_change(change))
+
+
+def _format_change(change: Mapping[str, Any]) -> str:
+    if change["change_low_percent"] is None:
+        interval = "one sample"
+    else:
+        interval = f"{change['change_low_percent']:+.1f}% to {change['change_high_percent']:+.1f}%"
+    verdict = "" if change["verdict"] == Change.UNCHANGED else change["verdict"]
+    line = (
+        f"{format_size(change['size_bytes']):>10} "
+        f"{duration(change['old_time_us']):>10} "
+        f"{duration(change['new_time_us']):>10} "
+        f"{change['change_percent']:>+8.1f}%  {interval:<20} {verdict}"
+    )
+    return line.rstrip()
+
+
+def _conclusion(changes: pd.DataFrame, threshold_percent: float) -> str:
+    threshold = f"{threshold_percent:g}%"
+    text = f"{counted(_count(changes, Change.REGRESSION), 'regression')} beyond {threshold}."
+    if uncertain := _count(changes, Change.UNCERTAIN):
+        text += (
+            f" At {counted(uncertain, 'other size')}, the time changed by more than {threshold}, "
+            "but that may be noise."
+        )
+    return text
+
+
+def _count(changes: pd.DataFrame, verdict: Change) -> int:
+    return int((changes.verdict == verdict).sum())

@@ -1,0 +1,38 @@
+"""The verdict and the findings of `treering compare`, for a terminal."""
+
+import textwrap
+from collections.abc import Sequence
+
+from treering.core.findings import Finding, Level
+from treering.sweeps.compare_report import printable
+
+_WIDTH = 100
+_MAX_DETAILS = 8  # Of one finding. The JSON has them all.
+
+
+def verdict_line(findings: Sequence[Finding]) -> str:
+    errors = [finding.code for finding in findings if finding.level == Level.ERROR]
+    if errors:
+        return f"FAIL: NEW is worse than OLD ({', '.join(errors)})."
+    if any(finding.level == Level.WARNING for finding in findings):
+        return "WARN: NEW is not shown to be worse than OLD, but read the warnings."
+    return "PASS: NEW is not shown to be worse than OLD."
+
+
+def print_finding(finding: Finding) -> None:
+    print()
+    _print_wrapped(f"{finding.level.upper()} {finding.code}: {finding.message}", "", "  ")
+    for detail in finding.details[:_MAX_DETAILS]:
+        _print_wrapped(detail, "  - ", "    ")
+    if hidden := finding.details[_MAX_DETAILS:]:
+        print(f"  - And {len(hidden):,} more, which --json lists.")
+    if finding.action:
+        _print_wrapped(finding.action, "  > ", "    ")
+
+
+def _print_wrapped(text: str, first_indent: str, indent: str) -> None:
+    """Host names and paths stay whole, so that they can be copied."""
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, first_indent, indent, break_long_words=False, break_on_hyphens=False
+    )
+    print(wrapper.fill(printable(text)))

@@ -1,0 +1,116 @@
+"""`treering compare` on traces: explain the difference between two jobs' steps."""
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from treering.cli.compare_text import print_finding, verdict_line
+from treering.core.files import write_text
+from treering.core.findings import Finding, Level
+from treering.core.phrases import counted, duration, listed
+from treering.core.tables import rows_of
+from treering.figures.style import save_figure
+from treering.figures.trace_changes import draw_trace_changes
+from treering.orchestration.compare_inputs import load_side
+from treering.sweeps.compare_report import as_junit, printable, verdict_fields
+from treering.traces.communication_kernels import CommunicationKernels, parse_kernel_patterns
+from treering.traces.compare import CHANGES, LABEL_CHARS, Changes, explain_change, row_label
+from treering.traces.compare_findings import CHECKS, change_percent, judge_change, signed_duration
+from treering.traces.compare_sides import Side
+from treering.traces.schemas import TimeKind
+
+_MAX_ROWS = 10  # Of each table. The files have them all.
+
+
+def main(arguments: Namespace) -> int:
+    """Returns 1 if NEW's step is slower, and else 0."""
+    known_kernels = CommunicationKernels(parse_kernel_patterns(arguments.communication_kernel))
+    old = load_side(arguments.old, known_kernels)
+    new = load_side(arguments.new, known_kernels)
+    changes = explain_change(old, new)
+    findings = judge_change(old, new, changes, arguments.threshold)
+    origins = [f"OLD: {_describe(old)}", f"NEW: {_describe(new)}"]
+    has_kernels = new.steps.time_kind.iloc[0] == TimeKind.DEVICE
+
+    files = _write_tables(changes, arguments.out)
+    figure = draw_trace_changes(changes, "; ".join(origins), has_kernels=has_kernels)
+    save_figure(figure, Path(arguments.out))
+    files += [f"{arguments.out}.png", f"{arguments.out}.svg"]
+    if arguments.junit:
+        write_text(as_junit(findings, CHECKS), arguments.junit)
+        files.append(arguments.junit)
+
+    if arguments.json:
+        print(json.dumps(_as_document(old, new, changes, findings), indent=2, allow_nan=False))
+    else:
+        print(f"{verdict_line(findings)} {_describe_change(old, new)}")
+        print("\n".join(map(printable, origins)))
+        for finding in findings:
+            print_finding(finding)
+        _print_table("category", changes.categories)
+        _print_table("op", changes.ops)
+        if has_kernels:
+            _print_table("kernel", changes.kernels)
+        print(f"\nWrote {listed(files)}.")
+    return int(any(finding.level == Level.ERROR for finding in findings))
+
+
+def _write_tables(changes: Changes, stem: str) -> list[str]:
+    table_by_file = {
+        f"{stem}.csv": changes.ops,
+        f"{stem}_categories.csv": changes.categories,
+        f"{stem}_kernels.csv": changes.kernels,
+    }
+    for file, table in table_by_file.items():
+        CHANGES.write(table, file)
+    return list(table_by_file)
+
+
+def _as_document(
+    old: Side, new: Side, changes: Changes, findings: Sequence[Finding]
+) -> dict[str, object]:
+    return {
+        **verdict_fields(findings),
+        "net_change_percent": change_percent(old, new),
+        "changes": rows_of(changes.ops),
+        "old_step_us": old.step_us,
+        "new_step_us": new.step_us,
+        "categories": rows_of(changes.categories),
+        "kernels": rows_of(changes.kernels),
+    }
+
+
+def _describe(side: Side) -> str:
+    steps = counted(len(side.step_times_us), "step") if side.marks_steps else "no marked steps"
+    first = side.traces.iloc[0]
+    return f"{first.origin}, {counted(len(side.traces), 'trace')} with {steps} on {first.device}"
+
+
+def _describe_change(old: Side, new: Side) -> str:
+    subject = "A step" if new.marks_steps else "The recording"
+    return (
+        f"{subject} went from {duration(old.step_us)} to {duration(new.step_us)} "
+        f"({change_percent(old, new):+.1f}%)."
+    )
+
+
+def _print_table(noun: str, table: pd.DataFrame) -> None:
+    print(f"\n{f'by {noun}':<{LABEL_CHARS}} {'old':>9} {'new':>9} {'change':>10}  calls")
+    for row in rows_of(table.head(_MAX_ROWS)):
+        calls = dict.fromkeys(f"{row[column]:.6g}" for column in ("old_calls", "new_calls"))
+        has_calls = row["old_calls"] or row["new_calls"]
+        name = printable(row_label(row))
+        _print_row(
+            name, row["old_time_us"], row["new_time_us"], " to ".join(calls) if has_calls else ""
+        )
+    rest = table.iloc[_MAX_ROWS:]
+    if len(rest):
+        _print_row(f"({len(rest):,} more)", rest.old_time_us.sum(), rest.new_time_us.sum(), "")
+
+
+def _print_row(name: str, old_us: float, new_us: float, calls: str) -> None:
+    times = " ".join(f"{duration(time_us) if time_us else '-':>9}" for time_us in (old_us, new_us))
+    print(f"{name:<{LABEL_CHARS}} {times} {signed_duration(new_us - old_us):>10}  {calls}".rstrip())
