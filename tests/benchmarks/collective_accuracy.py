@@ -124,6 +124,9 @@ def score(curves, prior_by_system):
     """Score all splits. A system that is given no prior uses the shipped one."""
     rows = []
     for split in split_curves(curves):
+        # This rests on the network model's prior. network_accuracy.py leaves systems out of that.
+        if prior_by_system and split.setting == "unseen_world":
+            continue
         if len(split.known) >= FEWEST_KNOWN_POINTS and len(split.asked):
             rows += score_split(split, prior_by_system.get(split.asked.system.iloc[0]))
     return summarize(rows)

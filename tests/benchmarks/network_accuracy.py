@@ -2,8 +2,8 @@
 
     python tests/benchmarks/network_accuracy.py CORPUS
 
-Each system is scored with a prior that was fitted without it, which takes about ten minutes.
-docs/benchmarks.md explains the settings.
+The systems are dealt into folds, and each is scored with a prior that was fitted without its fold.
+That takes about five minutes. docs/benchmarks.md explains the settings.
 """
 
 import sys
@@ -18,6 +18,7 @@ from treering.estimators.network_prior_fit import fit_network_prior, list_system
 
 COLUMNS = ["collective", "world_size", "nodes", "size_bytes", "time_us"]
 MIB = 2**20
+FOLDS = 6
 FEWEST_KNOWN_POINTS = 3
 FULL_CURVE_POINTS = 20
 
@@ -62,6 +63,10 @@ def list_questions(system, rng):
         yield "described_small", nothing, cluster, across[across.size_bytes < 64 * MIB]
     if across.empty:
         yield "described_one_node", nothing, {"gpu": system.gpu.iloc[0]}, system
+        for _, family in system.groupby(["table", "collective"]):
+            if family.world_size.nunique() >= 3:
+                for world_size, curve in family.groupby("world_size"):
+                    yield "unseen_world", family[family.world_size != world_size], None, curve
 
 
 def score_points(model, asked):
@@ -114,15 +119,21 @@ def time_lookups():
         yield name, round((time.process_time() - start) / len(groups) * 1e6)
 
 
+def fit_held_out_priors(curves):
+    """Give each system's name a prior that has not seen it."""
+    systems = list_systems(curves)
+    priors = {}
+    for fold in range(FOLDS):
+        left_out = sorted(systems)[fold::FOLDS]
+        others = [system for name, system in systems.items() if name not in left_out]
+        priors |= dict.fromkeys(left_out, fit_network_prior(others))
+    return priors
+
+
 def main(corpus):
     print(dict(time_lookups()), flush=True)
     curves = read_curves([corpus / "curves/multinode.csv", corpus / "curves/aiconfigurator.csv"])
-    systems = list_systems(curves)
-
-    def prior_without(left_out):
-        return fit_network_prior([system for name, system in systems.items() if name != left_out])
-
-    scores = summarize(score(curves, prior_without))
+    scores = summarize(score(curves, fit_held_out_priors(curves).get))
     print(scores.round(2).to_string())
     print(scores.groupby("setting").mean().round(2).to_string())
 

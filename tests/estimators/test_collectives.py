@@ -23,7 +23,6 @@ ERROR_LIMITS = {
     "three_large": (10, 40),
     "down_16x": (10, 40),
     "up_16x": (12, 45),
-    "unseen_world": (10, 30),
 }
 
 

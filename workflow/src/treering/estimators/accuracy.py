@@ -1,11 +1,13 @@
 """Score an estimator on its own points, and find the sizes that it is least sure about.
 
 Each point is left out of the fit in turn, and then predicted. For collectives, the method of
-PyTorch's profile-guided estimator (PGE) is scored on the same points.
+PyTorch's profile-guided estimator (PGE) is scored on the same points. Whole node counts are left
+out too, which shows how well the estimator scales.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,7 @@ from treering.estimators.schemas import ACCURACY, NEXT_SIZES, VALIDATION, CallKi
 
 Row = dict[str, Any]
 
-# These three are not tuned. They change the validation and the advice, and never an estimate.
+# These are not tuned. They change the validation and the advice, and never an estimate.
 # At most this many sizes of a curve are left out, because each needs a new fit.
 _MAX_SIZES_LEFT_OUT = 24
 # A size is worth measuring if its interval reaches more than this far above the estimate.
@@ -55,11 +57,19 @@ def pge_time_us(known: list[tuple[int, float]], size_bytes: int) -> float:
     return float(np.exp(np.interp(np.log(size_bytes), np.log(sizes), np.log(times_us))))
 
 
-def cross_validate(points: pd.DataFrame, tested_ops: Iterable[Tested]) -> pd.DataFrame:
-    """Make the validation table from collective points, and from the tests that `fit_ops` ran."""
+def cross_validate(
+    points: pd.DataFrame, model: CollectiveModel, tested_ops: Iterable[Tested]
+) -> pd.DataFrame:
+    """Make the validation table from the points of `model`, and the tests that `fit_ops` ran."""
+    by_place = {
+        place: general_observations(observations)
+        for place, observations in observations_by_place(points).items()
+    }
     rows: list[Row] = []
-    for place, observations in observations_by_place(points).items():
-        rows += _validate_curve(place, general_observations(observations))
+    for place, observations in by_place.items():
+        rows += _validate_curve(place, observations)
+    for nodes in _node_counts_to_leave_out(model.curves):
+        rows += _validate_node_count(nodes, model, by_place)
     rows += map(_op_row, tested_ops)
     return VALIDATION.from_rows(rows)
 
@@ -84,6 +94,44 @@ def _validate_curve(place: Place, observations: Sequence[Observation]) -> Iterat
             **_estimate_cells(estimate),
             "pge_us": pge_time_us([(point.size_bytes, point.time_us) for point in others], size),
         }
+
+
+def measured_node_counts(curves: Iterable[Curve]) -> list[int]:
+    return sorted({curve.nodes for curve in curves if curve.nodes and not curve.includes_waiting})
+
+
+def _node_counts_to_leave_out(curves: Sequence[Curve]) -> list[int]:
+    """Choose the fewest, a middle and the most nodes above one, because each needs a new fit."""
+    counts = [nodes for nodes in measured_node_counts(curves) if nodes > 1]
+    return sorted({counts[0], counts[len(counts) // 2], counts[-1]}) if counts else []
+
+
+def _validate_node_count(
+    nodes: int, model: CollectiveModel, by_place: Mapping[Place, Sequence[Observation]]
+) -> Iterator[Row]:
+    """Predict each collective on this many nodes, if it was also measured on another number."""
+    others = [curve for curve in model.curves if curve.nodes not in (nodes, None)]
+    scalable = {curve.collective for curve in others if not curve.includes_waiting}
+    without = CollectiveModel(others, cluster=model.cluster)
+    for place, observations in by_place.items():
+        if place.nodes != nodes or place.collective not in scalable:
+            continue
+        times_by_size = defaultdict(list)
+        for point in observations:
+            if not point.includes_waiting:
+                times_by_size[point.size_bytes].append(point.time_us)
+        step = math.ceil(len(times_by_size) / _MAX_SIZES_LEFT_OUT) or 1
+        for size in sorted(times_by_size)[::step]:
+            estimate = without.predict(
+                place.collective, world_size=place.world_size, size_bytes=size, nodes=nodes
+            )
+            yield {
+                "kind": CallKind.NODE_COUNT,
+                "name": place.collective,
+                "case": f"{format_size(size)} on {place.world_size} ranks on {nodes} nodes",
+                "measured_us": float(np.median(times_by_size[size])),
+                **_estimate_cells(estimate),
+            }
 
 
 def _op_row(tested: Tested) -> Row:

@@ -49,8 +49,11 @@ def model_log_times(fabric: Fabric, traits: Traits, layout: Layout, log2_sizes: 
 
 def _fastest_log_times(algorithms: Floats, log2_sizes: Floats) -> Floats:
     latency_us, us_per_byte, bend = algorithms.swapaxes(0, 1)
-    log_transfer_share = np.log(us_per_byte / latency_us) + math.log(2) * log2_sizes
-    log_times = np.log(latency_us) + bend * np.log(1 + np.exp(log_transfer_share / bend))
+    log_latency = np.log(latency_us)
+    log_transfer = np.log(us_per_byte) + math.log(2) * log2_sizes
+    # This is `logaddexp` with a bend. numpy's own is several times slower.
+    overlap = np.exp(np.abs(log_transfer - log_latency) / -bend)
+    log_times = np.maximum(log_latency, log_transfer) + bend * np.log(1 + overlap)
     fastest = log_times.min(axis=0)
     ties = np.exp(_CHOICE_SHARPNESS * (fastest - log_times)).sum(axis=0)
     return np.asarray(fastest - np.log(ties) / _CHOICE_SHARPNESS)

@@ -1,4 +1,4 @@
-"""The time of any collective, from the ones that were measured."""
+"""The time of any collective, from those that were measured and from the cluster's description."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from treering.core.errors import StrPath
 from treering.core.groups import format_group, group_stride, parse_group
+from treering.core.phrases import counted
 from treering.core.vocabulary import COLLECTIVES, Collective
 from treering.estimators.curve import Curve
 from treering.estimators.estimate import Basis, Estimate
 from treering.estimators.prior import Prior, shipped_prior
 from treering.estimators.scaling import Scaler, widen_if_may_span_nodes
 from treering.estimators.traits import NetworkPrior, shipped_network_prior
-from treering.hardware.cluster import Cluster
+from treering.hardware.cluster import Cluster, ClusterKey
 from treering.hardware.placement import count_nodes, shift_to_rank_zero
 from treering.ops.collectives import canonical_name
 
@@ -62,7 +63,8 @@ class CollectiveModel:
         """Fit to rows of collective, world_size, nodes, size_bytes (the larger buffer) and time_us.
 
         Rows may repeat, and `nodes` may be null. Rows without a positive size and time are
-        ignored. Raises ValueError if a column is missing or holds impossible values.
+        ignored. With a `cluster`, the model also answers for collectives that no row has.
+        Raises ValueError if a column is missing or holds impossible values.
         """
         # Fitting needs pandas and scipy, which a training job that only predicts need not load.
         from treering.estimators.collective_fit import fit_curves
@@ -82,7 +84,7 @@ class CollectiveModel:
         nodes: int | None = None,
         ranks: Iterable[int] | None = None,
     ) -> Estimate | None:
-        """Estimate the time of one call. Returns None if this collective was never measured.
+        """Estimate the time of one call. Without a cluster, None if its collective is unmeasured.
 
         Size 0 asks for the latency. If `ranks` is given, measurements of that very group are
         preferred, and then those of groups whose ranks have the same spacing.
@@ -138,6 +140,8 @@ class CollectiveModel:
         ranks = ranks_to_price(collective, parse_group(group) if group else range(world_size))
         if self.cluster and not nodes:
             nodes = min(count_nodes(ranks, self.cluster.gpus_per_node), world_size)
+        if self.cluster and nodes and not self.curves:
+            _require_room(self.cluster, world_size, nodes)
         curve = _find_measured_curve(known, world_size, nodes, group)
         if curve is not None:
             return _with_placement_caveat(curve, known, nodes, ranks)
@@ -151,6 +155,14 @@ def _resolve(cluster: "AnyCluster") -> Cluster:
     from treering.config.cluster import read_cluster
 
     return read_cluster(cluster).resolve()
+
+
+def _require_room(cluster: Cluster, world_size: int, nodes: int) -> None:
+    if world_size > nodes * cluster.gpus_per_node:
+        raise ValueError(
+            f"{world_size} ranks do not fit {counted(nodes, 'node')} "
+            f"with {cluster.describe(ClusterKey.GPUS_PER_NODE)}"
+        )
 
 
 def ranks_to_price(collective: str | None, ranks: Sequence[int]) -> Sequence[int]:

@@ -11,7 +11,7 @@ from treering.core.phrases import counted, listed
 from treering.core.sizes import format_size
 from treering.core.tables import rows_of
 from treering.core.vocabulary import DEFAULT
-from treering.estimators.accuracy import summarize_accuracy
+from treering.estimators.accuracy import measured_node_counts, summarize_accuracy
 from treering.estimators.curve import Curve
 from treering.estimators.curve_fit import STALL_FACTOR
 from treering.estimators.schemas import CallKind
@@ -25,6 +25,8 @@ class EstimatorCode(StrEnum):
     CONTENTS = "estimator_contents"
     COLLECTIVE_ACCURACY = "collective_fit_accuracy"
     COLLECTIVES_INACCURATE = "collective_fit_inaccurate"
+    SCALING_ACCURACY = "collective_scaling_accuracy"
+    SCALING_INACCURATE = "collective_scaling_inaccurate"
     OP_ACCURACY = "op_fit_accuracy"
     OPS_INACCURATE = "op_fit_inaccurate"
     INCLUDES_WAITING = "estimator_includes_waiting"
@@ -72,7 +74,8 @@ def estimator_findings(
 ) -> list[Finding]:
     return [
         _describe_contents(collectives, ops),
-        *_judge_accuracy(validation),
+        *_judge_accuracy(validation[validation.kind != CallKind.NODE_COUNT]),
+        *_judge_scaling(validation[validation.kind == CallKind.NODE_COUNT], curves),
         *_warn_of_waiting(collectives),
         *_warn_of_stalls(curves),
         *_note_forced_algorithms(collectives),
@@ -121,6 +124,28 @@ def _describe_accuracy(accuracy: Mapping[str, Any], wording: _AccuracyWording) -
         f"{message} PyTorch's method has an error of {accuracy['pge_median_error_percent']:.1f}% "
         f"(p90 {accuracy['pge_p90_error_percent']:.0f}%)."
     )
+
+
+def _judge_scaling(validation: pd.DataFrame, curves: Sequence[Curve]) -> Iterator[Finding]:
+    """Say how well whole node counts were predicted from the others."""
+    for accuracy in rows_of(summarize_accuracy(validation.assign(name=""))):
+        message = (
+            "With a whole node count left out of the fit, the median error is "
+            f"{accuracy['median_error_percent']:.0f}% (p90 {accuracy['p90_error_percent']:.0f}%) "
+            f"over {counted(accuracy['answered'], 'point')}, and "
+            f"{accuracy['in_interval_percent']:.0f}% of them lie in their intervals."
+        )
+        code = EstimatorCode.SCALING_ACCURACY
+        level = Level.NOTE
+        action = ""
+        if sum(nodes > 1 for nodes in measured_node_counts(curves)) == 1:
+            message += " That left no measured network, so it tests only the built-in one."
+            action = "To check the scaling, add a sweep on another number of nodes."
+        elif accuracy["median_error_percent"] > _LARGE_ERROR_PERCENT:
+            code = EstimatorCode.SCALING_INACCURATE
+            level = Level.WARNING
+            action = "Add a sweep on the number of nodes that your job uses."
+        yield Finding(code=code, level=level, message=message, action=action)
 
 
 def _warn_of_waiting(collectives: pd.DataFrame) -> Iterator[Finding]:

@@ -59,7 +59,7 @@ def fit_estimator(
     op_fits, tested_ops = fit_ops(op_rows)
     time_kind = next(iter(ops.time_kind), None)
     tested_ops = retest_on_gpu(tested_ops, op_rows, measured_gpu(sources.device, time_kind))
-    validation = cross_validate(collectives, tested_ops)
+    validation = cross_validate(collectives, model, tested_ops)
     sizes_to_measure = next_sizes(model)
     description = {
         "devices": sorted(set(sources.device)),

@@ -38,7 +38,8 @@ _UNKNOWN_HARDWARE = Doubts(link=1.3, network=1.5, latency=0.3)
 _WRONG_DESCRIPTION_PROBABILITY = 0.03
 
 _DIRECT_HOST_SHARE = 0.001
-_HOSTED_PROBABILITY = 0.4
+_HOSTED_PROBABILITY = 0.3
+_HOSTED_PROBABILITY_IF_USUAL = 0.1
 # Slow cards are more often hosted. At this rate and below, a network is expected to be.
 _HOSTED_GBPS = 70
 _HOSTED_EXPONENT = 1.5
@@ -81,10 +82,12 @@ def as_described(cluster: Cluster) -> Hypothesis:
     return Hypothesis(Fabric.of(cluster), doubts, host_share=host_share)
 
 
-def direct_and_hosted(hypothesis: Hypothesis) -> list[Hypothesis]:
+def direct_and_hosted(
+    hypothesis: Hypothesis, hosted_share: float = _HOSTED_PROBABILITY
+) -> list[Hypothesis]:
     """Split a hypothesis into one for each kind of network."""
     sure = hypothesis._replace(doubts=hypothesis.doubts._replace(host_share=SURE))
-    hosted_probability = sure.probability * _HOSTED_PROBABILITY
+    hosted_probability = sure.probability * hosted_share
     return [
         sure._replace(
             host_share=_DIRECT_HOST_SHARE, probability=sure.probability - hosted_probability
@@ -111,7 +114,7 @@ def for_gpu(cluster: Cluster) -> list[Hypothesis]:
     usual = Fabric.of(cluster)
     slower = usual._replace(card_GBs=usual.card_GBs / 2, cards_per_gpu=usual.cards_per_gpu / 2)
     return [
-        Hypothesis(usual, _USUAL_NETWORK),
+        *direct_and_hosted(Hypothesis(usual, _USUAL_NETWORK), _HOSTED_PROBABILITY_IF_USUAL),
         *direct_and_hosted(Hypothesis(slower, _UNKNOWN_NETWORK)),
     ]
 

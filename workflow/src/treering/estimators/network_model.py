@@ -24,6 +24,7 @@ class NetworkModel:
     def __init__(
         self, prior: NetworkPrior, cluster: Cluster | None, samples: Sequence[Sample]
     ) -> None:
+        self._bands: dict[Layout, Band] = {}
         if cluster is None:
             possible = hypotheses.for_undescribed([sample.layout for sample in samples])
             self._probabilities = fit_hypotheses(prior, possible, samples)
@@ -34,6 +35,11 @@ class NetworkModel:
 
     def predict(self, layout: Layout) -> Band:
         """Predict the times at LOG2_SIZES. They never fall."""
+        if layout not in self._bands:
+            self._bands[layout] = self._predict_uncached(layout)
+        return self._bands[layout]
+
+    def _predict_uncached(self, layout: Layout) -> Band:
         first, *others = self._probabilities
         band = first.predict(layout)
         if others:

@@ -184,7 +184,7 @@ class Scaler:
         self, layout: Layout, known: Sequence[Curve], sources: Sequence[Curve]
     ) -> Iterator[str]:
         """Name what sets a group far apart from all that was measured."""
-        most_nodes = max((curve.nodes or 1 for curve in known), default=1)
+        most_nodes = max((curve.nodes or 1 for curve in known), default=0)
         if most_nodes > 1 and layout.nodes > _FAR_FACTOR * most_nodes:
             yield f"far from the data: no measured group had more than {most_nodes} nodes"
         elif layout.nodes > max(most_nodes, self._prior.most_nodes.get(layout.collective, 0)):

@@ -52,6 +52,7 @@ class CallKind(StrEnum):
 
     COLLECTIVE = "collective"
     OP = "op"
+    NODE_COUNT = "node_count"  # A collective, with all curves of its number of nodes left out.
 
 
 # One row per point of a collective.

@@ -13,7 +13,7 @@ from treering.core.tables import groups_of
 from treering.core.vocabulary import bus_factor
 from treering.estimators.curve import Curve
 from treering.estimators.estimator import Estimator
-from treering.estimators.schemas import SourceKind
+from treering.estimators.schemas import CallKind, SourceKind
 from treering.figures import style
 from treering.figures.style import Drawing, legend_below, new_figure, series_style
 
@@ -22,6 +22,11 @@ _DOUBLINGS_BEFORE = 4
 _DOUBLINGS_AFTER = 3
 _POINTS_PER_LINE = 120
 _MARKER_SIZE = 5
+_PANEL_TITLES = {
+    CallKind.COLLECTIVE: "collectives",
+    CallKind.NODE_COUNT: "collectives, a whole node count left out",
+    CallKind.OP: "ops",
+}
 
 
 class _Panels(NamedTuple):
@@ -118,12 +123,12 @@ def _marker_legend_entry(marker: str, label: str) -> Line2D:
 
 
 def _draw_accuracy(answered: pd.DataFrame, origin: str) -> Drawing:
-    """Draw predicted against measured times, with a panel for collectives and one for ops."""
+    """Draw predicted against measured times, with a panel for each kind of test."""
     kinds = groups_of(answered, ["kind"])
     title = "Predicted against measured, each point left out of the fit"
     figure, axes = new_figure(title, origin, 1, len(kinds), size=(1.5 + 4.5 * len(kinds), 4.8))
     for panel, (key, cases) in zip(axes.flat, kinds, strict=True):
-        _draw_accuracy_panel(panel, cases, title=f"{key['kind']}s")
+        _draw_accuracy_panel(panel, cases, title=_PANEL_TITLES[key["kind"]])
     return Drawing("accuracy", f"{title}. A point on the diagonal was predicted exactly.", figure)
 
 

@@ -43,7 +43,8 @@ _USUAL_NODES = {
 _OTHER_NODE = _UsualNode(8, 400)  # H100, H200, B200, MI300X and its successors, and unnamed GPUs.
 
 # Boards without a switch, on which each pair of GPUs has links of its own. So do all of 4 GPUs.
-_MESH_GPUS = ("mi300x", "mi325x", "mi355x")
+# On V100 and MI250X boards the pairs differ, so for them this is the average pair.
+_MESH_GPUS = ("mi300x", "mi325x", "mi355x", "v100_sxm", "mi250x")
 MAX_MESH_GPUS = 4
 _RACK_GPUS = ("gb200", "gb300")  # Four to a node, but on the rack's switches.
 # NVLink switches can add up data (NVLS) since Hopper, which has links of this rate.
