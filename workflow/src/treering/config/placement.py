@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Sequence
+from pathlib import PurePath
 from string import Formatter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
 from treering.config.base import Count, Positive, Section, choice, key_error
+from treering.config.container import Container, Runtime
 
 LOCAL = "local"
 _LAUNCHERS = {
@@ -40,6 +42,10 @@ def launcher_words(
     return [word.format(**values) for word in shlex.split(template)]
 
 
+def is_srun(launcher: str) -> bool:
+    return PurePath(shlex.split(launcher)[0]).name == "srun"
+
+
 def _check_launcher(value: Any) -> str:
     launcher = shlex.join(map(str, value)) if isinstance(value, list) else str(value).strip()
     if launcher.lower() in (LOCAL, *_LAUNCHERS):
@@ -68,10 +74,12 @@ class Placement(Section):
     """For `torch`: `nccl`, `gloo`, or `auto`, which is NCCL where there are two or more GPUs."""
     launcher: Annotated[str, BeforeValidator(_check_launcher)] = LOCAL
     """`local`, `srun`, `mpirun` or a [template](../docs/clusters.md#launchers) of a command."""
+    container: Container | None = None
+    """The [container](../docs/clusters.md#containers) in which the ranks run."""
     ranks_per_node: Count | None = None
     """Ranks on one node, a GPU each. Unset, all ranks share one node."""
     timeout_s: Positive = 900
-    """Deadline of one launch. Changing it repeats no measurement."""
+    """Deadline of each run of a launch. Changing it repeats no measurement."""
     exclusive: bool = True
     """On a cluster, ask for whole nodes."""
     campaign: Annotated[str, BeforeValidator(str)] | None = None
@@ -94,6 +102,15 @@ class Placement(Section):
                 "launcher",
                 "to start ranks on `hosts`, use srun, mpirun, "
                 "or a template with {hosts} or {host_slots}",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_launcher_takes_container(self) -> Self:
+        needs_srun = self.container and self.container.chosen_runtime is Runtime.PYXIS
+        if needs_srun and not is_srun(self.launcher):
+            raise key_error(
+                "container", "Pyxis needs `launcher: srun`; or set `runtime: apptainer`"
             )
         return self
 

@@ -89,7 +89,7 @@ class Workload(GraphExport):
     ranks_per_node: Count | None = None
     """Tells which groups span nodes. Unset, the estimator's own is used."""
     peak_tflops: Positive = 312
-    """The GPU's peak TFLOP/s, for PyTorch's estimates on a machine without one (an A100's)."""
+    """The GPU's peak TFLOP/s, for PyTorch's own estimates. The default is an A100's."""
     memory_GBs: Positive = 2039
     """The GPU's memory bandwidth in GB/s, for the same figures. The default is an A100's."""
     overlap_cost_percent: Annotated[Percent, Field(le=100)] = 0

@@ -1,6 +1,6 @@
 """Check that a sweep's launch measured everything that was asked for, and nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ class Confirmation(StrEnum):
 
     USED = "used"
     READ = "read by NCCL"  # The log shows the variable, but not what NCCL then chose.
-    UNCONFIRMED = "unconfirmed"
+    UNCONFIRMED = "unconfirmed"  # Only in receipts of release 0.1. Such a launch now fails.
 
 
 def check_timings(launch: SweepLaunch, perf_log: Path) -> list[Run]:
@@ -163,6 +163,7 @@ def confirm_settings(launch: SweepLaunch, debug_log: Path) -> dict[str, Any]:
         )
     return {
         "confirmed": confirmed,
+        "site_settings": _site_settings(launch, log.settings),
         "channels_used": max(channel_counts, default=None),
         "library": next(iter(log.versions), None),
     }
@@ -175,4 +176,18 @@ def _confirm(setting: str, *, forced: str, used: set[str], was_read: bool) -> Co
         )
     if used:
         return Confirmation.USED
-    return Confirmation.READ if was_read else Confirmation.UNCONFIRMED
+    if was_read:
+        return Confirmation.READ
+    raise MeasurementError(
+        f"the {setting} {forced} was forced, but NCCL's debug log does not show that it arrived; "
+        "check that the launcher passes environment variables on to the ranks"
+    )
+
+
+def _site_settings(launch: SweepLaunch, logged: Mapping[str, set[str]]) -> dict[str, str]:
+    """What the launch left to NCCL, but an image or an nccl.conf has set."""
+    return {
+        name: " or ".join(sorted(logged[name]))
+        for name, value in launch.forcing_variables.items()
+        if value is None and name in logged
+    }

@@ -1,7 +1,8 @@
 """Expand config entries into launches, and explain why a launch cannot run."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -11,7 +12,12 @@ from treering.config.hosts import RunOn
 from treering.config.placement import LOCAL, Placement
 from treering.config.sweeps import MeasuredSweep
 from treering.config.traces import Capture
-from treering.core.nccl_algorithms import ALGORITHMS_BY_COLLECTIVE
+from treering.core.nccl_algorithms import (
+    ALGORITHMS_BY_COLLECTIVE,
+    find_algorithm_obstacle,
+    find_cluster_obstacle,
+)
+from treering.core.sizes import format_size
 from treering.core.vocabulary import DEFAULT
 from treering.measure.capabilities import (
     COLLECTIVES_BY_RUNNER,
@@ -47,6 +53,7 @@ class ExpandedSweep:
     """In the order in which they run."""
     skipped: list[str]
     """The reasons why other combinations cannot run. Each reason is listed once."""
+    advice: list[str]
 
 
 class _Placements(NamedTuple):
@@ -57,7 +64,12 @@ class _Placements(NamedTuple):
 
 
 def expand_sweep(
-    sweep: MeasuredSweep, count_gpus: GpuCounter, fabric: dict[str, Any] | None = None
+    sweep: MeasuredSweep,
+    count_gpus: GpuCounter,
+    fabric: dict[str, Any] | None = None,
+    *,
+    nvlink_domain_nodes: int = 1,
+    is_measured: Callable[[Launch], bool] = lambda _launch: False,
 ) -> ExpandedSweep:
     """Make a launch for every replicate of every combination of settings that can run.
 
@@ -67,7 +79,10 @@ def expand_sweep(
     placements, reasons = _place_on_hosts(sweep) if sweep.hosts else _place_world_sizes(sweep)
     for placement_fields in placements:
         for launch in _combinations(sweep, placement_fields, fabric):
-            if reason := find_obstacle(launch) or find_gpu_shortage(launch, count_gpus(launch)):
+            reason = find_obstacle(launch) or find_gpu_shortage(launch, count_gpus(launch))
+            if reason is None and not is_measured(launch):  # What has run can run.
+                reason = _find_nccl_obstacle(launch, nvlink_domain_nodes)
+            if reason:
                 reasons.append(reason)
             else:
                 # Combinations are the same launch if they differ only in an ignored setting.
@@ -76,7 +91,18 @@ def expand_sweep(
     return ExpandedSweep(
         launches=_replicate(list(launches_by_digest.values()), replicates),
         skipped=list(dict.fromkeys(reasons)),
+        advice=_advise_on_sizes(sweep, launches_by_digest.values()),
     )
+
+
+def _advise_on_sizes(sweep: MeasuredSweep, launches: Iterable[Launch]) -> list[str]:
+    """The default sizes suit CPUs. They are in the hash of every launch, so they cannot grow."""
+    if "max" in sweep.sizes.model_fields_set or not any(map(needs_nccl, launches)):
+        return []
+    return [
+        f"stops at {format_size(sweep.sizes.max)}, below where GPUs reach their bandwidth; "
+        "set `sizes: {max: 4G}`"
+    ]
 
 
 def make_capture_launch(capture: Capture) -> CaptureLaunch:
@@ -103,12 +129,14 @@ def make_hops_launch(hops: Hops) -> HopsLaunch:
 
 def _placement_fields(placement: Placement, world_size: int) -> dict[str, Any]:
     """The fields that all launches share. Raises ValueError if the ranks do not fit the nodes."""
+    container = placement.container
     return {
         "world_size": world_size,
         "nodes": placement.nodes_for(world_size),
         "launcher": placement.launcher,
         "backend": None if placement.backend == "auto" else placement.backend,
         "campaign": placement.campaign,
+        "container": container.model_dump(exclude_defaults=True) if container else None,
     }
 
 
@@ -245,6 +273,20 @@ def find_obstacle(launch: SweepLaunch) -> str | None:
                 f"but a package of the simulated chip has {pe_count}"
             )
     return None
+
+
+def _find_nccl_obstacle(launch: SweepLaunch, nvlink_domain_nodes: int) -> str | None:
+    """The reason why NCCL has nothing to run with these settings on these nodes, or None."""
+    variables = {**os.environ, **(launch.env or {})}
+    return find_algorithm_obstacle(
+        launch.collective, launch.algorithm, launch.protocol
+    ) or find_cluster_obstacle(
+        launch.algorithm,
+        world_size=launch.world_size,
+        nodes=math.ceil(launch.nodes / nvlink_domain_nodes),
+        has_collnet=variables.get("NCCL_COLLNET_ENABLE") == "1",
+        forces_pat=variables.get("NCCL_PAT_ENABLE") == "1",
+    )
 
 
 def _count_processing_elements(fabric: Mapping[str, int]) -> int:

@@ -23,12 +23,19 @@ _SETUP_LINE = re.compile(
     r"|(?:unrecognized|unknown|invalid) option|unrecognized argument"
     r"|Invalid (?:node name|partition|account|MPI type|MPI plugin)|not enough slots available"
     r"|Could not establish a configuration source|Unable to contact slurm controller"
-    r"|attempt to run as root|not built with SLURM's PMI",
+    r"|attempt to run as root|not built with SLURM's PMI|pyxis: (?:couldn't|failed)"
+    r"|FATAL: +(?:container creation failed|While checking (?:container|image))",
     re.IGNORECASE,
 )
 # What srun prints while it waits for its nodes, and once it has them.
 _SRUN_WAITS = re.compile(r"queued and waiting for resources|step creation temporarily disabled")
 _SRUN_STARTS = re.compile(r"has been allocated resources|Step created")
+# What NCCL prints from 2.24 on, if the forced settings leave it nothing to run.
+_NOTHING_TO_RUN = re.compile(r"[Nn]o algorithm/protocol available for function.*")
+
+
+class SetupError(MeasurementError):
+    """A worker found that the site is set up wrongly, which is no fault of its hosts."""
 
 
 class RunFailedError(MeasurementError):
@@ -49,6 +56,17 @@ def exit_error(status: int, output_file: Path) -> MeasurementError:
     is_crash = status not in (0, *_SETUP_STATUSES)
     error_type = RunFailedError if is_crash else MeasurementError
     return error_type(describe_exit(status, output_file))
+
+
+def unsupported_error(log_file: Path) -> MeasurementError | None:
+    """The error for a setting that NCCL cannot run here, if the log shows one."""
+    match = _NOTHING_TO_RUN.search(log_file.read_text(errors="replace"))
+    if match is None:
+        return None
+    return MeasurementError(
+        f"NCCL cannot run these settings on these nodes ({match[0].strip()}); "
+        "remove them from the sweep"
+    )
 
 
 def deadline_error(timeout_s: float, output_file: Path) -> MeasurementError:

@@ -178,8 +178,13 @@ class _Bench:
             if "error" in result:
                 self._add_outcome(call, not_run=result["error"])
                 continue
+            # Release 0.1 stored a time of 0 where the profiler saw no kernel.
+            times_us = [time_us for time_us in result["times_us"] if time_us > 0]
+            if not times_us:
+                self._add_outcome(call, not_run="the profiler saw no kernel")
+                continue
             assert call.node.call is not None
-            point = op_point(call.node.call, result["times_us"])
+            point = op_point(call.node.call, times_us)
             self.filling.op_points.append(point | labels)
             self._add_outcome(call, time_us=point["time_us"])
 

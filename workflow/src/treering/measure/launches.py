@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Any, ClassVar
 
 from treering.core.files import short_digest
+from treering.core.vocabulary import DEFAULT
 
 RECEIPT_FILE = "launch.json"  # The receipt: what was run, when, and on which hardware.
 RECEIPT_VERSION = 1
@@ -53,6 +54,8 @@ class Launch:
     """A label of the user's. It changes only the hash, so a new label measures again."""
     hosts: list[str] | None = None
     """The hosts to run on, one for each node. With None, the launcher chooses."""
+    container: dict[str, Any] | None = None
+    """The keys of a `Container` that the config sets."""
 
     def settings(self) -> dict[str, Any]:
         """The fields that are set, as plain data."""
@@ -107,6 +110,18 @@ class SweepLaunch(Launch):
         variables = sorted((self.env or {}).items())
         assignments = [f"{name}={value}" for name, value in variables if value is not None]
         return " ".join(assignments) or None
+
+    @property
+    def forcing_variables(self) -> dict[str, str | None]:
+        """The environment variables that make NCCL use these settings. None unsets one."""
+        channels = str(self.channels) if self.channels else None
+        return {
+            "NCCL_ALGO": None if self.algorithm == DEFAULT else self.algorithm,
+            "NCCL_PROTO": None if self.protocol == DEFAULT else self.protocol,
+            "NCCL_MIN_NCHANNELS": channels,
+            "NCCL_MAX_NCHANNELS": channels,
+            **(self.env or {}),
+        }
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -163,3 +178,8 @@ LAUNCH_TYPES: dict[str, type[Launch]] = {
     launch_type.kind: launch_type
     for launch_type in (SweepLaunch, CaptureLaunch, HopsLaunch, OpsLaunch)
 }
+
+
+def uses_torch(launch: Launch) -> bool:
+    """Whether the ranks run one of treering's workers."""
+    return not isinstance(launch, SweepLaunch) or launch.runner == Runner.TORCH

@@ -11,9 +11,16 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from treering.core.secrets import looks_secret
+
 _COMMAND_TIMEOUT_S = 30  # nvidia-smi can hang on a broken GPU. Not tuned.
-_RECORDED_PREFIXES = ("NCCL_", "RCCL_", "TORCH_NCCL_")
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$|AUTH")
+_RECORDED_PREFIXES = ("NCCL_", "RCCL_", "TORCH_NCCL_", "GLOO_SOCKET_IFNAME")
+# Each limits the GPUs that a process sees. rocminfo itself applies ROCR_VISIBLE_DEVICES.
+_VISIBILITY_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+# rocminfo lists CPUs and GPUs alike. Some releases leave the name empty.
+_ROCM_AGENT = re.compile(
+    r"Marketing Name:(?P<name>[^\n]*).*?Device Type:\s*(?P<type>\w+)", re.DOTALL
+)
 
 
 def command_output(*command: str) -> str | None:
@@ -31,17 +38,29 @@ def command_output(*command: str) -> str | None:
 
 @cache
 def gpu_names() -> list[str] | None:
-    """A name for each visible NVIDIA GPU, or None if nvidia-smi is missing or fails."""
+    """A name for each visible GPU, or None if neither nvidia-smi nor rocminfo answers."""
+    names = _nvidia_gpu_names() or _amd_gpu_names()
+    limits = [os.environ[name] for name in _VISIBILITY_VARIABLES if name in os.environ]
+    if names is None or not limits:
+        return names
+    # The tools ignore these variables, and may number GPUs differently. So only the count is used.
+    device_ids = [word for word in limits[0].split(",") if word.strip() not in ("", "-1")]
+    return names[: len(device_ids)]
+
+
+def _nvidia_gpu_names() -> list[str] | None:
     listing = command_output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
     if listing is None:
         return None
-    names = [line.strip() for line in listing.splitlines() if line.strip()]
-    visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible_devices is None:
-        return names
-    # nvidia-smi ignores the variable, and may number GPUs differently. So only the count is used.
-    device_ids = [word for word in visible_devices.split(",") if word.strip() not in ("", "-1")]
-    return names[: len(device_ids)]
+    return [line.strip() for line in listing.splitlines() if line.strip()]
+
+
+def _amd_gpu_names() -> list[str] | None:
+    listing = command_output("rocminfo")
+    if listing is None:
+        return None
+    agents = _ROCM_AGENT.finditer(listing)
+    return [agent["name"].strip() or "AMD GPU" for agent in agents if agent["type"] == "GPU"]
 
 
 def cpu_name() -> str:
@@ -94,5 +113,5 @@ def nccl_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(environment.items())
-        if name.startswith(_RECORDED_PREFIXES) and not _SECRET_NAME.search(name)
+        if name.startswith(_RECORDED_PREFIXES) and not looks_secret(name, value)
     }

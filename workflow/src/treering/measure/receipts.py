@@ -1,11 +1,13 @@
 """Read a launch's receipt: the file launch.json, which says what was run and on which hardware."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from treering.core.files import read_json
 from treering.core.vocabulary import Origin
+from treering.measure.checks import Confirmation
 from treering.measure.launches import RECEIPT_FILE, RECEIPT_VERSION
 from treering.sweeps.collect import SweepLog
 
@@ -15,11 +17,23 @@ def read_receipt(folder: Path) -> dict[str, Any]:
 
 
 def with_receipt(log: SweepLog) -> SweepLog:
-    """Add the channel count from its receipt to a measured log. An imported log is unchanged.
+    """Add what its receipt knows to a measured log. An imported log is unchanged.
 
-    A measured log holds no debug lines, so only the launch's separate debug run saw the count.
+    A measured log holds no debug lines, so only the launch's separate debug run saw these facts.
     """
     if log.origin == Origin.IMPORTED:
         return log
     receipt = read_receipt(Path(log.path).parent)
-    return replace(log, channels_used=receipt.get("channels_used"))
+    return replace(log, channels_used=receipt.get("channels_used"), doubts=find_doubts(receipt))
+
+
+def find_doubts(receipt: Mapping[str, Any]) -> tuple[str, ...]:
+    """The reasons why a launch may not have measured the settings that it is labelled with."""
+    doubts = [
+        f"the ranks' image or nccl.conf sets {name}={value}, so `default` is not NCCL's own choice"
+        for name, value in receipt.get("site_settings", {}).items()
+    ]
+    for setting, confirmation in receipt.get("confirmed", {}).items():
+        if confirmation == Confirmation.UNCONFIRMED:
+            doubts.append(f"NCCL's debug log does not show that the forced {setting} was used")
+    return tuple(doubts)

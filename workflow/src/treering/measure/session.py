@@ -1,7 +1,6 @@
 """Run the commands of one launch through its launcher, and record them for its receipt."""
 
 import json
-import os
 import shlex
 import shutil
 import sys
@@ -9,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from treering.config.container import Container
 from treering.config.hosts import expand_hosts
-from treering.config.placement import LOCAL, launcher_words
-from treering.config.sweeps import MANAGED_VARIABLES
+from treering.config.placement import is_srun, launcher_words
 from treering.core.errors import MeasurementError
 from treering.core.phrases import listed
+from treering.measure.containers import python_folders, with_container
+from treering.measure.environment import Variables, launch_environment
 from treering.measure.failures import deadline_error
-from treering.measure.launches import Launch
+from treering.measure.launches import Launch, uses_torch
 from treering.measure.machine import nccl_variables
 from treering.measure.processes import run_with_deadline
-
-Variables = Mapping[str, str | None]  # Environment variables. A value of None unsets one.
 
 # Files that the ranks write into the scratch folder.
 RENDEZVOUS_FILE = "rendezvous"  # Lets the ranks find each other.
@@ -38,12 +37,18 @@ class Session:
         # For all other files. It is inside the results folder, which all nodes share.
         self.scratch_dir = snapshot_dir.resolve() / "scratch"
         self.scratch_dir.mkdir()
+        self._container = Container(**launch.container) if launch.container else None
+
+    @property
+    def python(self) -> str:
+        """The Python that the ranks run."""
+        return (self._container and self._container.python) or sys.executable
 
     def worker_command(self, module: str, launch: Launch) -> list[str]:
         """Save the settings for a module of treering.measure.workers, and return its command."""
         settings_file = self.scratch_dir / f"{launch.digest}.json"
         settings_file.write_text(json.dumps(launch.settings()))
-        return [sys.executable, "-m", f"treering.measure.workers.{module}", str(settings_file)]
+        return [self.python, "-m", f"treering.measure.workers.{module}", str(settings_file)]
 
     def run(
         self,
@@ -52,83 +57,76 @@ class Session:
         variables: Variables | None = None,
         *,
         single_rank: bool = False,
+        spent_s: float = 0,
     ) -> int:
         """Run a command on the launch's ranks, and return its exit status.
 
-        What it prints is appended to `output_file`. Raises MeasurementError at the deadline.
+        What it prints is appended to `output_file`. Raises MeasurementError at the deadline, of
+        which earlier commands of the same run have used up `spent_s`.
         """
         variables = variables or {}
-        environment = _environment_with(variables)
+        environment = launch_environment(variables)
+        if self.launch.hosts and is_srun(self.launch.launcher):
+            _check_allocation(self.launch.hosts, environment)
         recorded_variables = nccl_variables(environment) | {
             name: value for name, value in variables.items() if value is not None
         }
-        full_command = [*self._launcher_prefix(recorded_variables, single_rank), *command]
+        full_command = [*self._prefix(recorded_variables, single_rank), *command]
         command_line = shlex.join(full_command)
         self.commands.append({"command": command_line, "variables": recorded_variables})
         print(f"$ {command_line}", flush=True)
 
-        status = self._run_and_echo(full_command, environment, output_file)
+        status = _run_and_echo(full_command, environment, output_file, self.timeout_s - spent_s)
         # The ranks of the next command must not find the address of these.
         (self.scratch_dir / RENDEZVOUS_FILE).unlink(missing_ok=True)
         if status is None:
             raise deadline_error(self.timeout_s, output_file)
         return status
 
-    def _launcher_prefix(self, variables: Mapping[str, str], single_rank: bool) -> list[str]:
+    def _prefix(self, variables: Mapping[str, str], single_rank: bool) -> list[str]:
         """The words in front of a command that start it on the ranks, with these variables."""
-        if self.launch.launcher == LOCAL:
+        launch = self.launch
+        world_size = 1 if single_rank else launch.world_size
+        nodes = 1 if single_rank else launch.nodes
+        hosts = launch.hosts[:nodes] if launch.hosts else None
+        words = launcher_words(launch.launcher, world_size=world_size, nodes=nodes, hosts=hosts)
+        if self._container:
+            words = with_container(words, self._container, self._folders_to_mount())
+        if not words:
             return []
-        world_size = 1 if single_rank else self.launch.world_size
-        nodes = 1 if single_rank else self.launch.nodes
-        hosts = self.launch.hosts[:nodes] if self.launch.hosts else None
-        launcher = launcher_words(
-            self.launch.launcher, world_size=world_size, nodes=nodes, hosts=hosts
-        )
-        if self.launch.hosts and Path(launcher[0]).name == "srun":
-            _check_allocation(self.launch.hosts)
-        # mpirun does not pass variables on, and the flag for that differs between launchers.
+        # mpirun does not pass variables on, and an image's own variables win over inherited ones.
+        axes = getattr(launch, "env", None) or {}
+        removals = [word for name in axes if axes[name] is None for word in ("-u", name)]
         assignments = [f"{name}={value}" for name, value in variables.items()]
-        return [*launcher, "env", *assignments]
+        return [*words, "env", *removals, *assignments]
 
-    def _run_and_echo(
-        self, command: Sequence[str], environment: Mapping[str, str], output_file: Path
-    ) -> int | None:
-        """Run a command, then copy its output into the job's log, which is kept after a failure."""
-        with output_file.open("ab+") as output:
-            start = output.tell()
-            status = run_with_deadline(
-                command, env=environment, output=output, timeout_s=self.timeout_s
-            )
-            output.seek(start)
-            shutil.copyfileobj(output, sys.stdout.buffer)
-        sys.stdout.flush()
-        return status
+    def _folders_to_mount(self) -> list[Path]:
+        if uses_torch(self.launch) and self.python == sys.executable:
+            return [self.scratch_dir, *python_folders()]
+        return [self.scratch_dir]
 
 
-def _check_allocation(hosts: Sequence[str]) -> None:
+def _run_and_echo(
+    command: Sequence[str], environment: Mapping[str, str], output_file: Path, timeout_s: float
+) -> int | None:
+    """Run a command, then copy its output into the job's log, which is kept after a failure."""
+    with output_file.open("ab+") as output:
+        start = output.tell()
+        status = run_with_deadline(command, env=environment, output=output, timeout_s=timeout_s)
+        output.seek(start)
+        shutil.copyfileobj(output, sys.stdout.buffer)
+    sys.stdout.flush()
+    return status
+
+
+def _check_allocation(hosts: Sequence[str], environment: Mapping[str, str]) -> None:
     """Raise MeasurementError if this runs in a Slurm job that lacks one of the hosts.
 
     srun would fail, and that would look like a fault of the host.
     """
-    allocation = os.environ.get("SLURM_JOB_NODELIST")
+    allocation = environment.get("SLURM_JOB_NODELIST")
     if allocation and (missing := set(hosts) - set(expand_hosts(allocation))):
         raise MeasurementError(
             f"this Slurm job has the nodes {allocation}, but not {listed(sorted(missing))}; "
             "allocate all of `hosts`, or use `--profile slurm`"
         )
-
-
-def _environment_with(variables: Variables) -> dict[str, str]:
-    """This process's environment, with the launch's variables set or unset."""
-    # NCCL_ALGO and its like, if left over in the user's shell, would mislabel the measurement.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in MANAGED_VARIABLES and not name.startswith("NCCL_DEBUG")
-    }
-    for name, value in variables.items():
-        if value is None:
-            environment.pop(name, None)
-        else:
-            environment[name] = value
-    return environment

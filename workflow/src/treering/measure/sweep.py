@@ -6,17 +6,22 @@ output slows NCCL down and breaks up the rows of the table.
 """
 
 import shutil
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from treering.core.errors import InputError, MeasurementError
-from treering.core.vocabulary import DEFAULT
 from treering.measure.checks import check_timings, confirm_settings, defect_error
 from treering.measure.fabric_sweep import simulate_sweep
 from treering.measure.failure_log import record_failure
-from treering.measure.failures import RunFailedError, WrongValuesError, exit_error
+from treering.measure.failures import (
+    RunFailedError,
+    WrongValuesError,
+    exit_error,
+    unsupported_error,
+)
 from treering.measure.launches import DEBUG_FILE, PERF_FILE, Backend, Runner, SweepLaunch
 from treering.measure.machine import git_commit
 from treering.measure.nccl_tests import inspect_build
@@ -110,9 +115,10 @@ def _timed_run(session: Session, launch: SweepLaunch, commands: Sequence[list[st
     """Run the commands one after another into perf.log, and check it."""
     perf_log = session.snapshot_dir / PERF_FILE
     # Warnings cost nothing while all is well, and without them NCCL does not explain a failure.
-    variables = {**_forcing_variables(launch), "NCCL_DEBUG": "WARN"}
+    variables = {**launch.forcing_variables, "NCCL_DEBUG": "WARN"}
+    start_s = time.monotonic()
     for command in commands:
-        status = session.run(command, perf_log, variables)
+        status = session.run(command, perf_log, variables, spent_s=time.monotonic() - start_s)
         if status != 0:
             raise _explain_failure(status, perf_log)
     return check_timings(launch, perf_log)
@@ -123,13 +129,14 @@ def _debug_run(session: Session, launch: SweepLaunch, command: list[str]) -> dic
     # In the name of its debug file, NCCL replaces %h with the host and %p with the process id.
     escaped_dir = str(session.scratch_dir).replace("%", "%%")
     variables = {
-        **_forcing_variables(launch),
+        **launch.forcing_variables,
         "NCCL_DEBUG": "INFO",
         "NCCL_DEBUG_SUBSYS": "INIT,ENV,GRAPH,TUNING",
         "NCCL_DEBUG_FILE": f"{escaped_dir}/{DEBUG_PART_PREFIX}%h.%p",
     }
     output_file = session.scratch_dir / "debug_run_output"
     status = session.run(command, output_file, variables)
+    _keep_printed_debug_lines(session, output_file)
     debug_log = _join_debug_logs(session)
     if status != 0:
         error = _explain_failure(status, output_file)
@@ -138,8 +145,8 @@ def _debug_run(session: Session, launch: SweepLaunch, command: list[str]) -> dic
                 perf_log.write(output_file.read_bytes())
         # In this run, NCCL's warnings went to the debug log and not to the output.
         if warning := _first_nccl_warning(debug_log):
-            raise type(error)(f"{error} (NCCL WARN {warning})")
-        raise error
+            error = type(error)(f"{error} (NCCL WARN {warning})")
+        raise unsupported_error(debug_log) or error
     return confirm_settings(launch, debug_log)
 
 
@@ -151,21 +158,9 @@ def _shorten(launch: SweepLaunch) -> SweepLaunch:
     return replace(launch, sizes=sizes, cycles=1, iterations=1, warmup=0)
 
 
-def _forcing_variables(launch: SweepLaunch) -> dict[str, str | None]:
-    """The environment variables that make NCCL use the launch's settings."""
-    channels = str(launch.channels) if launch.channels else None
-    return {
-        "NCCL_ALGO": None if launch.algorithm == DEFAULT else launch.algorithm,
-        "NCCL_PROTO": None if launch.protocol == DEFAULT else launch.protocol,
-        "NCCL_MIN_NCHANNELS": channels,
-        "NCCL_MAX_NCHANNELS": channels,
-        **(launch.env or {}),
-    }
-
-
 def _explain_failure(status: int, output_file: Path) -> MeasurementError:
     """The error for a command that failed: the benchmark's report, or else its exit status."""
-    error = exit_error(status, output_file)
+    error = unsupported_error(output_file) or exit_error(status, output_file)
     if not isinstance(error, RunFailedError):
         return error
     try:
@@ -185,6 +180,13 @@ def _first_nccl_warning(debug_log: Path) -> str | None:
         if mark:
             return warning
     return None
+
+
+def _keep_printed_debug_lines(session: Session, output_file: Path) -> None:
+    """A rank that cannot open its debug file, as in a container, prints those lines instead."""
+    lines = output_file.read_bytes().splitlines(keepends=True)
+    debug_lines = [line for line in lines if b" NCCL INFO " in line or b" NCCL WARN " in line]
+    (session.scratch_dir / f"{DEBUG_PART_PREFIX}printed").write_bytes(b"".join(debug_lines))
 
 
 def _join_debug_logs(session: Session) -> Path:

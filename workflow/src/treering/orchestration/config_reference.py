@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from treering.config.cluster import ClusterDescription, DataSheet
+from treering.config.container import Container
 from treering.config.placement import Placement
 from treering.core.files import write_text
 from treering.core.home import WORKFLOW_DIR
@@ -42,6 +43,7 @@ _KEY_TABLES = [
     KeyTable(
         "Placement keys", Placement, "Where the ranks of a measurement run. See docs/clusters.md."
     ),
+    KeyTable("`container`, as a placement key", Container),
 ]
 
 

@@ -4,11 +4,13 @@ import math
 from typing import Any
 
 from treering.config.placement import LOCAL, Placement
-from treering.measure.launches import Launch, SweepLaunch
+from treering.measure.launches import Launch, Runner, SweepLaunch
 
-_COMMANDS_PER_LAUNCH = 2  # The timed run and the debug run each have the deadline.
 _SETUP_MINUTES = 2
-_BASE_MEMORY_MB = 2000  # Python with torch loaded, with room to spare.
+_CPU_RANK_MEMORY_MB = 2000  # Python with torch loaded, with room to spare.
+# Host memory for CUDA's libraries, NCCL's pinned buffers and the profiler. An estimate. Slurm holds
+# even an exclusive job to what it asks for, and refuses one that asks for more than a node has.
+_GPU_RANK_MEMORY_MB = 8000
 _BUFFER_COPIES = 6  # A rank on the CPU holds its input, its output and the values that check them.
 _ANY_HOSTS = "any"  # The cluster-generic profile tests for this word.
 
@@ -53,8 +55,11 @@ def launch_resources(launch: Launch, placement: Placement) -> dict[str, Any]:
     if hosts:  # The job has as many nodes as this list, so it gets these and no others.
         slurm_flags.append(f"--nodelist={hosts}")
 
-    host_buffer_bytes = max(getattr(launch, "sizes", [0])) if runs_on_cpu else 0
-    rank_memory_mb = _BASE_MEMORY_MB + _BUFFER_COPIES * host_buffer_bytes // 10**6
+    if runs_on_cpu:
+        buffer_bytes = max(getattr(launch, "sizes", [0]))
+        rank_memory_mb = _CPU_RANK_MEMORY_MB + _BUFFER_COPIES * buffer_bytes // 10**6
+    else:
+        rank_memory_mb = _GPU_RANK_MEMORY_MB
     # The executor refuses `tasks_per_node=1`, so that case is given as a total.
     has_several_tasks = has_launcher and ranks_per_node > 1
     return {
@@ -63,12 +68,20 @@ def launch_resources(launch: Launch, placement: Placement) -> dict[str, Any]:
         "gpus_per_node": gpus_per_node,
         "exclusive": int(exclusive),
         "hosts": hosts or _ANY_HOSTS,
-        # A job that names `mpi` runs its command once, and leaves the ranks to our launcher.
-        "mpi": launch.launcher.split()[0] if has_launcher else None,
+        # A job that has `mpi`, even as 0, runs its command once and without an srun of its own.
+        "mpi": launch.launcher.split()[0] if has_launcher else 0,
         "tasks": None if has_several_tasks else launch.nodes,
         "tasks_per_node": ranks_per_node if has_several_tasks else None,
         "cpus_per_task": cpus_per_task,
         "mem_mb": ranks_per_node * rank_memory_mb,
-        "runtime": math.ceil(_COMMANDS_PER_LAUNCH * placement.timeout_s / 60) + _SETUP_MINUTES,
+        "runtime": math.ceil(_count_deadlines(launch) * placement.timeout_s / 60) + _SETUP_MINUTES,
         "slurm_extra": " ".join(slurm_flags) or None,
     }
+
+
+def _count_deadlines(launch: Launch) -> int:
+    """How many commands of the launch may each take `timeout_s`."""
+    if not isinstance(launch, SweepLaunch):
+        return 1
+    # The timed run and the debug run. nccl-tests is first asked for its flags.
+    return 3 if launch.runner == Runner.NCCL_TESTS else 2

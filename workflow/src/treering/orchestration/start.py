@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from treering.config.placement import LOCAL, launcher_words
 from treering.core.errors import TreeringError
 from treering.measure import snapshots
-from treering.measure.launches import Launch, SweepLaunch
-from treering.measure.nccl_tests import find_program
+from treering.measure.launches import Launch, SweepLaunch, uses_torch
+from treering.measure.nccl_tests import find_programs
 from treering.orchestration.project import Project
 
 
@@ -24,13 +24,13 @@ def restore_measurements(project: Project) -> list[str]:
 def check_programs(launches: Iterable[Launch]) -> None:
     """Raise TreeringError if this machine lacks a program that one of these launches needs."""
     for launch in launches:
-        uses_torch = not isinstance(launch, SweepLaunch) or launch.runner == "torch"
-        if uses_torch and not find_spec("torch"):
+        has_own_python = "python" in (launch.container or {})
+        if uses_torch(launch) and not has_own_python and not find_spec("torch"):
             raise TreeringError(
                 "measuring needs PyTorch, which is not installed; run `pip install torch`"
             )
         if isinstance(launch, SweepLaunch) and launch.runner == "nccl-tests":
-            find_program(launch)
+            find_programs(launch)
         if launch.launcher != LOCAL:
             words = launcher_words(
                 launch.launcher,

@@ -168,3 +168,8 @@ def set_graph_pass(name: str, action: Callable[[fx.GraphModule], object] | None)
         passes.append(Pass())
     # Older versions take only a single pass, and no list.
     config.post_grad_custom_post_pass = passes[0] if len(passes) == 1 else passes or None
+
+
+def spin_gpu(cycles: int) -> None:
+    """Queue a kernel that keeps the current stream busy for this many clock cycles."""
+    torch.cuda._sleep(cycles)

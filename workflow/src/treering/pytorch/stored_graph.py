@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import torch
 from torch import fx
 
 from treering.config.workloads import CoverageRules
@@ -32,7 +31,7 @@ def schedule_stored_graph(
     graph: Graph, estimator: Estimator, rules: CoverageRules, peak: Rates, *, reorder: bool
 ) -> SchedulerResult:
     """Get PyTorch's own time for each node, and the tasks in each order. All are priced alike."""
-    if private_inductor.has_scheduler() and not torch.cuda.is_available():
+    if private_inductor.has_scheduler():  # The GPU of this machine may not be the job's.
         private_inductor.assume_device(peak.flops_per_us / 1e6, peak.bytes_per_us / 1e3)
     with private.fake_world(0, _world_size(graph)):
         module = rebuild_module(graph)

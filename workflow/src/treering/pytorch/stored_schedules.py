@@ -19,7 +19,7 @@ def schedule_steps(
 ) -> list[list[SchedulerResult]]:
     """Schedule each graph of the step at each world size. `inputs` is None without an estimator.
 
-    Without a GPU, PyTorch's own times are those of a GPU with `peak_tflops` and `memory_GBs`.
+    PyTorch's own times are those of a GPU with `peak_tflops` and `memory_GBs`.
     """
     if inputs is None:
         return []

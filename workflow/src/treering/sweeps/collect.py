@@ -104,6 +104,7 @@ class _Collector:
             problems += self._use_or_refuse(record)
             records.append(record)
         setups = [record.setup for record in records if record.setup]
+        problems += [Problem(log.path, None, doubt) for doubt in log.doubts]
         return records, [*problems, *doubtful_defaults(log, parsed.runs, setups)]
 
     def _use_or_refuse(self, record: RunRecord) -> list[Problem]:

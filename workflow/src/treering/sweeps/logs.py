@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from treering.core.errors import InputError, Problem
-from treering.core.vocabulary import Origin
+from treering.core.vocabulary import Collective, Origin
 from treering.sweeps.clusters import LogSite, cluster_name, log_site, split_clusters
 from treering.sweeps.read import read_runs
 from treering.sweeps.run_setup import (
@@ -22,6 +22,7 @@ class SweepLog(StatedSetup):
     origin: str = Origin.IMPORTED
     channels_used: int | None = None  # What NCCL set up, where `channels` is what was forced.
     variant: str | None = None  # A label for any other setting that was varied.
+    doubts: tuple[str, ...] = ()  # Why a measured log may not be what its labels say.
 
     @property
     def is_imported(self) -> bool:
@@ -52,8 +53,16 @@ def parse_logs(logs: Iterable[SweepLog]) -> tuple[list[ParsedLog], list[Problem]
             continue
         for run in runs:
             run.echoed_variables = variables | run.echoed_variables
+            _leave_out_copies(run)
         parsed_logs.append(ParsedLog(log, runs, log_site(log.path, runs)))
     return parsed_logs, problems
+
+
+def _leave_out_copies(run: Run) -> None:
+    """Where the out-of-place time includes a copy of the buffer, use the in-place time for both."""
+    copies = run.printed_collective in (Collective.ALL_REDUCE, Collective.BROADCAST)
+    if run.may_time_a_copy and copies and not run.has_wrong_values:
+        run.rows = [row._replace(out_of_place=row.in_place or row.out_of_place) for row in run.rows]
 
 
 def logs_by_cluster(parsed_logs: Sequence[ParsedLog]) -> dict[str, list[ParsedLog]]:

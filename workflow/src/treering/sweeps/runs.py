@@ -99,6 +99,7 @@ class Run:
     mentioned_collectives: set[str] = field(default_factory=set)  # In echoed commands and errors.
     backend: str = "nccl"
     simulated: bool = False
+    may_time_a_copy: bool = False  # Out of place, as the torch runner of release 0.1 did on GPUs.
     benchmark_version: str | None = None
     library_version: str | None = None
     devices: list[Device] = field(default_factory=list)

@@ -41,6 +41,7 @@ def note_runner(run: Run, banner: re.Match[str]) -> None:
     run.benchmark_version = f"treering {banner['version']}"
     run.simulated = banner["runner"] == "fabric"
     run.backend = facts.get("backend", "unknown")
+    run.may_time_a_copy = run.backend == "nccl" and "timer" not in facts
     run.library_version = facts.get("library")
     cores = facts.get("cores", "")
     run.cores = int(cores) if cores.isdecimal() else None

@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from treering.core.secrets import looks_secret
 from treering.core.streams import LogLines, clean_line
 
 _PREFIXES = ("NCCL_", "RCCL_", "FI_", "UCX_", "OFI_NCCL_")
@@ -19,8 +20,6 @@ _ASSIGNMENT = re.compile(
     r"""(?P<value>"[^"]*"|'[^']*'|(?:(?![,;]\w+=)[^\s'"`])*)"""
 )
 _UNSET = re.compile(r"\bunset\s(?P<names>[\w -]+)")
-_SECRET_NAME = re.compile(r"(?:^|_)(?:API)?KEY|TOKEN|SECRET|PASSW|AUTH|CREDENTIAL")
-_SECRET_VALUE = re.compile(r"://[^/]*@")  # A URL with a password.
 # These steer logging or name one job. They differ between runs of the same setting.
 _BOOKKEEPING_NAME = re.compile(
     r"_(?:DEBUG|LOGS?|LOGFILE|DUMP|OUT|OUTPUT|RESULTS?|ID|HOSTID|JOBID|PORT|RANK|HOSTS|HOSTFILE"
@@ -35,9 +34,8 @@ def tuning_variables(variables: Mapping[str, str]) -> dict[str, str]:
         name: value
         for name, value in variables.items()
         if name.startswith(_PREFIXES)
-        and not _SECRET_NAME.search(name)
+        and not looks_secret(name, value)
         and not _BOOKKEEPING_NAME.search(name)
-        and not _SECRET_VALUE.search(value)
     }
 
 

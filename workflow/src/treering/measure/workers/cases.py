@@ -37,8 +37,8 @@ _reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_sc
 class Case:
     """The collective reads `source` and writes `result`, which overlap if `in_place`.
 
-    torch has no out-of-place all-reduce or broadcast, and no in-place all-to-all. Those calls
-    include a copy.
+    torch has no out-of-place all-reduce or broadcast, and no in-place all-to-all. For those, the
+    input is copied once, before any call, so that no timing includes the copy.
     """
 
     def __init__(
@@ -67,6 +67,11 @@ class Case:
         # In this order, because the source may be a part of the result.
         self.result.fill_(_UNWRITTEN)
         self.source.copy_(self._repeat(self._pattern(self.rank), 0, self.source.numel()))
+        is_root = collective == Collective.BROADCAST and self.rank == 0
+        if not in_place and (collective == Collective.ALL_REDUCE or is_root):
+            self.result.copy_(self.source)
+        if in_place and collective == Collective.ALL_TO_ALL:
+            self.source = self.source.clone()
 
     def make_call(self) -> Callable[[], None]:
         """A function that runs the collective once."""
@@ -128,8 +133,6 @@ class Case:
         return torch.cat([self._repeat(pattern, start, self.part_elements) for pattern in patterns])
 
     def _all_reduce(self) -> None:
-        if not self.in_place:
-            self.result.copy_(self.source)
         if self.algorithm == RING:
             algorithms.ring_all_reduce(self.result, self.scratch)
         elif self.algorithm == TREE:
@@ -157,12 +160,9 @@ class Case:
             self.result.copy_(source_copy[self.rank_part])
 
     def _all_to_all(self) -> None:
-        source = self.source.clone() if self.in_place else self.source
-        dist.all_to_all_single(self.result, source)
+        dist.all_to_all_single(self.result, self.source)
 
     def _broadcast(self) -> None:
-        if self.rank == 0 and not self.in_place:
-            self.result.copy_(self.source)
         if self.algorithm == DEFAULT:
             dist.broadcast(self.result, 0)
         else:

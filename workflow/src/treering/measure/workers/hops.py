@@ -14,7 +14,6 @@ from itertools import combinations
 from typing import NamedTuple
 
 import torch
-import torch.distributed as dist
 
 from treering.core.errors import MeasurementError
 from treering.hops.classes import HopClass, gpu_links
@@ -54,7 +53,7 @@ def run_hops(launch: HopsLaunch, worker: Worker) -> None:
     for pair in pairs:
         if worker.rank in pair:
             rows += _measure_pair(launch, worker, pair, hop_classes[pair])
-        dist.barrier(worker.control_group)  # The other ranks wait, so that they disturb nothing.
+        worker.barrier()  # The other ranks wait, so that they disturb nothing.
 
     rows_by_rank = worker.exchange("rows", rows)
     all_rows = [row for rank_rows in rows_by_rank for row in rank_rows]

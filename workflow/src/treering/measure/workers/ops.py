@@ -14,14 +14,17 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
+from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from treering.core.files import write_text
 from treering.measure.launches import OPS_FILE, OpsLaunch
 from treering.measure.processes import die_with_parent
 from treering.measure.workers.connect import Worker
+from treering.measure.workers.operands import generate_tensor, spread_indices
 from treering.measure.workers.start import one_line, run_workers
-from treering.pytorch.rebuild import call_arguments, geometry, resolve_target
+from treering.pytorch.private import schema_of
+from treering.pytorch.rebuild import call_arguments, resolve_target
 
 _CAST_OP = "prims.convert_element_type.default"
 _MAX_ERROR_LENGTH = 200  # Characters, to fit in a cell of a table.
@@ -31,6 +34,7 @@ _MAX_ERROR_LENGTH = 200  # Characters, to fit in a cell of a table.
 _MIN_SAMPLES = 5
 _MAX_SAMPLES = 30
 _TIME_BUDGET_S = 0.2
+_CACHE_FILLS = 2  # A cache does not always evict its oldest lines first.
 
 
 def run_ops(launch: OpsLaunch, worker: Worker) -> None:
@@ -85,35 +89,19 @@ def _prepare(op: Mapping[str, Any], device: torch.device) -> Callable[[], object
     if target is None:
         raise ValueError("the op is unknown to the measuring process, which loads no custom ops")
     decoders = {
-        "tensor": lambda spec: _generate_tensor(spec, device),
+        "tensor": lambda spec: generate_tensor(spec, device),
         "device": lambda _recorded_device: device,
     }
     args, kwargs = call_arguments(target, op["args"], decoders)
+    if (schema := schema_of(target)) and schema.name.startswith("aten::"):
+        names = [argument.name for argument in schema.arguments]
+        named_arguments = {**dict(zip(names, args, strict=False)), **kwargs}
+        spread_indices(schema.name.removeprefix("aten::"), named_arguments)
     if op["target"] == _CAST_OP:
         # This op is written in Python, so calling it would time mostly Python.
         tensor, dtype = args
         return lambda: tensor.to(dtype, copy=True)
     return lambda: target(*args, **kwargs)
-
-
-def _generate_tensor(spec: Mapping[str, Any], device: torch.device) -> torch.Tensor:
-    """A tensor with the recorded shape, strides and dtype, and values that most ops accept."""
-    shape, strides = geometry(spec)
-    dtype = getattr(torch, spec["dtype"])
-    elements = _storage_elements(shape, strides)
-    if dtype.is_floating_point:
-        values = torch.rand(elements, device=device) + 0.5  # Safe for a logarithm or a root.
-    else:
-        values = torch.zeros(elements, device=device)  # Zero is a valid index.
-    return values.to(dtype).as_strided(shape, strides)
-
-
-def _storage_elements(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """How many elements of memory a tensor spans, from its first to its last."""
-    if 0 in shape:
-        return 0
-    last_offset = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
-    return last_offset + 1
 
 
 def _sample_times_us(call: Callable[[], object], device: torch.device) -> list[float]:
@@ -127,7 +115,11 @@ def _sample_times_us(call: Callable[[], object], device: torch.device) -> list[f
             times_us.append(_kernel_time_us(call, device))
         else:
             times_us.append(_cpu_time_us(call))
-    return times_us
+    # The profiler reports no kernel if it loses a record, or if CUPTI is missing or forbidden.
+    seen_times_us = [time_us for time_us in times_us if time_us > 0]
+    if not seen_times_us:
+        raise ValueError("the profiler saw no kernel; check that CUPTI may be used on this GPU")
+    return seen_times_us
 
 
 def _cpu_time_us(call: Callable[[], object]) -> float:
@@ -140,10 +132,20 @@ def _cpu_time_us(call: Callable[[], object]) -> float:
 
 def _kernel_time_us(call: Callable[[], object], device: torch.device) -> float:
     """Sum the times of the op's kernels. CUDA events would add the gaps between kernel launches."""
+    _evict_operands(device)
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
         call()
         torch.cuda.synchronize(device)
-    return float(sum(event.self_device_time_total for event in profiler.key_averages()))
+    kernels = [event for event in profiler.events() if event.device_type == DeviceType.CUDA]
+    return float(sum(kernel.time_range.elapsed_us() for kernel in kernels))
+
+
+def _evict_operands(device: torch.device) -> None:
+    """Fill the L2 cache with other data. In training, an op seldom finds all its inputs there."""
+    cache_bytes = torch.cuda.get_device_properties(device).L2_cache_size
+    # Reading leaves no written lines behind, which the op would have to store first.
+    torch.empty(_CACHE_FILLS * cache_bytes // 4, dtype=torch.float32, device=device).sum()
+    torch.cuda.synchronize(device)
 
 
 if __name__ == "__main__":

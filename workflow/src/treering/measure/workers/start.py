@@ -16,15 +16,13 @@ import torch.distributed as dist
 from treering.config.placement import LOCAL
 from treering.core.errors import MeasurementError
 from treering.core.files import write_text
-from treering.measure.failures import ERROR_MARK, SETUP_STATUS
+from treering.measure.environment import RANK_VARIABLES, find_rank
+from treering.measure.failures import ERROR_MARK, SETUP_STATUS, SetupError
 from treering.measure.launches import Launch
 from treering.measure.processes import die_with_parent
 from treering.measure.session import FACTS_FILE
 from treering.measure.workers.connect import Worker, connect
 
-# Where launchers put the rank. SLURM_PROCID is last: inside a Slurm job, mpirun's ranks all
-# inherit that of the job script.
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "RANK", "SLURM_PROCID")
 _MAX_ERROR_LENGTH = 1000  # Characters. Some errors of torch hold a whole C++ stack trace.
 
 AnyLaunch = TypeVar("AnyLaunch", bound=Launch)
@@ -96,26 +94,27 @@ def _run_worker(
         if rank == 0:
             _write_facts(worker)
         worker.synchronize()
-        dist.barrier(worker.control_group)
+        worker.barrier()
         dist.destroy_process_group()
+        worker.gather(None)  # Rank 0 serves the store, so it leaves last.
     except Exception as error:
         if not isinstance(error, MeasurementError):
             traceback.print_exc()
         reason = one_line(error, _MAX_ERROR_LENGTH) or type(error).__name__
         print(f"\n{ERROR_MARK}{reason}")
-        _exit_now(1)
+        _exit_now(SETUP_STATUS if isinstance(error, SetupError) else 1)
     _exit_now(0)
 
 
 def _rank_from_launcher() -> int:
-    ranks = [os.environ[name] for name in _RANK_VARIABLES if name in os.environ]
-    if not ranks:
+    rank = find_rank(os.environ)
+    if rank is None:
         print(
             f"{ERROR_MARK}the launcher did not tell this process its rank; "
-            f"it must set one of {', '.join(_RANK_VARIABLES)}"
+            f"it must set one of {', '.join(RANK_VARIABLES)}"
         )
         _exit_now(SETUP_STATUS)
-    return int(ranks[0])
+    return rank
 
 
 def _write_facts(worker: Worker) -> None:

@@ -1,11 +1,9 @@
 """The `torch` runner: time one collective over all sizes, and check every result."""
 
 import threading
-import time
 import uuid
 
 import torch
-import torch.distributed as dist
 
 from treering.config.placement import LOCAL
 from treering.core.vocabulary import DEFAULT, DTYPE_BYTES
@@ -19,6 +17,7 @@ from treering.measure.workers.algorithms import tree_nodes
 from treering.measure.workers.cases import Case
 from treering.measure.workers.connect import Worker
 from treering.measure.workers.start import run_workers
+from treering.measure.workers.timing import time_calls_us
 from treering.topology.double_tree import NONE
 
 _LOGGED_CHILDREN = 3  # NCCL's log lists three children of each rank, with -1 for a missing one.
@@ -49,7 +48,8 @@ def _print_on_rank_0(text: str, worker: Worker) -> None:
 
 
 def _header(launch: SweepLaunch, worker: Worker) -> str:
-    facts: dict[str, object] = {"backend": worker.backend, "library": worker.library_version}
+    facts: dict[str, object] = {"backend": worker.library, "library": worker.library_version}
+    facts["timer"] = "events" if worker.device.type == "cuda" else "clock"
     # The core count shows whether ranks had to share cores. That hardly matters on GPUs, and under
     # a launcher a rank sees only the few cores that it is bound to.
     if worker.backend == Backend.GLOO and launch.launcher == LOCAL:
@@ -75,25 +75,14 @@ def _measure_size(
 
     for _ in range(launch.warmup):
         call()
-    worker.synchronize()
-    dist.barrier(worker.control_group)
-
-    start_s = time.perf_counter()
-    for _ in range(launch.iterations):
-        call()
-    worker.synchronize()
-    time_us = (time.perf_counter() - start_s) / launch.iterations * 1e6
+    time_us = time_calls_us(call, launch.iterations, worker)
     return _combine_ranks(Timing(time_us, wrong_elements), worker)
 
 
 def _combine_ranks(timing: Timing, worker: Worker) -> Timing:
-    """The time of the slowest rank, and the wrong elements of all ranks together."""
-    # Each rank fills one row and leaves zeros elsewhere, so the sum holds the rows of all.
-    timings = torch.zeros(worker.world_size, len(timing), dtype=torch.float64)
-    timings[worker.rank] = torch.tensor(timing, dtype=torch.float64)
-    dist.all_reduce(timings, group=worker.control_group)
-    times_us, wrong_elements = timings.unbind(dim=1)
-    return Timing(float(times_us.max()), int(wrong_elements.sum()))
+    """On rank 0, the time of the slowest rank and the wrong elements of all. Elsewhere, its own."""
+    times_us, wrong_elements = zip(*worker.gather(timing) or [timing], strict=True)
+    return Timing(max(times_us), sum(wrong_elements))
 
 
 def _write_debug_log(algorithm: str, worker: Worker) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from treering.config.draft import ConfigDraft
@@ -13,6 +14,7 @@ from treering.core.phrases import listed
 from treering.core.vocabulary import Origin
 from treering.measure.expand import expand_sweep
 from treering.measure.launches import DEBUG_FILE, PERF_FILE, SweepLaunch
+from treering.measure.snapshots import is_measured
 from treering.orchestration.project import Project, Source
 from treering.orchestration.stage import (
     CheckedSource,
@@ -66,7 +68,14 @@ def _resolve_measured(project: Project, name: str, sweep: MeasuredSweep) -> Sour
     fabric = None
     if sweep.runner == "fabric":
         fabric = project.read_fabric(sweep.fabric, ("sweeps", name, "fabric")).model_dump()
-    selection = expand_sweep(sweep, project.count_gpus, fabric)
+    cluster = sweep.cluster or project.config.cluster
+    selection = expand_sweep(
+        sweep,
+        project.count_gpus,
+        fabric,
+        nvlink_domain_nodes=cluster.resolve().nvlink_domain_nodes if cluster else 1,
+        is_measured=partial(is_measured, project.raw),
+    )
     if not selection.launches:
         cause = f"nothing can be measured: {listed(selection.skipped, most=3)}"
         raise ConfigError((("sweeps", name), cause))
@@ -84,7 +93,10 @@ def _resolve_measured(project: Project, name: str, sweep: MeasuredSweep) -> Sour
             "skipped": selection.skipped,
             "debug_logs": debug_logs,
         },
-        warnings=[f"Sweep {name} skips a combination: {reason}." for reason in selection.skipped],
+        warnings=[
+            *(f"Sweep {name} skips a combination: {reason}." for reason in selection.skipped),
+            *(f"Sweep {name} {advice}." for advice in selection.advice),
+        ],
     )
 
 
