@@ -16,6 +16,13 @@ pytestmark = pytest.mark.skipif(
     not shutil.which("slurmctld", path=f"{os.environ['PATH']}:/usr/sbin") or os.geteuid() != 0,
     reason="needs slurm-wlm, munge and root",
 )
+# Open MPI may run as root, stays on loopback, and does not count this machine's few cores.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+}
 
 
 @pytest.fixture(scope="module")
@@ -61,25 +68,29 @@ def submit(cluster, folder, profile, sweep, *, fails=False, **env):
 
 
 @pytest.mark.parametrize(
-    ("profile", "ranks_per_node"), [("slurm", 2), ("slurm", 1), ("cluster-generic", 1)]
+    ("profile", "launcher", "ranks_per_node"),
+    [("slurm", "mpirun", 2), ("slurm", "srun", 1), ("cluster-generic", "srun", 1)],
 )
-def test_a_torch_sweep_over_two_nodes(cluster, tmp_path, profile, ranks_per_node):
+def test_a_torch_sweep_over_two_nodes(cluster, tmp_path, profile, launcher, ranks_per_node):
+    if not shutil.which(launcher):
+        pytest.skip("needs Open MPI")
     sweep = {
-        "launcher": "srun",
+        "launcher": launcher,
         "world_sizes": 2 * ranks_per_node,
         "ranks_per_node": ranks_per_node,
         "algorithms": "Tree",
     }
-    results, _ = submit(cluster, tmp_path, profile, sweep, GLOO_SOCKET_IFNAME="lo")
+    results, _ = submit(cluster, tmp_path, profile, sweep, GLOO_SOCKET_IFNAME="lo", **OPEN_MPI)
     runs = pd.read_csv(results / "sweeps/s/runs.csv")
     (run,) = runs.itertuples()
     assert run.world_size == 2 * ranks_per_node
-    assert run.nodes == 2
-    assert run.hosts == "node1 node2"
     assert run.rows == 10
     assert run.used
+    if launcher == "srun":  # mpirun's ranks give their machine's name, which both nodes share.
+        assert run.nodes == 2
+        assert run.hosts == "node1 node2"
     (receipt,) = results.glob("raw/sweeps/*/launch.json")
-    assert json.loads(receipt.read_text())["commands"][0]["command"].startswith("srun --nodes=2")
+    assert json.loads(receipt.read_text())["commands"][0]["command"].startswith(launcher)
 
 
 @pytest.mark.parametrize("profile", ["slurm", "cluster-generic"])

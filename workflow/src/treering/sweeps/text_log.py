@@ -40,7 +40,7 @@ def read_text_runs(path: StrPath) -> list[Run]:
 
 def _is_commentary(line: str) -> bool:
     """Whether a line is a sentence that quotes the benchmark's output, as in a report."""
-    if "`" in line:
+    if "`" in line and not line.startswith("treering error: "):
         words_around_code, spans = patterns.INLINE_CODE.subn("", line)
         if spans and patterns.WORD.search(words_around_code):
             return True
