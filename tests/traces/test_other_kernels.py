@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from support.traces import event, launched, shapes, trace
+from support.traces import event, launched, matmul, shapes, trace
 from treering import check, ingest_trace
 from treering.config.traces import TraceSource
 from treering.core.errors import TreeringError
@@ -119,6 +119,24 @@ def test_a_kernel_for_two_ranks_is_not_taken_for_the_world(read):
     (call,) = read(trace(launched(VLLM_KERNEL, 1, 10, 5), world_size=8)).collectives
     assert call["group_size"] == 2
     assert call["group"] is None
+
+
+def test_findings_count_other_kernels_as_communication():
+    findings = check(CASES / "custom-comm-as-compute/rank0.json")["findings"]
+    assert findings[0]["code"] == "exposed_communication"
+    assert "700 µs a step (70%)" in findings[0]["message"]
+
+
+def test_a_trace_with_shapes_is_not_asked_for_them(write):
+    replay = launched(VLLM_KERNEL, 20, 30, 5, launch="cudaGraphLaunch")
+    verdict = check(write(trace([*matmul(1, 10, 5), *replay])))
+    actions = {finding["code"]: finding["action"] for finding in verdict["findings"]}
+    assert "CUDA graphs" in actions["collectives_without_size"]
+
+
+def test_unread_device_work_gets_no_breakdown():
+    findings = check(CASES / "other-device-as-cpu/trace_view.json")["findings"]
+    assert [finding["code"] for finding in findings] == ["input_problems"]
 
 
 def test_unread_device_work_does_not_pass_for_a_cpu_job(read):

@@ -29,7 +29,7 @@ def communication_findings(job: JobTables, late_rank_us: float) -> Iterator[Find
     if job.percent(slow_us) >= MIN_SAVING_PERCENT:
         yield _slow_collectives(job, slow, slow_us)
         exposed_us -= slow_us
-    if rows:
+    if rows or exposed_us:
         yield _exposed(job, rows, exposed_us)
 
 
@@ -75,6 +75,10 @@ def _exposed(job: JobTables, rows: Sequence[Row], exposed_us: float) -> Finding:
     labelled = [
         row | {"label": f"{row['collective'] or 'Kernels'} in {_kind(row)}"} for row in rows
     ]
+    # Kernels such as DeepEP's communicate, but make no row.
+    other_us = job.mean_us("communication_sum_us") - sum(row["per_step_us"] for row in rows)
+    if job.percent(other_us) >= MIN_SAVING_PERCENT:
+        labelled.append({"label": "Other kernels (see top_kernels.csv)", "per_step_us": other_us})
     all_exposed_us = job.mean_us("exposed_communication_us")
     message = (
         f"Communication runs without compute beside it for {job.part_of_step(all_exposed_us)}."
@@ -85,7 +89,7 @@ def _exposed(job: JobTables, rows: Sequence[Row], exposed_us: float) -> Finding:
         "Overlap it with compute, send less (bf16 gradients, gradient accumulation), or keep the "
         "busiest groups within a node."
     )
-    if job.is_on_device and all(row["expected_from"] is None for row in rows):
+    if job.is_on_device and rows and all(row["expected_from"] is None for row in rows):
         action += " To judge its bandwidth, describe the cluster or add a sweep."
     return Finding(
         code=TraceCode.EXPOSED_COMMUNICATION,

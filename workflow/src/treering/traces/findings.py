@@ -69,7 +69,9 @@ def _with_level(job: JobTables, delay: Finding, faults: Sequence[Finding]) -> Fi
 
 
 def _step_breakdown(job: JobTables) -> Iterator[Finding]:
-    for key, whole in groups_of(counted_steps(job.steps), ["time_kind"]):
+    # The ops of such a trace only queue work, so its shares would say nothing about the job.
+    steps = job.steps[~job.steps.trace.isin(job.traces.trace[job.traces.host_only])]
+    for key, whole in groups_of(counted_steps(steps), ["time_kind"]):
         span_us = whole.span_us.sum()
         if span_us <= 0:
             continue

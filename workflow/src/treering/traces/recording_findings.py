@@ -8,6 +8,7 @@ import pandas as pd
 from treering.core.findings import Finding, Level
 from treering.core.phrases import counted
 from treering.ops.collectives import BARRIER
+from treering.traces.calls import DescribedBy
 from treering.traces.codes import TraceCode
 from treering.traces.process_groups import GroupSource
 
@@ -29,7 +30,7 @@ def recording_findings(traces: pd.DataFrame, collectives: pd.DataFrame) -> list[
     return [
         *_missing_ranks(traces),
         *_unlinked_kernels(traces),
-        *_incomplete_collectives(collectives),
+        *_incomplete_collectives(traces, collectives),
     ]
 
 
@@ -70,7 +71,7 @@ def _unlinked_kernels(traces: pd.DataFrame) -> Iterator[Finding]:
     has_ops = bool(traces.ops.sum())
     kernel_time_us = traces.kernel_time_us.sum()
     if kernel_time_us <= 0:
-        if has_ops and not traces.ops_with_shapes.sum():
+        if has_ops and not traces.ops_with_shapes.sum() and not traces.host_only.all():
             yield Finding(
                 code=TraceCode.OPS_WITHOUT_SHAPES,
                 level=Level.ADVICE,
@@ -132,10 +133,18 @@ def _kinds_of_unlinked_time(*, has_ops: bool) -> list[_UnlinkedTime]:
     ]
 
 
-def _incomplete_collectives(collectives: pd.DataFrame) -> Iterator[Finding]:
+def _incomplete_collectives(traces: pd.DataFrame, collectives: pd.DataFrame) -> Iterator[Finding]:
     transfers = collectives[collectives.collective != BARRIER]
     without_size = transfers[transfers.size_bytes.isna() & transfers.launched]
     if len(without_size):
+        action = "Profile with record_shapes=True, or use PyTorch 2.3 or later."
+        if (
+            traces.ops_with_shapes.all()
+            and (without_size.described_by != DescribedBy.ANNOTATION).any()
+        ):
+            action = (
+                "No op describes their kernels. If they run in CUDA graphs, profile once without."
+            )
         yield Finding(
             code=TraceCode.COLLECTIVES_WITHOUT_SIZE,
             level=Level.ADVICE,
@@ -143,7 +152,7 @@ def _incomplete_collectives(collectives: pd.DataFrame) -> Iterator[Finding]:
                 f"The traces give no size for {len(without_size):,} of "
                 f"{counted(len(transfers), 'collective')}."
             ),
-            action="Profile with record_shapes=True, or use PyTorch 2.3 or later.",
+            action=action,
             files=_files(without_size),
         )
     assumed = collectives[collectives.group_source == GroupSource.ASSUMED]
