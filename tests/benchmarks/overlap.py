@@ -54,7 +54,7 @@ CASES = {
 @contextmanager
 def two_hosts(rate):
     """Yield the words that start one rank on each host."""
-    name = "treering-overlap"
+    name = f"treering{os.getpid()}"
     subprocess.run([NETWORK, "start", name, "2", rate], check=True)
     try:
         yield [str(NETWORK), "launch", name, "node1,node2"]

@@ -13,14 +13,14 @@ from treering.core.errors import TreeringError
 from treering.ops.calls import CollectiveCall
 from treering.pytorch.dump import to_graph
 from treering.pytorch.export import export_graph
-from treering.pytorch.private import fake_world
+from treering.pytorch.private import fake_world, functional_collectives
 
 pytestmark = pytest.mark.slow
 
 MODELS = """
 import torch
 from torch import nn
-from torch.distributed import device_mesh, fsdp
+from torch.distributed import device_mesh
 from torch.distributed.tensor import parallel
 
 class Tied(nn.Module):
@@ -52,10 +52,6 @@ def split(rank, size):
     styles = {"0": parallel.ColwiseParallel(), "1": parallel.RowwiseParallel()}
     mesh = device_mesh.init_device_mesh("cpu", (size,))
     return parallel.parallelize_module(model, mesh, styles), torch.ones(2, 256)
-
-def sharded(rank, size):
-    mesh = device_mesh.init_device_mesh("cpu", (size,))
-    return fsdp.fully_shard(nn.Linear(8, 8), mesh=mesh), torch.ones(8)
 
 def misfit(rank, size):
     return nn.Linear(8, 8), torch.ones(2, 7)
@@ -102,13 +98,11 @@ def test_the_built_in_transformer_has_the_collectives_of_its_parallelism(
 
 def test_a_users_model_is_traced_backward_and_its_gradients_are_reduced(write):
     graph = export_function(write, "huge", world_size=8)
-    bias_bytes, weight_bytes = sorted(call.size_bytes for call in collectives_of(graph))
-    assert bias_bytes == 4 * 2**20
-    assert weight_bytes == 4 * 2**20 * 2**15
+    assert sum(call.size_bytes for call in collectives_of(graph)) == 4 * 2**20 * (2**15 + 1)
 
 
 @pytest.mark.parametrize(
-    ("name", "collective_count"), [("keywords", 1), ("copied_and_cast", 24), ("split", 1)]
+    ("name", "collective_count"), [("keywords", 1), ("copied_and_cast", 8), ("split", 1)]
 )
 def test_ordinary_models_are_traced(write, name, collective_count):
     assert len(collectives_of(export_function(write, name))) == collective_count
@@ -119,7 +113,6 @@ def test_ordinary_models_are_traced(write, name, collective_count):
     [
         ("broken", r"ValueError at .*models.py:\d+: no checkpoint"),
         ("misfit", "must have same reduction dim"),
-        ("sharded", "under FSDP"),
     ],
 )
 def test_a_model_that_cannot_be_traced_says_why(write, name, words):
@@ -134,3 +127,13 @@ def test_an_eager_collective_is_priced_as_one():
     with fake_world(0, 2):
         graph = to_graph(make_fx(step)(torch.ones(4)))
     assert collectives_of(graph) == [CollectiveCall("all_gather", 32, 2, "0..1")]
+
+
+def test_a_batch_of_sends_is_priced_as_a_send():
+    def step(small, large):
+        batch = functional_collectives.batch_p2p_ops
+        return batch(["isend", "irecv"], [3, 1], [0, 0], [small, large], "0")
+
+    with fake_world(2, 4):
+        graph = to_graph(make_fx(step, tracing_mode="fake")(torch.ones(4), torch.ones(8)))
+    assert collectives_of(graph) == [CollectiveCall("send_recv", 32, 2, "1..2")]

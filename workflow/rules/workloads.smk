@@ -9,6 +9,7 @@ rule export_workload:
     """Trace the training step of a model. This needs no GPU."""
     input:
         get_inputs("workloads"),
+        estimator=get_outputs(ESTIMATOR_FILES, "workloads", "estimator"),
     output:
         graphs=directory(f"{RESULTS}/workloads/{{name}}/graphs"),
     log:

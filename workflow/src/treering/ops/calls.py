@@ -51,6 +51,16 @@ class OpCall(NamedTuple):
     """The size of all outputs together. A graph knows it, and a trace does not."""
     scalars: tuple[Scalar, ...] = ()
     """The integers, flags and dtypes. Floats are left out, since a learning rate never repeats."""
+    list_dtypes: tuple[str, ...] = ()
+    """The dtypes that `tensors` leaves empty, for ops on whole lists. Only a graph knows them."""
+
+    def with_list_dtypes(self) -> "OpCall":
+        """The call with those dtypes filled in. It no longer matches the same call in a trace."""
+        if not self.list_dtypes:
+            return self
+        dtypes = iter(self.list_dtypes)
+        tensors = (tensor._replace(dtype=tensor.dtype or next(dtypes)) for tensor in self.tensors)
+        return self._replace(tensors=tuple(tensors), list_dtypes=())
 
     def scalar_at(self, position: int | None) -> int | None:
         """The integer, flag or dtype at this position of the op's schema, if it was recorded."""

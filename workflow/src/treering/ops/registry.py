@@ -48,6 +48,7 @@ def work_of(call: OpCall) -> Work:
     if family is Family.COMMUNICATION:
         return Work(family, flops=0, size_bytes=None)  # Its CollectiveCall has the size.
     formula = _ENTRIES[base_name(call.name)].formula
+    call = call.with_list_dtypes()
     return Work(family, flops=_count(formula.flops, call), size_bytes=_count(formula.bytes, call))
 
 

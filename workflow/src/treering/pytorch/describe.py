@@ -5,6 +5,7 @@ ops. Shapes come from the example values that the tracer left on the nodes.
 """
 
 import operator
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -59,6 +60,9 @@ _DTYPE_NUMBERS = {
     torch.float8_e5m2fnuz: 25,
     torch.float8_e4m3fnuz: 26,
 }
+_ON_LISTS = re.compile(
+    r"aten::(_foreach_|_amp_foreach_|_fused_(adam|sgd|adagrad)|split_with_sizes)"
+)
 _NO_SIZE = -1  # Stands for None in a list of sizes.
 
 
@@ -169,6 +173,7 @@ def _describe_op(node: fx.Node, op: Operator) -> OpCall | None:
     tensors: list[Tensor] = []
     options: list[Shape] = []
     scalars: list[Scalar] = []
+    lists: list[list[torch.Tensor]] = []
     for position, (argument, given) in enumerate(bound_arguments(node, op)):
         value = example_value(given)
         if isinstance(value, torch.Tensor):
@@ -177,6 +182,7 @@ def _describe_op(node: fx.Node, op: Operator) -> OpCall | None:
             listed = [item for item in map(example_value, value) if isinstance(item, torch.Tensor)]
             if argument.type_name == "List[Tensor]":
                 tensors += [_describe_tensor(tensor, in_list=True) for tensor in listed]
+                lists.append(listed)
             elif argument.type_name == "List[Optional[Tensor]]":
                 # These are indices, which the profiler does not list among the tensors.
                 options += [_concrete_sizes(tensor.shape) for tensor in listed]
@@ -189,7 +195,21 @@ def _describe_op(node: fx.Node, op: Operator) -> OpCall | None:
             scalars.append((position, number))
     name = _PROFILER_NAMES.get(op.name, op.name)
     output_bytes = _size_bytes(example_value(node)) or None
-    return op_call(name, tensors, options, output_bytes, scalars)
+    call = op_call(name, tensors, options, output_bytes, scalars)
+    return _with_lists(call, lists) if lists and _ON_LISTS.match(name) else call
+
+
+def _with_lists(call: OpCall, lists: list[list[torch.Tensor]]) -> OpCall:
+    """Add what the profiler leaves out. An op without a result writes to its first list."""
+    return call._replace(
+        output_bytes=call.output_bytes or _size_bytes(lists[0]),
+        list_dtypes=tuple(
+            dtype_name(tensor.dtype)
+            for tensors in lists
+            for tensor in tensors
+            if tensor.dim() or not call.tensors[0].shape  # As `op_call` keeps them.
+        ),
+    )
 
 
 def _describe_communication(

@@ -12,8 +12,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import fx
+from torch.utils._python_dispatch import TorchDispatchMode
 
 functional_collectives: Any = torch.ops._c10d_functional
+DispatchMode = TorchDispatchMode
 
 
 def schema_of(target: object) -> Any:
@@ -104,6 +106,57 @@ def fake_tensors() -> AbstractContextManager[Any]:
     )
 
 
+def is_fake(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def is_in_fake_mode() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def wraps_tensors(tensor_type: type) -> bool:
+    """Whether a type of tensor holds others and turns ops into ops on those, as DTensor does."""
+    return tensor_type not in (torch.Tensor, torch.nn.Parameter, torch._subclasses.FakeTensor)
+
+
+def local_shard(tensor: Any) -> torch.Tensor:
+    """The tensor inside a DTensor, without the op that `to_local` would run."""
+    shard: torch.Tensor = getattr(tensor, "_local_tensor", tensor)
+    return shard
+
+
+def is_async_wrapper(op: object) -> bool:
+    """Whether it is the op that puts off waiting for a collective until its result is used."""
+    return str(op).startswith("_c10d_functional._wrap_tensor_autograd")
+
+
+def wrap_async(tensor: torch.Tensor) -> torch.Tensor:
+    """What that op does to a real tensor. A fake one it would copy."""
+    from torch.distributed._functional_collectives import AsyncCollectiveTensor
+
+    return AsyncCollectiveTensor(tensor)
+
+
+def run_python_kernel(op: Any, args: Any, kwargs: Any) -> Any:
+    """Run the body of a custom op that is written in Python, and is the same for all devices."""
+    return op._op_dk(torch._C.DispatchKey.CPU, *args, **kwargs)
+
+
+def aten_library() -> AbstractContextManager[torch.library.Library]:
+    """A library of kernels that are removed again at the end."""
+    return torch.library._scoped_library("aten", "IMPL")
+
+
+def fused_rms_norm(tensor: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    return torch.ops.aten._fused_rms_norm(tensor, *arguments)[0]
+
+
+def inductor_decompositions() -> dict[Any, Callable[..., Any]]:
+    from torch._inductor.decomposition import select_decomp_table
+
+    return select_decomp_table()
+
+
 def make_values_fake(graph: fx.Graph) -> None:
     """Turn the example values of a graph into fake tensors, so that passes can trace with them."""
     mode = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
@@ -123,11 +176,7 @@ def trace_graph(
 ) -> fx.GraphModule:
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    table = None
-    if decompose:
-        from torch._inductor.decomposition import select_decomp_table
-
-        table = select_decomp_table()
+    table = inductor_decompositions() if decompose else None
     traced: fx.GraphModule = make_fx(function, table, "fake", _allow_non_fake_inputs=True)(*inputs)
     return traced
 

@@ -6,16 +6,17 @@ A reference names that function, as `path/to/file.py:name` or `package.module:na
 import importlib
 import runpy
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
+from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.overrides import TorchFunctionMode
 
 from treering.core.errors import TreeringError
+from treering.pytorch.ddp import DdpSettings, noting_ddp
 
 # Tensors up to this size stay real, in case the model reads them. Not tuned: a larger limit
 # lets more models be traced, and takes more memory.
@@ -29,23 +30,22 @@ class UserModel(NamedTuple):
     module: torch.nn.Module
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    ddp: Sequence[DdpSettings] = ()
+    """For each module that the function put under DDP."""
 
 
 def build_model(reference: str) -> UserModel:
     """Call the user's function with this process's rank and world size."""
-    with _Weightless():
+    with _Weightless(), noting_ddp() as ddp:
         build = _load_function(reference)
         returned = build(dist.get_rank(), dist.get_world_size())
     model = _read_returned(returned, reference)
-    if isinstance(model.module, torch.nn.parallel.DistributedDataParallel):
-        model = model._replace(module=model.module.module)
-    for submodule in model.module.modules():
-        if isinstance(submodule, FSDPModule | FullyShardedDataParallel):
-            raise TreeringError(
-                f"{reference} returns a model under FSDP, and FSDP's hooks cannot be traced. "
-                "Return the model without FSDP, or use `model` with `data_parallel: sharded`"
-            )
-    return model
+    if any(isinstance(module, FullyShardedDataParallel) for module in model.module.modules()):
+        raise TreeringError(
+            f"{reference} returns a model under FSDP1, which cannot be traced. "
+            "Use `fully_shard` in place of `FullyShardedDataParallel`"
+        )
+    return model._replace(ddp=ddp)
 
 
 def _load_function(reference: str) -> Callable[[int, int], Any]:

@@ -19,6 +19,7 @@ import pandas as pd
 
 from treering.config.workloads import CoverageRules
 from treering.core.tables import rows_of
+from treering.estimators.estimator import Estimator
 from treering.graphs.format import MemoryPart
 from treering.hardware.gpus import Gpu, find_gpu
 from treering.workloads import schemas
@@ -194,8 +195,14 @@ def assess_workload(
         gaps=find_gaps(main_step.nodes),
         recompiled_files=inputs.recompiled_files,
         has_unpriced_scaling=inputs.has_unpriced_scaling,
-        gpu=next(filter(None, map(find_gpu, inputs.estimator.devices)), None),
+        gpu=_gpu_of(inputs.estimator),
     )
+
+
+def _gpu_of(estimator: Estimator) -> Gpu | None:
+    if cluster := estimator.collectives.cluster:
+        return cluster.gpu
+    return next(filter(None, map(find_gpu, estimator.devices)), None)
 
 
 def _coverage_row(state: FillState, report: Mapping[str, Any]) -> dict[str, Any]:

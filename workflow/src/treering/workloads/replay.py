@@ -80,6 +80,8 @@ class Replay:
     overlapped_collectives: int = 0
     """How many collectives run at least partly beside compute."""
     spans: list[Span] = field(default_factory=list)
+    ignores_sends: bool = False
+    """Whether no receive waits for its send, because the ranks would then wait forever."""
 
     @property
     def exposed_communication_us(self) -> float:

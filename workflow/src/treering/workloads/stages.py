@@ -7,6 +7,7 @@ schedule does that outside them, and the stages run one after another.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
 
 from treering.core.groups import parse_group
@@ -83,8 +84,7 @@ class Stages:
         try:
             return replay_ranks(programs, self._sends, overlap_cost)
         except Deadlock:  # The graphs do not run once each, in the order of their files.
-            self.has_unpaired_sends = True
-            return replay_ranks(programs, {}, overlap_cost)
+            return replace(replay_ranks(programs, {}, overlap_cost), ignores_sends=True)
 
     def _stage_of(self, rank: int) -> int | None:
         """Find the priced rank that stands for a rank."""

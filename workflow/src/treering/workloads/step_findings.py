@@ -27,13 +27,17 @@ def step_finding(assessment: Assessment, doubt: str | None) -> Finding:
     """Give the step in its original order. `doubt` says why it cannot be trusted, if so."""
     replay = assessment.replays[Order.ORIGINAL]
     interval = assessment.intervals[Order.ORIGINAL]
+    prediction = (
+        f"A step is predicted to take {duration(replay.step_us)} "
+        f"(90% interval: {duration(interval.low_us)} to {duration(interval.high_us)})"
+    )
     if doubt:
         return Finding(
             code=WorkloadCode.PREDICTION_NOT_TRUSTED,
             level=Level.WARNING,
             message=(
-                f"The predicted step of {duration(replay.step_us)} is only a guess, because "
-                f"{doubt}. So no advice on scheduling is given."
+                f"{prediction}. That is only a rough figure, because {doubt}. "
+                "So no advice on scheduling rests on it."
             ),
             action="See coverage.txt for what to measure.",
         )
@@ -50,10 +54,7 @@ def step_finding(assessment: Assessment, doubt: str | None) -> Finding:
     return Finding(
         code=WorkloadCode.PREDICTED_STEP,
         level=Level.NOTE,
-        message=(
-            f"A step is predicted to take {duration(replay.step_us)} (90% interval: "
-            f"{duration(interval.low_us)} to {duration(interval.high_us)}): {listed(shown)}."
-        ),
+        message=f"{prediction}: {listed(shown)}.",
     )
 
 
@@ -110,7 +111,7 @@ def stage_findings(assessment: Assessment, spmd: SpmdVerdict) -> Iterator[Findin
         )
     if stages.absent_ranks:
         cause = f"there is no graph of the stage of {numbered('rank', stages.absent_ranks)}"
-    elif stages.has_unpaired_sends:
+    elif stages.has_unpaired_sends or step.replays[Order.ORIGINAL].ignores_sends:
         cause = "some sends and receives between its stages cannot be paired"
     elif not spmd.ok and len(stages.ranks) == 1:
         cause = f"the ranks differ, and only rank {stages.ranks[0]} is priced"
