@@ -19,6 +19,7 @@ def project(write, monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("results_dir: out/<date>", "results_dir: name a folder, without {word} or <word>"),
         ("sweep: {}", "study.yaml:1: sweep: unknown key; did you mean 'sweeps'?"),
         (
             "sweeps:\n  a:\n    world_size: 2",

@@ -1,5 +1,6 @@
 """The top-level keys of the config. Each stage adds its own section to them."""
 
+import re
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
@@ -9,8 +10,8 @@ from treering.config.cluster import ClusterDescription
 
 
 def _check_results_dir(path: str) -> str:
-    if not path.strip() or "{" in path or "}" in path:
-        raise ValueError("name a folder, without { or }, which Snakemake takes for wildcards")
+    if not path.strip() or re.search(r"[{}]|<[a-z][a-z0-9_]*>", path):
+        raise ValueError("name a folder, without {word} or <word>, which Snakemake would fill in")
     return path
 
 
