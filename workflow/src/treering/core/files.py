@@ -39,16 +39,20 @@ def write_json(
     write_text(json.dumps(body, indent=indent, ensure_ascii=False, allow_nan=False) + "\n", path)
 
 
-def read_json(path: StrPath, *, version: int) -> dict[str, Any]:
-    """Read what `write_json` wrote, unless its format is newer than `version`."""
+def read_any_json(path: StrPath) -> Any:
     try:
-        document = json.loads(Path(path).read_bytes())
+        return json.loads(Path(path).read_bytes())
     except OSError as error:
         raise InputError(path, f"cannot be opened: {error.strerror}") from None
     except ValueError as error:
         raise InputError(
             path, f"is not valid JSON: {error}", getattr(error, "lineno", None)
         ) from None
+
+
+def read_json(path: StrPath, *, version: int) -> dict[str, Any]:
+    """Read what `write_json` wrote, unless its format is newer than `version`."""
+    document = read_any_json(path)
     if not isinstance(document, dict) or not isinstance(document.get("format_version"), int):
         raise InputError(path, "was not written by treering: it has no format_version")
     check_version(path, document.pop("format_version"), version)

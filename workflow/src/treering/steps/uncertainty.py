@@ -1,0 +1,111 @@
+"""How far a predicted step may be off, and what measured runs teach about that.
+
+The error in the logarithm of a step's time is a Gaussian process. Each category of time has an
+unknown factor of its own, which counts with that category's share of the step. So a measured run
+corrects most those runs that spend their time as it does.
+"""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from treering.config.runs import Framework
+from treering.steps.engine import PIPELINE_BUBBLE
+from treering.steps.work import CATEGORIES, DATA_PARALLEL, OPTIMIZER, STRAGGLERS
+
+# Standard deviations of logarithms. They were set by judgement, and checked on published runs.
+_CATEGORY_SD = {
+    "matmul": 0.08,
+    "attention": 0.25,
+    "memory_bound": 0.3,
+    "tensor_parallel": 0.35,
+    "context_parallel": 0.35,
+    "launch": 0.4,
+    DATA_PARALLEL: 0.4,
+    PIPELINE_BUBBLE: 0.2,
+    OPTIMIZER: 0.4,
+    STRAGGLERS: 0.8,
+}
+_CLUSTER_SD = 0.07
+_OTHER_FRAMEWORK_SD = 0.1
+_UNSEEN_GPU_SD = 0.1
+# What two runs of one framework do not share with the others.
+_FRAMEWORK_SD = 0.05
+# Between two timings of the same run.
+_REPEAT_SD = 0.01
+_SDS_FOR_90_PERCENT = 1.645
+
+
+class Simulated(NamedTuple):
+    """A simulated step, as far as its error is concerned."""
+
+    identity: Hashable
+    """Equal for the same model and run."""
+    framework: Framework
+    times_us: Mapping[str, float]
+    scatter: float
+    """The standard deviation of the error that this run shares with no other."""
+
+
+class Correction(NamedTuple):
+    """Factors on a simulated time. The last two bound its 90% interval."""
+
+    factor: float
+    low: float
+    high: float
+
+
+class ErrorModel:
+    def __init__(self, measured: Sequence[tuple[Simulated, float]], *, is_seen_gpu: bool) -> None:
+        """Take runs with their measured seconds."""
+        self._measured = [simulated for simulated, _ in measured]
+        self._residuals = np.array(
+            [math.log(step_s * 1e6 / sum(step.times_us.values())) for step, step_s in measured]
+        )
+        self._cluster_variance = _CLUSTER_SD**2 + (0 if is_seen_gpu else _UNSEEN_GPU_SD**2)
+        if measured:
+            # A cluster that is far from its description, as one with a power cap, is that all over.
+            self._cluster_variance += float(self._residuals.mean()) ** 2
+        size = len(measured)
+        covariance = np.array([self._covariances(step) for step in self._measured])
+        self._precision = np.linalg.inv(
+            covariance.reshape(size, size) + _REPEAT_SD**2 * np.eye(size)
+        )
+
+    def correct(self, step: Simulated) -> Correction:
+        cross_covariance = np.array(self._covariances(step))
+        weights = self._precision @ cross_covariance
+        mean = float(weights @ self._residuals)
+        variance = self._covariance(step, step) - float(weights @ cross_covariance)
+        margin = _SDS_FOR_90_PERCENT * math.sqrt(max(variance, 0) + _REPEAT_SD**2)
+        return Correction(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+
+    def ratio_margin(self, first: Simulated, second: Simulated) -> float:
+        """The 90% margin of the log ratio of two steps. Errors that they share cancel in it."""
+        cross_covariance = np.array(self._covariances(first)) - np.array(self._covariances(second))
+        variance = (
+            self._covariance(first, first)
+            + self._covariance(second, second)
+            - 2 * self._covariance(first, second)
+            - float(cross_covariance @ self._precision @ cross_covariance)
+        )
+        return _SDS_FOR_90_PERCENT * math.sqrt(max(variance, 0))
+
+    def _covariances(self, step: Simulated) -> list[float]:
+        return [self._covariance(step, other) for other in self._measured]
+
+    def _covariance(self, first: Simulated, second: Simulated) -> float:
+        covariance = sum(
+            _CATEGORY_SD[category] ** 2 * first.times_us[category] * second.times_us[category]
+            for category in CATEGORIES
+        )
+        covariance /= sum(first.times_us.values()) * sum(second.times_us.values())
+        covariance += self._cluster_variance
+        if first.framework == second.framework:
+            is_other = first.framework == Framework.PYTORCH
+            covariance += (_OTHER_FRAMEWORK_SD if is_other else _FRAMEWORK_SD) ** 2
+        if first.identity == second.identity:
+            covariance += first.scatter**2
+        return covariance
