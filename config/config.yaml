@@ -42,6 +42,14 @@ workloads:
     decompose: true # As Inductor does, which leaves gaps for `fill` to measure.
     fill: true
 
+plans:
+  llama3_8b: # A prediction for other hardware. Nothing is measured for it.
+    model: llama3-8b
+    cluster: {gpu: h100_sxm}
+    gpus: 64
+    global_batch: 128
+    seq_len: 8192
+
 hops:
   chip:
     runner: fabric

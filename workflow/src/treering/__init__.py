@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from treering.pytorch.hook import install
     from treering.pytorch.live import check_spmd
     from treering.pytorch.scheduler import schedule_graph
+    from treering.steps.predict import StepEstimate, predict_step
     from treering.sweeps.read import read_perf_log
     from treering.topology.double_tree import double_binary_tree
     from treering.topology.read import Topology, read_topology_log
@@ -32,6 +33,7 @@ __all__ = [
     "InputError",
     "SpmdError",
     "SpmdReport",
+    "StepEstimate",
     "Topology",
     "Verdict",
     "check",
@@ -43,6 +45,7 @@ __all__ = [
     "dump_graph",
     "ingest_trace",
     "install",
+    "predict_step",
     "read_perf_log",
     "read_topology_log",
     "schedule_graph",
@@ -57,6 +60,7 @@ PUBLIC_MODULES = {
     "Topology": "treering.topology.read",
     "SpmdError": "treering.pytorch.exchange",
     "SpmdReport": "treering.graphs.compare",
+    "StepEstimate": "treering.steps.predict",
     "Verdict": "treering.core.verdict",
     "check": "treering.orchestration.check",
     "check_spmd": "treering.pytorch.live",
@@ -67,6 +71,7 @@ PUBLIC_MODULES = {
     "double_binary_tree": "treering.topology.double_tree",
     "ingest_trace": "treering.traces.ingest",
     "install": "treering.pytorch.hook",
+    "predict_step": "treering.steps.predict",
     "read_perf_log": "treering.sweeps.read",
     "read_topology_log": "treering.topology.read",
     "schedule_graph": "treering.pytorch.scheduler",

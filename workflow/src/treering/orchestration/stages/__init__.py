@@ -8,6 +8,7 @@ from treering.orchestration.stages import (
     estimators,
     hangs,
     hops,
+    plans,
     sweeps,
     topology,
     traces,
@@ -21,5 +22,6 @@ STAGES = (
     hangs.STAGE,
     estimators.STAGE,
     workloads.STAGE,
+    plans.STAGE,
     hops.STAGE,
 )

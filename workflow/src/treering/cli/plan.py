@@ -1,0 +1,70 @@
+"""`treering plan`: print the best layout of a training run."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from treering.config.cluster import ClusterDescription, read_cluster
+from treering.config.load import read_yaml, validate
+from treering.config.plans import Plan
+from treering.core.errors import InputError, TreeringError
+from treering.core.tables import rows_of
+from treering.plans.files import PlanFiles, write_plan
+from treering.plans.flags import flags_for
+from treering.plans.planning import PlanResult, make_plan
+from treering.plans.tables import layout_table, scaling_table
+from treering.plans.text import format_plan
+
+_JSON_VERSION = 1
+# These flags name a file or a folder, and so are not the keys of the same name.
+_PATH_FLAGS = ("cluster", "estimator", "measured")
+
+
+def main(arguments: Namespace) -> int:
+    """Returns 1 if no layout fits."""
+    result = make_plan(_read_plan(arguments), arguments.estimator)
+    if arguments.out:
+        _write(result, Path(arguments.out))
+    if arguments.json:
+        print(json.dumps(_as_json(result), indent=2))
+    else:
+        print(format_plan(result, arguments.top))
+    return 0 if result.ranking.best else 1
+
+
+def _read_plan(arguments: Namespace) -> Plan:
+    flags = {key: value for key, value in vars(arguments).items() if value is not None}
+    cluster = {key: flags[key] for key in ClusterDescription.model_fields if key in flags}
+    if arguments.cluster:
+        cluster = read_cluster(arguments.cluster).model_dump(exclude_none=True) | cluster
+    if "gpu" not in cluster:
+        raise TreeringError("name the GPU with --gpu, such as h100_sxm, or give --cluster FILE")
+    keys = {key: flags[key] for key in Plan.model_fields if key in flags and key not in _PATH_FLAGS}
+    if not arguments.measured:
+        return validate(Plan, {**keys, "cluster": cluster})
+    runs = read_yaml(arguments.measured).get("measured")
+    if not runs:
+        raise InputError(arguments.measured, "needs the key `measured`, with a list of runs")
+    return validate(Plan, {**keys, "cluster": cluster, "measured": runs}, [arguments.measured])
+
+
+def _write(result: PlanResult, folder: Path) -> None:
+    # Loading matplotlib takes about as long as a small search.
+    from treering.figures.plans import draw_plan
+    from treering.figures.style import save_drawings
+
+    write_plan(result, PlanFiles.in_folder(folder))
+    save_drawings(draw_plan(layout_table(result), scaling_table(result)), folder / "figures")
+
+
+def _as_json(result: PlanResult) -> dict[str, Any]:
+    best = result.ranking.best
+    flags = flags_for(result.model, best.run) if best else []
+    return {
+        "format_version": _JSON_VERSION,
+        "layouts": list(rows_of(layout_table(result))),
+        "scaling": list(rows_of(scaling_table(result))),
+        "flags": {own.framework: " ".join(own.flags) for own in flags},
+        "assumptions": best.estimate.assumptions if best else [],
+    }

@@ -1,0 +1,83 @@
+"""A time that a layout's step cannot beat. It costs a hundredth as much as a simulation."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import NamedTuple
+
+from treering.core.vocabulary import Collective
+from treering.steps.blocks import HALF_BYTES, price_blocks
+from treering.steps.models import Decoder
+from treering.steps.pipeline import split_layers
+from treering.steps.prices import Prices
+from treering.steps.runs import Run
+from treering.steps.shards import Shard
+from treering.steps.simulation import straggler_share
+
+
+class _Collectives(NamedTuple):
+    """The microseconds that the first stage's layers need, if each collective were one call."""
+
+    gather_us: float
+    scatter_us: float
+    all_reduce_us: float
+
+
+class Bounds:
+    def __init__(self, model: Decoder, prices: Prices) -> None:
+        self._model = model
+        self._prices = prices
+        self._blocks_us: dict[Hashable, list[float]] = {}
+        self._collectives: dict[Hashable, _Collectives] = {}
+
+    def step_us(self, run: Run) -> float:
+        layer_counts = split_layers(self._model, run)
+        embedding_us, layer_us, head_us = self._price_blocks(run)
+        chunks_us = [layers * layer_us for layers in layer_counts]
+        chunks_us[0] += embedding_us
+        chunks_us[-1] += head_us
+        # A stage does all its work after one microbatch has reached it, and before one returns.
+        compute_us = max(
+            sum(chunks_us[:stage]) + run.grad_accum * sum(chunks_us[stage :: run.pp])
+            for stage in range(run.pp)
+        )
+        collectives = self._price_collectives(run, sum(layer_counts[:: run.pp]))
+        linked_us = _with_collectives_us(run, collectives, min(chunks_us[:: run.pp]))
+        return max(compute_us, linked_us) * (1 + straggler_share(run.gpus, self._prices.constants))
+
+    def _price_blocks(self, run: Run) -> list[float]:
+        """Without FSDP's copies and a pipeline's slower host, so that layouts can share them."""
+        key = (run.tp, run.cp, run.micro_batch, run.checkpointing)
+        if key not in self._blocks_us:
+            alone = replace(run, pp=1, virtual_stages=1, zero_stage=0, dp_shard=1, dp_replicate=1)
+            self._blocks_us[key] = [
+                block.forward.total_us + block.backward.total_us
+                for block in price_blocks(self._model, alone, self._prices)
+            ]
+        return self._blocks_us[key]
+
+    def _price_collectives(self, run: Run, layers: int) -> _Collectives:
+        shards, replicas = run.shard_group, run.replica_group
+        key = (shards, replicas, layers)
+        if key not in self._collectives:
+            parameters = layers * Shard.of(self._model, run.tp).layer_parameters
+            gradient_bytes = parameters * run.habits.gradient_bytes
+            price = self._prices.collective
+            self._collectives[key] = _Collectives(
+                price(Collective.ALL_GATHER, parameters * HALF_BYTES, shards),
+                price(Collective.REDUCE_SCATTER, gradient_bytes, shards),
+                price(Collective.ALL_REDUCE, gradient_bytes / shards.size, replicas),
+            )
+        return self._collectives[key]
+
+
+def _with_collectives_us(run: Run, collectives: _Collectives, chunk_us: float) -> float:
+    """Bound the step by the first stage's data-parallel collectives, and the work between them."""
+    gather_us, scatter_us, all_reduce_us = collectives
+    if run.reshards:
+        gathers = 2 if run.zero_stage == 3 else 1
+        microbatch_us = max(chunk_us, gathers * gather_us + scatter_us)
+        return (run.grad_accum - 1) * microbatch_us + max(microbatch_us, all_reduce_us)
+    # Weights arrive during the first microbatch's turns, and gradients leave during the last one's.
+    hiding_turns = (run.virtual_stages - 1) * run.pp + 1
+    between_us = (run.grad_accum * run.virtual_stages - hiding_turns) * chunk_us
+    return gather_us + between_us + max(scatter_us, all_reduce_us)

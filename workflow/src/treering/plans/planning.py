@@ -1,0 +1,108 @@
+"""Make a plan: rank its layouts, and repeat the search on fewer and on more GPUs."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from treering.config.plans import Plan
+from treering.config.runs import MAX_GPUS, RunSettings
+from treering.core.errors import InputError, StrPath
+from treering.estimators.estimator import Estimator
+from treering.hardware.cluster import Cluster
+from treering.plans.layouts import base_run, require_layout
+from treering.plans.search import Candidate, LayoutSearch, Ranking
+from treering.steps.engine import Timeline
+from treering.steps.inputs import AnyModel, read_model
+from treering.steps.memory import usable_bytes
+from treering.steps.models import Decoder
+from treering.steps.predict import StepPredictor
+from treering.steps.simulation import play_step
+
+_SCALES = (1 / 4, 1 / 2, 2, 4)
+# A longer step's timeline shows only so many microbatches for each stage. The others are alike.
+_MAX_TIMELINE_ROUNDS = 4
+
+
+class Scaled(NamedTuple):
+    gpus: int
+    best: Candidate
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PlanResult:
+    plan: Plan
+    model: Decoder
+    predictor: StepPredictor
+    ranking: Ranking
+    scaling: list[Scaled]
+    """The best layout of the same batch, for each number of GPUs on which one fits."""
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.predictor.cluster
+
+    @property
+    def usable_bytes(self) -> float | None:
+        return usable_bytes(self.cluster.gpu)
+
+    @property
+    def hardware_name(self) -> str:
+        return f"{self.plan.gpus:,} × {self.cluster.gpu.name}"
+
+    @property
+    def model_name(self) -> str:
+        size = f"{self.model.parameters / 1e9:.3g}B parameters"
+        return (
+            f"{self.plan.model} ({size})"
+            if isinstance(self.plan.model, str)
+            else f"a model of {size}"
+        )
+
+    def is_too_close(self, candidate: Candidate) -> bool:
+        """Whether a layout that fits could as well be faster than the best."""
+        best = self.ranking.best
+        if best is None or candidate is best or not candidate.fits:
+            return False
+        simulated = (candidate.prediction.simulated, best.prediction.simulated)
+        margin = self.predictor.errors.ratio_margin(*simulated)
+        return math.log(candidate.estimate.step_s / best.estimate.step_s) <= margin
+
+    def timeline(self) -> Timeline:
+        """The best layout's step. It is empty if none fits."""
+        if self.ranking.best is None:
+            return Timeline([])
+        run = self.ranking.best.run
+        microbatches = min(run.grad_accum, _MAX_TIMELINE_ROUNDS * run.pp)
+        return play_step(self.model, run, self.predictor.prices(run), microbatches)
+
+
+def make_plan(plan: Plan, estimator: Estimator | StrPath | None = None) -> PlanResult:
+    """Search the layouts of a plan that has a `cluster`. Raises TreeringError if it has none."""
+    if plan.cluster is None:
+        raise InputError("plan", "cluster: give at least the GPU, as in `cluster: {gpu: h100_sxm}`")
+    model = read_model(plan.model)
+    predictor = StepPredictor(plan.cluster, measured=_measured_runs(plan), estimator=estimator)
+    require_layout(model, plan)
+    search = LayoutSearch(model, plan, predictor)
+    ranking = search.rank()
+    scaling = [Scaled(plan.gpus, ranking.best)] if ranking.best else []
+    for scale in _SCALES:
+        gpus = plan.gpus * scale
+        if gpus == int(gpus) and gpus <= MAX_GPUS and (best := search.find_best(int(gpus))):
+            scaling.append(Scaled(int(gpus), best))
+    scaling.sort(key=lambda scaled: scaled.gpus)
+    return PlanResult(plan=plan, model=model, predictor=predictor, ranking=ranking, scaling=scaling)
+
+
+def _measured_runs(plan: Plan) -> Iterator[tuple[AnyModel, RunSettings, float]]:
+    """A measured run of the plan's framework has the plan's settings, unless it says otherwise."""
+    base = base_run(plan)
+    shared = {
+        key: getattr(base, key) for key in ("framework", "dtype", "compiled", "flash_attention")
+    }
+    for measured in plan.measured:
+        keys = measured.model_dump(exclude={"model", "step_s"}, exclude_none=True)
+        if keys.get("framework", plan.framework) == plan.framework:
+            keys = shared | keys
+        yield measured.model or plan.model, RunSettings(**keys), measured.step_s

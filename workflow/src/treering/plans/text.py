@@ -1,0 +1,131 @@
+"""A plan as text: what `treering plan` prints, and plan.txt holds."""
+
+import textwrap
+from collections.abc import Sequence
+
+from treering.core.phrases import counted, listed
+from treering.plans.findings import nothing_fits, tight_memory
+from treering.plans.flags import flags_for
+from treering.plans.planning import PlanResult
+from treering.plans.search import Candidate
+from treering.plans.tables import layout_rows
+from treering.plans.wording import CATEGORY_NAMES, describe_layout, gibibytes, seconds, step_time
+
+WIDTH = 100
+SHOWN_LAYOUTS = 8
+_INDENT = "  "
+_MIN_SHOWN_SHARE = 0.005
+
+
+def format_plan(result: PlanResult, shown_layouts: int = SHOWN_LAYOUTS) -> str:
+    plan = result.plan
+    lines = _wrap(
+        f"Predicted, not measured: {result.model_name} on {result.hardware_name}, "
+        f"{plan.global_batch:,} sequences of {plan.seq_len:,} tokens a step, "
+        f"{plan.framework} in {plan.dtype}.",
+        indent="",
+    )
+    best = result.ranking.best
+    if best is None:
+        return "\n".join([*lines, "", *_wrap(nothing_fits(result).text, indent="")])
+    sections = [
+        lines,
+        _best(result, best),
+        _rivals(result, shown_layouts),
+        *_flags(result, best),
+        _assumptions(best),
+    ]
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _best(result: PlanResult, best: Candidate) -> list[str]:
+    estimate = best.estimate
+    capacity = f" of {gibibytes(result.usable_bytes)}" if result.usable_bytes else ""
+    memory_parts = ", ".join(
+        f"{part} {size / 2**30:.1f}" for part, size in _largest_first(estimate.memory_bytes) if size
+    )
+    time_parts = ", ".join(
+        f"{CATEGORY_NAMES[category]} {time_s / estimate.step_s:.0%}"
+        for category, time_s in _largest_first(estimate.breakdown)
+        if time_s >= _MIN_SHOWN_SHARE * estimate.step_s
+    )
+    facts = {
+        "step": f"{step_time(estimate)}, {estimate.tokens_per_s_per_gpu:,.0f} tokens/s/GPU, "
+        f"{estimate.mfu:.0%} MFU",
+        "time": time_parts,
+        "memory": f"{gibibytes(estimate.peak_memory_bytes)}{capacity}: {memory_parts}",
+        "GPUs": ", ".join(
+            f"{gpus:,}: {seconds(scaled.estimate.step_s)}" for gpus, scaled in result.scaling
+        ),
+    }
+    if finding := tight_memory(result, best):
+        facts["tight"] = finding.action
+    if not result.ranking.is_complete:
+        facts["limit"] = "The search stopped at its limit. Narrow it with --tp, --cp or --pp."
+    lines = [f"Best: {describe_layout(best.run)}"]
+    for label, text in facts.items():
+        lines += _wrap(f"{label:<8}{text}", hanging=8)
+    return lines
+
+
+def _rivals(result: PlanResult, shown: int) -> list[str]:
+    """The fastest layout of each split, since the others differ from these only a little."""
+    rows = [row for row in layout_rows(result) if row["is_best_of_split"]][1 : shown + 1]
+    if not rows:
+        return []
+    valid = counted(result.ranking.valid_layouts, "valid layout")
+    lines = [f"Of {valid}, the best with other tp, cp and pp (≈ is too close to tell apart):"]
+    reasons = [row["why_it_loses"] if "rank" in row else "does not fit" for row in rows]
+    reason_width = max(map(len, reasons))
+    for row, reason in zip(rows, reasons, strict=True):
+        slower = f"+{row['slower_percent']:.1f}%" if "rank" in row else ""
+        mark = "≈" if row["too_close_to_tell"] else " "
+        memory = gibibytes(row["peak_memory_bytes"])
+        start = f"{mark} {slower:>6}  {reason:<{reason_width}}  {memory:>7}  "
+        lines += _wrap(start + row["layout"], indent="", hanging=len(start))
+    return lines
+
+
+def _flags(result: PlanResult, best: Candidate) -> list[list[str]]:
+    sections = []
+    for framework, flags, differences in flags_for(result.model, best.run):
+        title = f"Flags for {framework}"
+        if framework != result.plan.framework:
+            title += f" (the same layout, though the figures are {result.plan.framework}'s)"
+        sections.append([f"{title}:", *_shell_lines(flags), *_wrap(" ".join(differences))])
+    return sections
+
+
+def _assumptions(best: Candidate) -> list[str]:
+    run = best.run
+    kernels = ["torch.compile" if run.compiled else "no torch.compile"]
+    kernels.append("flash attention" if run.flash_attention else "no flash attention")
+    kernels.append(f"{'' if run.tp_overlap else 'no '}overlap of tensor-parallel collectives")
+    sentences = [f"The run has {listed(kernels)}.", *best.estimate.assumptions]
+    return ["Assumed:", *_wrap(" ".join(sentences))]
+
+
+def _shell_lines(flags: Sequence[str]) -> list[str]:
+    """Lines that can be pasted into a shell, with each flag beside its value."""
+    lines = [_INDENT + flags[0]]
+    for flag in flags[1:]:
+        if len(f"{lines[-1]} {flag} \\") > WIDTH:
+            lines[-1] += " \\"
+            lines.append(_INDENT + flag)
+        else:
+            lines[-1] += f" {flag}"
+    return lines
+
+
+def _largest_first(parts: dict[str, float] | dict[str, int]) -> list[tuple[str, float]]:
+    return sorted(parts.items(), key=lambda part: -part[1])
+
+
+def _wrap(text: str, indent: str = _INDENT, hanging: int = 0) -> list[str]:
+    return textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + " " * hanging,
+        break_on_hyphens=False,
+    )

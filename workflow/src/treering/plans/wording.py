@@ -1,0 +1,94 @@
+"""Layouts and their differences, in words."""
+
+from treering.config.runs import Checkpointing
+from treering.core.phrases import duration
+from treering.plans.search import Candidate
+from treering.steps.predict import StepEstimate
+from treering.steps.runs import Run
+
+CATEGORY_NAMES = {
+    "matmul": "matmuls",
+    "attention": "attention",
+    "memory_bound": "memory-bound kernels",
+    "tensor_parallel": "tp collectives",
+    "context_parallel": "cp collectives",
+    "launch": "host launches",
+    "data_parallel": "dp collectives",
+    "pipeline_bubble": "pipeline bubble",
+    "optimizer": "optimizer",
+    "stragglers": "stragglers",
+}
+_SHARDING_NAMES = {1: "zero1", 2: "zero2", 3: "fsdp"}
+_RECOMPUTED = {
+    Checkpointing.FULL: "all",
+    Checkpointing.EVERY_SECOND_LAYER: "half",
+    Checkpointing.SELECTIVE_OP: "ops",
+    Checkpointing.ATTENTION: "attention",
+}
+# From the least computed again to the most.
+_BY_RECOMPUTATION = (
+    Checkpointing.NONE,
+    Checkpointing.ATTENTION,
+    Checkpointing.SELECTIVE_OP,
+    Checkpointing.EVERY_SECOND_LAYER,
+    Checkpointing.FULL,
+)
+
+
+def describe_layout(run: Run) -> str:
+    """Such as `dp 2 × fsdp 16 × tp 2, microbatch 1, recompute ops`. The degrees give the GPUs."""
+    shards = max(run.shard_group.size // run.cp, 1)
+    degrees = {
+        "dp": run.dp // shards,
+        _SHARDING_NAMES.get(run.zero_stage, ""): shards,
+        "tp": run.tp,
+        "cp": run.cp,
+        "pp": run.pp,
+    }
+    text = " × ".join(f"{axis} {degree}" for axis, degree in degrees.items() if degree > 1)
+    parts = [text or "one GPU"]
+    if run.virtual_stages > 1:
+        parts.append(f"{run.virtual_stages} chunks")
+    parts.append(f"microbatch {run.micro_batch}")
+    if run.checkpointing in _RECOMPUTED:
+        parts.append(f"recompute {_RECOMPUTED[run.checkpointing]}")
+    return ", ".join(parts)
+
+
+def gibibytes(size_bytes: float) -> str:
+    return (
+        f"{size_bytes / 2**30:,.0f} GiB"
+        if size_bytes >= 10 * 2**30
+        else f"{size_bytes / 2**30:.1f} GiB"
+    )
+
+
+def seconds(time_s: float) -> str:
+    return duration(time_s * 1e6)
+
+
+def step_time(estimate: StepEstimate) -> str:
+    """With its interval."""
+    interval = f"{seconds(estimate.low_s)} to {seconds(estimate.high_s)}"
+    return f"{seconds(estimate.step_s)} (90%: {interval})"
+
+
+def why_slower(candidate: Candidate, best: Candidate) -> str:
+    """Name the category in which the candidate loses most time."""
+    own, bests = candidate.estimate.breakdown, best.estimate.breakdown
+    category = max(own, key=lambda category: own[category] - bests[category])
+    recomputes_more = _recomputation(candidate.run) > _recomputation(best.run)
+    if recomputes_more and category in ("matmul", "attention", "memory_bound"):
+        return "recomputation"
+    return f"+{seconds(own[category] - bests[category])} {CATEGORY_NAMES[category]}"
+
+
+def why_too_large(candidate: Candidate) -> str:
+    parts = candidate.estimate.memory_bytes
+    largest = max(parts, key=lambda part: parts[part])
+    needed = gibibytes(candidate.estimate.peak_memory_bytes)
+    return f"needs {needed}, of which {gibibytes(parts[largest])} for {largest}"
+
+
+def _recomputation(run: Run) -> int:
+    return _BY_RECOMPUTATION.index(run.checkpointing)
