@@ -192,10 +192,12 @@ def test_one_small_message_leaves_the_described_bandwidth():
     assert 35 < busbw_GBs(model, "all_gather", range(16)) < 50
 
 
-def test_a_sweep_with_one_rank_on_each_node_had_a_whole_card():
-    rows = collective_rows(40, 11 * 4 / 3, "all_gather", world_size=4, nodes=4, sizes=SIZES)
+def test_a_sweep_with_one_rank_on_each_node_had_a_whole_card_and_a_job_has_not():
+    GBs = 11 / bus_factor("all_gather", 4)
+    rows = collective_rows(40, GBs, "all_gather", world_size=4, nodes=4, sizes=SIZES)
     model = CollectiveModel.fit(pd.DataFrame(rows), cluster=SLOW_CARDS)
     assert busbw_GBs(model, "all_gather", range(32)) == pytest.approx(4 * 11, rel=0.1)
+    assert busbw_GBs(model, "all_gather", range(0, 32, 8)) == pytest.approx(11 / 2, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -41,10 +41,11 @@ _FAR_LOG_BONUS_IF_UNFAMILIAR = 2.5
 _NEAR_AND_WIDE_PROCESS = ResidualProcess(
     probability=0.96, offset_sd=0.2, rough_sd=0.06, smooth_sd=0.03, noise_sd=0.008
 )
-# Far candidates are tried twice: for a steady machine, and for a noisy one.
+# Far candidates are tried for a steady machine, a noisy one, and a network with sharp kinks.
 _FAR_PROCESSES = (
     ResidualProcess(probability=0.03, offset_sd=1.5, rough_sd=0.08, smooth_sd=0.1, noise_sd=0.015),
     ResidualProcess(probability=0.01, offset_sd=1.5, rough_sd=0.08, smooth_sd=0.1, noise_sd=0.2),
+    ResidualProcess(probability=0.01, offset_sd=1.5, rough_sd=0.2, smooth_sd=0.1, noise_sd=0.015),
 )
 
 _PRIME_FOR_EACH_PARAMETER = (2, 3, 5, 7, 11, 13)

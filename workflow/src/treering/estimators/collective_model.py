@@ -143,7 +143,7 @@ class CollectiveModel:
         if self.cluster and nodes and not self.curves:
             _require_room(self.cluster, world_size, nodes)
         curve = _find_measured_curve(known, world_size, nodes, group)
-        if curve is not None:
+        if curve is not None and not (group and self._scaler.had_more_cards(curve)):
             return _with_placement_caveat(curve, known, nodes, ranks)
         return self._scaler.curve(collective, world_size, nodes, ranks if group else None)
 

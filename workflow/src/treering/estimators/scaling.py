@@ -17,7 +17,7 @@ from treering.estimators.estimate import Basis
 from treering.estimators.network_model import NetworkModel
 from treering.estimators.trait_fit import LOG2_SIZES, Sample
 from treering.estimators.traits import NetworkPrior
-from treering.estimators.wires import Layout
+from treering.estimators.wires import Fabric, Layout, Wires
 from treering.hardware.cluster import Cluster, ClusterKey
 from treering.hardware.placement import (
     GroupExtent,
@@ -75,7 +75,8 @@ class Scaler:
         known = [curve for curve in sources if curve.collective == collective]
         if not known and self._cluster is None:
             return None
-        nodes = nodes or self._guess_nodes(known, ranks or range(world_size))
+        extents = [GroupExtent(curve.world_size, curve.nodes) for curve in known if curve.nodes]
+        nodes = nodes or guess_nodes(ranks or range(world_size), extents)
         layout = self._lay_out(collective, world_size, nodes, ranks)
         band = self._model_of(sources).predict(layout)
         log_times, below, above = np.round(band, _DECIMALS).tolist()
@@ -124,6 +125,15 @@ class Scaler:
             above=np.sqrt(above**2 + added_above).round(4).tolist(),
         )
 
+    def had_more_cards(self, measured: Curve) -> bool:
+        """Tell whether a sweep had a card to itself that the groups of a job would share."""
+        if self._cluster is None or not _spans_nodes(measured):
+            return False
+        fabric = Fabric.of(self._cluster)
+        layout = self._layout_of(measured)
+        in_a_job = Wires(fabric, layout._replace(is_alone=False))
+        return in_a_job.domains > 1 and in_a_job.domain_us > Wires(fabric, layout).domain_us
+
     def _choose_sources(self, collective: str) -> list[Curve]:
         """Choose the sound curves of all collectives, and doubtful ones if this has no other."""
         clean = [curve for curve in self._general if not curve.includes_waiting]
@@ -158,12 +168,6 @@ class Scaler:
         group = measured.group or next(iter(traced_groups), None)
         ranks = parse_group(group) if group and self._cluster else None
         return self._lay_out(*place, ranks)._replace(is_alone=group is None)
-
-    def _guess_nodes(self, known: Sequence[Curve], ranks: Sequence[int]) -> int | None:
-        if self._cluster:
-            return count_nodes(ranks, self._cluster.gpus_per_node)
-        extents = [GroupExtent(curve.world_size, curve.nodes) for curve in known if curve.nodes]
-        return guess_nodes(ranks, extents)
 
     def _lay_out(
         self, collective: str, world_size: int, nodes: int | None, ranks: Sequence[int] | None
@@ -251,11 +255,13 @@ def _describe_sources(layout: Layout, known: Sequence[Curve], sources: Sequence[
 
     if known:
         nearest = sorted(known, key=distance)[:_MAX_SOURCES_NAMED]
-        return f"scaled from {listed(_describe_group(c.world_size, c.nodes) for c in nearest)}"
+        groups = [_describe_group(curve.world_size, curve.nodes) for curve in nearest]
+        return f"scaled from {listed(groups)}"
     group = _describe_group(layout.world_size, layout.nodes)
     note = f"predicted for {group} from the cluster's description"
     if sources:
-        note += f", corrected by the times of {listed(sorted({c.collective for c in sources}))}"
+        collectives = sorted({curve.collective for curve in sources})
+        note += f", corrected by the times of {listed(collectives)}"
     return note
 
 
