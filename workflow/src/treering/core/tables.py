@@ -84,14 +84,10 @@ class Table:
 
         nullable_dtypes = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
         frame: pd.DataFrame = table.to_pandas(types_mapper=nullable_dtypes.get)
-        plain_dtypes = {INT: "int64", BOOL: "bool"}
-        return frame.astype(
-            {
-                name: plain_dtypes[column_type]
-                for name, column_type in self.column_types.items()
-                if column_type in plain_dtypes and name in frame
-            }
-        )
+        for name, column_type in self.column_types.items():
+            if column_type in (INT, BOOL) and name in frame:
+                frame[name] = frame[name].astype("int64" if column_type == INT else "bool")
+        return frame
 
     def write(self, frame: "pd.DataFrame", path: StrPath) -> None:
         """Write CSV if the name ends in .csv, and else Parquet."""

@@ -49,7 +49,14 @@ def draw_roofline(ops: pd.DataFrame, peaks: Peaks | None, origin: str) -> Drawin
     ]
     key_lines = []
     for number, op in enumerate(rows_of(ops.head(_NUMBERED_POINTS)), 1):
-        axes.annotate(str(number), (op["intensity"], op["tflops"]), ha="center", va="center")
+        axes.annotate(
+            str(number),
+            (op["intensity"], op["tflops"]),
+            (14 * (number - 3), -28),  # Fanned out, since points may coincide.
+            textcoords="offset points",
+            ha="center",
+            arrowprops={"arrowstyle": "-", "color": style.GREY, "linewidth": 0.6},
+        )
         key_lines.append(f"{number}  {shortened(call_name(op), 80)}")
     axes.set_title("\n".join(key_lines), loc="left", fontsize=7.5)
 
@@ -71,7 +78,7 @@ def draw_roofline(ops: pd.DataFrame, peaks: Peaks | None, origin: str) -> Drawin
     axes.set(
         xscale="log", yscale="log", xlim=(low, high), xlabel="FLOPs per byte", ylabel="TFLOP/s"
     )
-    axes.margins(y=0.12)
+    axes.margins(y=0.16)
     for axis in (axes.xaxis, axes.yaxis):
         style.log_ticks(axis, "{:g}".format)
     axes.grid(True)
