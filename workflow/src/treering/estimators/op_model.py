@@ -134,7 +134,9 @@ class OpModel:
         """`gpu` lets the built-in model answer where the measurements cannot."""
         self.gpu = gpu
         self.built_in = GpuModel(gpu) if gpu and has_rates(gpu) else None
-        self.corrected = self.built_in and CorrectedModel(self.built_in, self._measured_products)
+        self.corrected = (
+            CorrectedModel(self.built_in, self._measured_products) if self.built_in else None
+        )
         self.fits = {(fit.family, fit.variant): fit for fit in fits}
         self._rows_by_name: dict[str, list[Row]] = defaultdict(list)
         for row in rows:

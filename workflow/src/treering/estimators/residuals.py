@@ -98,7 +98,8 @@ class Inputs(NamedTuple):
 
     @classmethod
     def along_curve(cls, site: Site, log2_sizes: Floats, roughness: Floats) -> "Inputs":
-        return cls(*(np.full(len(log2_sizes), value) for value in site), log2_sizes, roughness)
+        family, log2_domains, log2_local_ranks = (np.full(len(log2_sizes), part) for part in site)
+        return cls(family, log2_domains, log2_local_ranks, log2_sizes, roughness)
 
     def is_on(self, side: str) -> Floats:
         return np.asarray((self.log2_domains > 0) == (side == "network"), float)

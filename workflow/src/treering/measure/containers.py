@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import treering
 from treering.config.container import Container, Runtime
 from treering.core.errors import MeasurementError
 
@@ -31,7 +30,7 @@ def with_container(
 
 def python_folders() -> list[Path]:
     """The folders that this Python needs to import treering. A checkout has a folder of its own."""
-    source_dir = Path(treering.__file__).parents[1]
+    source_dir = Path(__file__).parents[2]
     folders = dict.fromkeys([Path(sys.prefix), Path(sys.base_prefix), source_dir])
     own_folders = [folder for folder in folders if folder not in _SYSTEM_FOLDERS]
     return [folder for folder in own_folders if not set(folder.parents) & set(own_folders)]

@@ -148,7 +148,8 @@ def aten_library() -> AbstractContextManager[torch.library.Library]:
 
 
 def fused_rms_norm(tensor: torch.Tensor, *arguments: Any) -> torch.Tensor:
-    return torch.ops.aten._fused_rms_norm(tensor, *arguments)[0]
+    output: torch.Tensor = torch.ops.aten._fused_rms_norm(tensor, *arguments)[0]
+    return output
 
 
 def inductor_decompositions() -> dict[Any, Callable[..., Any]]:

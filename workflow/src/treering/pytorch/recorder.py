@@ -109,8 +109,8 @@ class _GrowingGraph:
     def add_call(
         self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any, phase: Phase
     ) -> Node:
-        fx_args, fx_kwargs = fx.node.map_aggregate((args, kwargs), self._argument)  # type: ignore[arg-type,misc]
-        fx_node = self._fx.call_function(op, tuple(fx_args), dict(fx_kwargs))  # type: ignore[arg-type]
+        fx_args, fx_kwargs = fx.node.map_aggregate((args, kwargs), self._argument)
+        fx_node = self._fx.call_function(op, tuple(fx_args), dict(fx_kwargs))
         node = self._encode(fx_node, result, phase)
         self._note_results(fx_node, result, phase)
         written = written_tensors(op, args, kwargs)

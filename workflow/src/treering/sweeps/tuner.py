@@ -86,10 +86,10 @@ def tuner_config(measurements: pd.DataFrame, *, tie_percent: float) -> str:
     """Make the text of the config. A scenario that gets no rows gets a comment that says why."""
     by_target: dict[tuple[object, ...], list[tuple[_Scenario, _Candidates]]] = defaultdict(list)
     groups = groups_of(timed_samples(measurements), SCENARIO)
-    for scenario, samples in sorted(groups, key=_priority):
-        target = (scenario["collective"], scenario["nodes"], scenario["world_size"])
-        candidates = _Candidates() if _find_obstacle(scenario) else _split_candidates(samples)
-        by_target[target].append((scenario, candidates))
+    for keys, samples in sorted(groups, key=_priority):
+        target = (keys["collective"], keys["nodes"], keys["world_size"])
+        candidates = _Candidates() if _find_obstacle(keys) else _split_candidates(samples)
+        by_target[target].append((keys, candidates))
 
     lines = []
     for scenarios in by_target.values():
@@ -228,7 +228,7 @@ def _choose_ranges(gains: Mapping[int, Mapping[str, float]], tie_percent: float)
     for start_bytes, end_bytes, speed_ups in _sizes_and_gaps(gains):
         best = max(speed_ups, key=speed_ups.__getitem__, default=None)
         least_for_a_tie = max(speed_ups.values(), default=0) / (1 + tie_percent / 100)
-        if choice not in speed_ups or speed_ups[choice] < least_for_a_tie:
+        if choice is None or choice not in speed_ups or speed_ups[choice] < least_for_a_tie:
             choice = best
         ranges.append(_Range(start_bytes, end_bytes, choice))
     return ranges

@@ -87,7 +87,7 @@ def _changes(shares: pd.DataFrame) -> pd.DataFrame:
     )
     table = old.join(new, how="outer").fillna(0)
     change_us = table.new_time_us - table.old_time_us
-    by_op = shares.groupby([*_KEYS, "op"], as_index=False).running_us.sum()
+    by_op = shares.groupby([*_KEYS, "op"]).running_us.sum().reset_index()
     table = table.assign(
         change_us=change_us,
         change_percent=100 * change_us / table.old_time_us.where(table.old_time_us > 0),

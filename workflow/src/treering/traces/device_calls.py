@@ -80,8 +80,8 @@ def find_device_calls(
             op = int(linked.op[kernel])
             call = call_from_op(HostEvent(linked.name(op), linked.inputs(op)))
             calls.append(FoundCall(kernel, issuer, Backend.SYMMETRIC_MEMORY, call))
-        elif call := _read_known_kernel(kernel, known_by_name[linked.name(kernel)], op_reader):
-            calls.append(FoundCall(kernel, issuer, Backend.CUSTOM, call))
+        elif custom := _read_known_kernel(kernel, known_by_name[linked.name(kernel)], op_reader):
+            calls.append(FoundCall(kernel, issuer, Backend.CUSTOM, custom))
     return DeviceCalls(calls, communicates)
 
 

@@ -52,7 +52,7 @@ def judge_waiting(job: JobTables) -> Waiting | None:
             Finding(code=TraceCode.NO_LATE_RANK, level=Level.NOTE, message=message), None, 0
         )
 
-    rank = int(caused_us.index[caused_us.argmax()])
+    rank = int(caused_us.index[int(caused_us.argmax())])
     delayed = instances[instances.last_rank == rank]
     delay_us = float((delayed.total_wait_us / (delayed.ranks - 1)).sum()) / step_count
     lost_us = min(delay_us, _extra_exposed_us(job, rank))
