@@ -24,7 +24,9 @@ def test_the_config_reference_is_current_and_explains_every_key():
         "run `make format`"
     )
     schema = Config.model_json_schema()
-    keys = {key for model in (schema, *schema["$defs"].values()) for key in model["properties"]}
+    keys = {
+        key for model in (schema, *schema["$defs"].values()) for key in model.get("properties", ())
+    }
     assert keys <= set(
         re.findall(r"^\| `(\w+)` \| .+ \| (?!None).+ \|$", files["README.md"], re.MULTILINE)
     )

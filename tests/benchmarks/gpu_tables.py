@@ -67,11 +67,11 @@ def all_scores(corpus):
     kernels["matmul"] = kernels["matmul"].query("dtype == 'bf16'")
     for name in kernels["matmul"].gpu.unique():
         gpu = known_gpus()[name]
-        others, own = split(kernels, lambda rows, name=name: rows.gpu == name)
-        fitted, tested = split(own, lambda rows: rows.isin(LEFT_OUT).any(axis=1))
+        others, left_out = split(kernels, lambda rows, name=name: rows.gpu == name)
+        fitted, tested = split(left_out, lambda rows: rows.isin(LEFT_OUT).any(axis=1))
         yield from score("sizes left out", gpu, fit_gpu(*fitted.values()), tested)
         sheet = replace(gpu, name="a data sheet")
-        yield from score("GPU left out", sheet, fit_any_gpu(*others.values()), own)
+        yield from score("GPU left out", sheet, fit_any_gpu(*others.values()), left_out)
 
 
 if __name__ == "__main__":

@@ -44,9 +44,9 @@ def median_runs(runs):
     """For each study, the run with the middle MFU."""
     known = {}
     for study in {run.study for run in runs}:
-        own = [run for run in runs if run.study == study]
-        known[study] = sorted(own, key=lambda run: run.step_s / at_40_percent_mfu_s(run))[
-            len(own) // 2
+        members = [run for run in runs if run.study == study]
+        known[study] = sorted(members, key=lambda run: run.step_s / at_40_percent_mfu_s(run))[
+            len(members) // 2
         ]
     return known
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from treering import InputError, predict_step
 from treering.config.runs import Checkpointing, Framework
+from treering.hardware.gpus import known_gpus
 from treering.steps.published import read_published
 
 H100 = {"gpu": "h100_sxm"}
@@ -96,8 +97,26 @@ def test_a_measured_run_corrects_itself_and_its_neighbours():
         predict_step("llama3-8b", run, H100, measured=measured) for run in (FSDP, larger)
     )
     assert same.step_s == pytest.approx(1.4 * cold.step_s, rel=0.005)
-    assert neighbour.step_s == pytest.approx(1.4 * cold_larger.step_s, rel=0.03)
+    assert neighbour.step_s == pytest.approx(1.4 * cold_larger.step_s, rel=0.05)
     assert neighbour.high_s / neighbour.low_s < cold_larger.high_s / cold_larger.low_s
+
+
+def test_one_slow_run_does_not_condemn_layouts_that_are_unlike_it():
+    across_nodes = {**FSDP, "dp_shard": 4, "tp": 16}
+    cold, cold_slow = (predict_step("llama2-7b", run, H100) for run in (FSDP, across_nodes))
+    measured = [("llama2-7b", across_nodes, 1.6 * cold_slow.step_s)]
+    assert predict_step("llama2-7b", FSDP, H100, measured=measured).step_s < 1.2 * cold.step_s
+
+
+@pytest.mark.parametrize(("name", "is_pcie"), [("h100_sxm", False), ("l40s", True)])
+def test_a_sheet_without_links_gets_those_of_a_similar_gpu(name, is_pcie):
+    gpu = known_gpus()[name]
+    sheet = {"bf16_tflops": gpu.bf16_tflops, "memory_GBs": 0.8 * gpu.memory_GBs}
+    run = {"seq_len": 4096, "tp": 4}
+    assumed = predict_step("llama2-7b", run, {"gpu": sheet})
+    on_pcie = predict_step("llama2-7b", run, {"gpu": {**sheet, "nvlink_GBs": 0}})
+    assert f"linked like {name}" in " ".join(assumed.assumptions)
+    assert (assumed.step_s == on_pcie.step_s) == is_pcie
 
 
 def test_measured_runs_tell_a_slow_network_from_slow_gpus():

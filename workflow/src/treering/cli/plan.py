@@ -65,6 +65,6 @@ def _as_json(result: PlanResult) -> dict[str, Any]:
         "format_version": _JSON_VERSION,
         "layouts": list(rows_of(layout_table(result))),
         "scaling": list(rows_of(scaling_table(result))),
-        "flags": {own.framework: " ".join(own.flags) for own in flags},
+        "flags": {command.framework: " ".join(command.flags) for command in flags},
         "assumptions": best.estimate.assumptions if best else [],
     }

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Discriminator, Tag
+from pydantic import BeforeValidator, Discriminator, Field, Tag
 
 from treering.config.base import Count, Positive, Section
 from treering.config.load import read_yaml, validate
@@ -45,8 +45,8 @@ class DataSheet(Section):
     """Size of the GPU's memory."""
     sms: Count | None = None
     """Streaming multiprocessors, or compute units."""
-    nvlink_GBs: Positive | None = None
-    """Bandwidth to other GPUs in one direction."""
+    nvlink_GBs: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """To other GPUs in one direction; 0 for PCIe. Unset, predictions take a similar GPU's."""
 
 
 def _form_of_gpu(value: object) -> str:

@@ -38,7 +38,9 @@ class Expectations:
         for backend in (Backend.NCCL, Backend.GLOO):
             usable = points[(points.backend == backend) & (points.origin != Origin.SIMULATED)]
             if backend == Backend.NCCL:
-                fits = [all(same_device(swept, own) for own in devices) for swept in usable.device]
+                fits = [
+                    all(same_device(swept, device) for device in devices) for swept in usable.device
+                ]
                 if not all(fits) and not any(fits):
                     self._note_unused(f"The sweep ran on {usable.device.iloc[0]}", sorted(devices))
                 usable = usable.loc[fits]

@@ -122,7 +122,7 @@ def correlations(rows: Inputs, columns: Inputs) -> dict[str, Floats]:
     layout_distance = distance("log2_domains") + distance("log2_local_ranks")
     same_family = distance("family") == 0
     shared = same_family * np.exp(-layout_distance / _LAYOUT_LENGTH)
-    own = same_family & (layout_distance == 0)
+    same_layout = same_family & (layout_distance == 0)
     rough = np.outer(rows.roughness, columns.roughness)
     rough *= np.exp(-distance("log2_sizes") / _SIZE_LENGTH)
     common_doublings = np.minimum(rows.log2_domains[:, None], columns.log2_domains) - 1
@@ -130,7 +130,7 @@ def correlations(rows: Inputs, columns: Inputs) -> dict[str, Floats]:
     for side in _SIDES:
         on_side = np.outer(rows.is_on(side), columns.is_on(side))
         if on_side.any():
-            for reach, alike in (("shared", shared * on_side), ("own", own * on_side)):
+            for reach, alike in (("shared", shared * on_side), ("own", same_layout * on_side)):
                 parts[f"{side}_{reach}_offset"] = alike
                 parts[f"{side}_{reach}_rough"] = alike * rough
     return parts

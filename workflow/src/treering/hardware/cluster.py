@@ -1,7 +1,9 @@
 """A cluster's hardware, with every figure either stated by its owner or assumed."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cache
 from typing import NamedTuple
 
 from treering.hardware.gpus import Gpu, known_gpus
@@ -53,6 +55,7 @@ _MIN_NVLS_GBS = 450
 # public curves show for PCIe 5. GPUs that are not listed are taken to have PCIe 4.
 _PCIE_GBS = {"t4": 8.0, "rtx_pro_6000_server": 32.0}
 _PCIE_4_GBS = 16.0
+_UNKNOWN_LINKS = "h100_hbm2e_500w"  # It has NVLink, but no published rate.
 
 
 class Wiring(StrEnum):
@@ -85,7 +88,7 @@ class Cluster:
 
     @property
     def wiring(self) -> Wiring:
-        if self._nvlink_GBs is None:
+        if not self._nvlink_GBs:
             return Wiring.PCIE
         if self.gpu.name in _RACK_GPUS or self.nvlink_domain_nodes > 1:
             return Wiring.SWITCH
@@ -105,11 +108,16 @@ class Cluster:
 
     @property
     def _nvlink_GBs(self) -> float | None:
-        if self.gpu.name == "h100_hbm2e_500w":  # It has NVLink, but no published rate.
-            return known_gpus()["h100_sxm"].nvlink_GBs
-        if self.gpu.name == "mi250x" and self.gpu.nvlink_GBs:  # Its sheet is for two ranks.
-            return self.gpu.nvlink_GBs / 2
-        return self.gpu.nvlink_GBs
+        gpu = self.linked_like or self.gpu
+        if gpu.name == "mi250x" and gpu.nvlink_GBs:  # Its sheet is for two ranks.
+            return gpu.nvlink_GBs / 2
+        return gpu.nvlink_GBs
+
+    @property
+    def linked_like(self) -> Gpu | None:
+        """The GPU whose links are assumed, if this one's data sheet does not state its own."""
+        is_listed = self.gpu.name in known_gpus() and self.gpu.name != _UNKNOWN_LINKS
+        return None if is_listed or self.gpu.nvlink_GBs is not None else _most_similar(self.gpu)
 
     @property
     def assumptions(self) -> list[str]:
@@ -118,6 +126,19 @@ class Cluster:
 
     def describe(self, key: ClusterKey) -> str:
         return f"{key}: {getattr(self, key):g}"
+
+
+@cache
+def _most_similar(gpu: Gpu) -> Gpu:
+    """The known GPU with the nearest rates. An H100 stands in for each rate that is not stated."""
+    usual = known_gpus()["h100_sxm"]
+
+    def log_rates(sheet: Gpu) -> list[float]:
+        rates = (sheet.bf16_tflops or usual.bf16_tflops, sheet.memory_GBs or usual.memory_GBs)
+        return [math.log(rate or 1) for rate in rates]
+
+    others = [other for name, other in known_gpus().items() if name != _UNKNOWN_LINKS]
+    return min(others, key=lambda other: math.dist(log_rates(gpu), log_rates(other)))
 
 
 def resolve_cluster(

@@ -75,12 +75,12 @@ def step_time(estimate: StepEstimate) -> str:
 
 def why_slower(candidate: Candidate, best: Candidate) -> str:
     """Name the category in which the candidate loses most time."""
-    own, bests = candidate.estimate.breakdown, best.estimate.breakdown
-    category = max(own, key=lambda category: own[category] - bests[category])
+    parts, best_parts = candidate.estimate.breakdown, best.estimate.breakdown
+    category = max(parts, key=lambda category: parts[category] - best_parts[category])
     recomputes_more = _recomputation(candidate.run) > _recomputation(best.run)
     if recomputes_more and category in ("matmul", "attention", "memory_bound"):
         return "recomputation"
-    return f"+{seconds(own[category] - bests[category])} {CATEGORY_NAMES[category]}"
+    return f"+{seconds(parts[category] - best_parts[category])} {CATEGORY_NAMES[category]}"
 
 
 def why_too_large(candidate: Candidate) -> str:

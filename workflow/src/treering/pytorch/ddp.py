@@ -114,8 +114,8 @@ class Reducer:
     ) -> None:
         self._settings = settings
         self._recorder = recorder
-        own = set(settings.module.parameters())
-        weights = [weight for weight in ready_order if weight in own]
+        wrapped = set(settings.module.parameters())
+        weights = [weight for weight in ready_order if weight in wrapped]
         with torch.no_grad():
             self._buckets = list(map(_Bucket, assign_buckets(weights, settings.bucket_mib)))
         recorder.memory.add((bucket.flat for bucket in self._buckets), MemoryPart.BUFFERS)

@@ -167,12 +167,12 @@ def _with_fake_weights(model: UserModel, values: FakeValues) -> UserModel:
         return replacements[value]
 
     for module in model.module.modules():
-        own = [
+        placed = [
             *module.named_parameters(recurse=False, remove_duplicate=False),
             *module.named_buffers(recurse=False, remove_duplicate=False),
             *vars(module).items(),
         ]
-        for name, value in own:
+        for name, value in placed:
             if isinstance(value, torch.Tensor):
                 setattr(module, name, replace(value))
     leaves, unflatten = private.flatten((model.args, model.kwargs))

@@ -34,8 +34,12 @@ def list_assumptions(
         sentences.append(f"The run's defaults are {listed(keys, len(keys))}.")
     if cluster.assumptions:
         sentences.append(f"The cluster's defaults are {listed(cluster.assumptions)}.")
+    if cluster.linked_like and run.gpus > 1:
+        sentences.append(
+            f"The data sheet has no nvlink_GBs, so the GPUs are linked like {cluster.linked_like.name}."
+        )
     if cluster.wiring == Wiring.PCIE and run.gpus > 1:
-        sentences.append("The GPU has no nvlink_GBs, so a node's GPUs are joined by PCIe.")
+        sentences.append("A node's GPUs are joined by PCIe.")
     if cluster.gpu.caveat:
         sentences.append(cluster.gpu.caveat)
     if run.framework == Framework.PYTORCH:

@@ -57,8 +57,8 @@ class Constants:
 @cache
 def shipped_constants(framework: Framework) -> Constants:
     # Code of which nothing is known is most likely built as torchtitan is.
-    own = Framework.TORCHTITAN if framework == Framework.PYTORCH else framework
-    return Constants(**stored_constants()[SHARED], **stored_constants()[own])
+    fitted_as = Framework.TORCHTITAN if framework == Framework.PYTORCH else framework
+    return Constants(**stored_constants()[SHARED], **stored_constants()[fitted_as])
 
 
 def fitted_gpus() -> list[str]:

@@ -24,8 +24,8 @@ def split_layers(model: Decoder, run: Run) -> list[int]:
     if model.layers % chunks == 0:
         return [model.layers // chunks] * chunks
     # The embedding and the output layer count as a layer each. Early chunks take what is left over.
-    each, left_over = divmod(model.layers + 2, chunks)
-    layers = [each + (chunk < left_over) for chunk in range(chunks)]
+    per_chunk, left_over = divmod(model.layers + 2, chunks)
+    layers = [per_chunk + (chunk < left_over) for chunk in range(chunks)]
     layers[0] -= 1
     layers[-1] -= 1
     return layers

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from treering.config.runs import Framework
 from treering.steps.engine import PIPELINE_BUBBLE
@@ -28,6 +29,9 @@ _CATEGORY_SD = {
     OPTIMIZER: 0.4,
     STRAGGLERS: 0.8,
 }
+_CATEGORY_VARIANCES = np.array([_CATEGORY_SD[category] ** 2 for category in CATEGORIES])
+# Two runs are alike if their categories' shares of the step lie about this close together.
+_SIMILAR_DISTANCE = 0.15
 _CLUSTER_SD = 0.07
 _OTHER_FRAMEWORK_SD = 0.1
 _UNSEEN_GPU_SD = 0.1
@@ -35,6 +39,7 @@ _UNSEEN_GPU_SD = 0.1
 _FRAMEWORK_SD = 0.05
 # Between two timings of the same run.
 _REPEAT_SD = 0.01
+_DEGREES_OF_FREEDOM = 4  # Of the Student-t errors, as in the fit of the constants.
 _SDS_FOR_90_PERCENT = 1.645
 
 
@@ -65,14 +70,29 @@ class ErrorModel:
             [math.log(step_s * 1e6 / sum(step.times_us.values())) for step, step_s in measured]
         )
         self._cluster_variance = _CLUSTER_SD**2 + (0 if is_seen_gpu else _UNSEEN_GPU_SD**2)
+        self._local_variance = 0.0
         if measured:
-            # A cluster that is far from its description, as one with a power cap, is that all over.
-            self._cluster_variance += float(self._residuals.mean()) ** 2
+            self._explain_surprise()
         size = len(measured)
         covariance = np.array([self._covariances(step) for step in self._measured])
         self._precision = np.linalg.inv(
             covariance.reshape(size, size) + _REPEAT_SD**2 * np.eye(size)
         )
+
+    def _explain_surprise(self) -> None:
+        """Share out what the measured runs miss by, between the cluster and runs like them.
+
+        A cluster with a power cap is slow all over, but one kind of layout may also be slow alone.
+        Both errors have heavy tails, so a large miss is mostly from the one that varies more.
+        """
+        surprise = float(self._residuals.mean()) ** 2
+        scatters = {step.identity: step.scatter for step in self._measured}
+        run_variance = sum(scatter**2 for scatter in scatters.values()) / len(scatters) ** 2
+        shared_variance = self._cluster_variance + _FRAMEWORK_SD**2
+        odds_of_runs = (run_variance / shared_variance) ** (_DEGREES_OF_FREEDOM / 2)
+        cluster_share = 1 / (1 + odds_of_runs)
+        self._cluster_variance += cluster_share * surprise
+        self._local_variance = (1 - cluster_share) * surprise
 
     def correct(self, step: Simulated) -> Correction:
         cross_covariance = np.array(self._covariances(step))
@@ -97,15 +117,18 @@ class ErrorModel:
         return [self._covariance(step, other) for other in self._measured]
 
     def _covariance(self, first: Simulated, second: Simulated) -> float:
-        covariance = sum(
-            _CATEGORY_SD[category] ** 2 * first.times_us[category] * second.times_us[category]
-            for category in CATEGORIES
-        )
-        covariance /= sum(first.times_us.values()) * sum(second.times_us.values())
-        covariance += self._cluster_variance
+        first_shares, second_shares = _shares(first), _shares(second)
+        covariance = float(_CATEGORY_VARIANCES @ (first_shares * second_shares))
+        distance = math.dist(first_shares, second_shares) / _SIMILAR_DISTANCE
+        covariance += self._cluster_variance + self._local_variance * math.exp(-(distance**2) / 2)
         if first.framework == second.framework:
             is_other = first.framework == Framework.PYTORCH
             covariance += (_OTHER_FRAMEWORK_SD if is_other else _FRAMEWORK_SD) ** 2
         if first.identity == second.identity:
             covariance += first.scatter**2
         return covariance
+
+
+def _shares(step: Simulated) -> NDArray[np.float64]:
+    times_us = np.array([step.times_us[category] for category in CATEGORIES])
+    return times_us / float(times_us.sum())

@@ -116,7 +116,7 @@ def _tighter(first: Limit, second: Limit) -> Limit:
 def _nvlink_limit(curve: Curve, cluster: Cluster) -> Limit | None:
     gpu = cluster.gpu
     ranks = ranks_per_node(curve)
-    if gpu.nvlink_GBs is None:
+    if not gpu.nvlink_GBs:
         return None
     whole = Limit(gpu.nvlink_GBs, Link.NVLINK, "the links between GPUs")
     if gpu.name in _SWITCHED_GPUS or cluster.nvlink_domain_nodes > 1:

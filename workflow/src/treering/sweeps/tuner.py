@@ -208,7 +208,9 @@ def _find_gains(
             speed_up = baseline[size].median_us / curve[size].median_us
             is_above_noise = interval is not None and interval.low_percent > 0
             is_win = is_above_noise and speed_up >= 1 + tie_percent / 100
-            if is_win and not any(_loses(name, size, each, tie_percent) for each in all_candidates):
+            if is_win and not any(
+                _loses(name, size, rivals, tie_percent) for rivals in all_candidates
+            ):
                 gains[size][name] = speed_up
     return gains
 

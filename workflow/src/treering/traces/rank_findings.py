@@ -116,46 +116,46 @@ def _find_reason(job: JobTables, rank: int, lost_us: float) -> _Reason:
         f"Compare rank {rank} with the others in steps.csv and idle.csv. More compute points to "
         "uneven work or a slow device. More idle time points to its CPU or its data loading.",
     )
-    own = next((step for step in job.rank_steps if step.rank == rank), None)
+    late = next((step for step in job.rank_steps if step.rank == rank), None)
     others = [step for step in job.rank_steps if step.rank != rank]
-    if own is None or not others:
+    if late is None or not others:
         return unknown
-    reason = max(_reasons(own, others), key=lambda reason: reason.extra_us)
+    reason = max(_reasons(late, others), key=lambda reason: reason.extra_us)
     return reason if reason.extra_us > _MIN_EXPLAINED_SHARE * lost_us else unknown
 
 
-def _reasons(own: RankStep, others: list[RankStep]) -> list[_Reason]:
+def _reasons(late: RankStep, others: list[RankStep]) -> list[_Reason]:
     def extra_idle_us(*causes: IdleCause) -> float:
-        return own.idle_us(*causes) - median(step.idle_us(*causes) for step in others)
+        return late.idle_us(*causes) - median(step.idle_us(*causes) for step in others)
 
-    compute_us = own.compute_us - median(step.compute_us for step in others)
+    compute_us = late.compute_us - median(step.compute_us for step in others)
     loader_us = extra_idle_us(IdleCause.DATA_LOADER)
     pauses_us = extra_idle_us(IdleCause.HOST_WORK)
     launches_us = extra_idle_us(IdleCause.LAUNCH, IdleCause.BETWEEN_OPS, IdleCause.SYNCHRONISATION)
-    pauses = [row for row in own.idle if row["cause"] == IdleCause.HOST_WORK]
+    pauses = [row for row in late.idle if row["cause"] == IdleCause.HOST_WORK]
     host_op = next((name for name, _ in largest(pauses, "host_op", 1)), None)
     where = f"in {short_name(host_op)}" if host_op else "outside any op"
     return [
         _Reason(
             compute_us,
             f"It computes {duration(compute_us)} longer than they do.",
-            f"Check whether rank {own.rank} gets more work, such as longer sequences. If not, "
+            f"Check whether rank {late.rank} gets more work, such as longer sequences. If not, "
             "check its device's clocks, temperature and power limit.",
         ),
         _Reason(
             loader_us,
             f"It waits {duration(loader_us)} longer for its data loader than they do.",
-            f"Check the data and the storage of rank {own.rank}.",
+            f"Check the data and the storage of rank {late.rank}.",
             is_loader=True,
         ),
         _Reason(
             pauses_us,
             f"Its host pauses {duration(pauses_us)} longer than theirs, mostly {where}.",
-            f"Look for work that only rank {own.rank} does, such as logging or saving.",
+            f"Look for work that only rank {late.rank} does, such as logging or saving.",
         ),
         _Reason(
             launches_us,
             f"Its host takes {duration(launches_us)} longer than theirs to issue ops.",
-            f"Check what else runs on the CPU cores of rank {own.rank}, and its CPU affinity.",
+            f"Check what else runs on the CPU cores of rank {late.rank}, and its CPU affinity.",
         ),
     ]

@@ -62,6 +62,6 @@ def _find_indices(op_name: str, arguments: Mapping[str, Any]) -> list[tuple[Any,
     if op_name in _OPS_WITH_AN_INDEX_FOR_EACH_DIM:
         index_tensors = arguments["indices"]
         # A mask may stand for several dimensions, so the positions after it are unknown.
-        if all(each is None or each.dtype in _INDEX_DTYPES for each in index_tensors):
+        if all(index is None or index.dtype in _INDEX_DTYPES for index in index_tensors):
             return list(zip(index_tensors, arguments["self"].shape, strict=False))
     return []
