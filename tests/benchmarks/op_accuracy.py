@@ -11,6 +11,7 @@ import pandas as pd
 
 from treering.core.tables import rows_of
 from treering.estimators.accuracy import cross_validate, summarize_accuracy
+from treering import CollectiveModel
 from treering.estimators.gpus.corrected import place_of
 from treering.estimators.gpus.model import GpuModel
 from treering.estimators.op_fit import fit_ops, retest_on_gpu
@@ -41,7 +42,9 @@ def errors_by_family(jobs):
     tested = []
     for rows, gpu in jobs:
         tested += retest_on_gpu(fit_ops(rows)[1], rows, gpu)
-    validation = cross_validate(COLLECTIVE_POINTS.from_rows([]), tested)
+    validation = cross_validate(
+        COLLECTIVE_POINTS.from_rows([]), CollectiveModel.for_cluster({"gpu": "h100_sxm"}), tested
+    )
     return summarize_accuracy(validation).set_index("name")
 
 

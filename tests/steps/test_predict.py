@@ -98,7 +98,8 @@ def test_a_measured_run_corrects_itself_and_its_neighbours():
     )
     assert same.step_s == pytest.approx(1.4 * cold.step_s, rel=0.005)
     assert neighbour.step_s == pytest.approx(1.4 * cold_larger.step_s, rel=0.05)
-    assert neighbour.high_s / neighbour.low_s < cold_larger.high_s / cold_larger.low_s
+    confirmed = predict_step("llama3-8b", larger, H100, measured=[("llama3-8b", FSDP, cold.step_s)])
+    assert confirmed.high_s / confirmed.low_s < cold_larger.high_s / cold_larger.low_s
 
 
 def test_one_slow_run_does_not_condemn_layouts_that_are_unlike_it():

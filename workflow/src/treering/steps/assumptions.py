@@ -35,9 +35,8 @@ def list_assumptions(
     if cluster.assumptions:
         sentences.append(f"The cluster's defaults are {listed(cluster.assumptions)}.")
     if cluster.linked_like and run.gpus > 1:
-        sentences.append(
-            f"The data sheet has no nvlink_GBs, so the GPUs are linked like {cluster.linked_like.name}."
-        )
+        similar = cluster.linked_like.name
+        sentences.append(f"The data sheet has no nvlink_GBs, so GPUs are linked like {similar}.")
     if cluster.wiring == Wiring.PCIE and run.gpus > 1:
         sentences.append("A node's GPUs are joined by PCIe.")
     if cluster.gpu.caveat:
