@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from treering import CollectiveModel
 from treering.core.tables import rows_of
 from treering.estimators.accuracy import cross_validate, summarize_accuracy
-from treering import CollectiveModel
 from treering.estimators.gpus.corrected import place_of
 from treering.estimators.gpus.model import GpuModel
 from treering.estimators.op_fit import fit_ops, retest_on_gpu

@@ -9,7 +9,7 @@ from treering.core.errors import TreeringError
 
 ERROR_STATUS = 2  # 1 is an answer: a fault, a regression, a changed file, or no estimate.
 # Each has its flags in cli/arguments/NAME.py and its code in cli/NAME.py.
-_COMMANDS = ("check", "plan", "init", "estimate", "compare", "verify")
+_COMMANDS = ("check", "plan", "init", "doctor", "estimate", "compare", "verify")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import PydanticCustomError
 
 from treering.core import vocabulary
+from treering.core.limits import MAX_RANKS, MAX_SIZE_BYTES
 from treering.core.sizes import parse_size
 
 
@@ -75,12 +76,17 @@ ONE_OR_MORE = (BeforeValidator(_as_list), AfterValidator(_distinct))
 ANY_NUMBER_OF = BeforeValidator(lambda value: [] if value is None else _as_list(value))
 
 Name = Annotated[str, BeforeValidator(_check_name)]
-Count = Annotated[int, Field(ge=1), BeforeValidator(_not_bool)]
-CountOrZero = Annotated[int, Field(ge=0), BeforeValidator(_not_bool)]
-WorldSize = Annotated[int, Field(ge=2), BeforeValidator(_not_bool)]
+_MAX_COUNT = 2**31 - 1  # nccl-tests and torch take 32-bit integers.
+Count = Annotated[int, Field(ge=1, le=_MAX_COUNT), BeforeValidator(_not_bool)]
+CountOrZero = Annotated[int, Field(ge=0, le=_MAX_COUNT), BeforeValidator(_not_bool)]
+WorldSize = Annotated[int, Field(ge=2, le=MAX_RANKS), BeforeValidator(_not_bool)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_bool)]
 Percent = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_without_percent_sign)]
-Size = Annotated[int, Field(ge=1), BeforeValidator(parse_size, json_schema_input_type=int | str)]
+Size = Annotated[
+    int,
+    Field(ge=1, le=MAX_SIZE_BYTES),
+    BeforeValidator(parse_size, json_schema_input_type=int | str),
+]
 Collective = Annotated[str, BeforeValidator(vocabulary.collectives.parse)]
 Algorithm = Annotated[str, BeforeValidator(vocabulary.algorithms.parse)]
 Protocol = Annotated[str, BeforeValidator(vocabulary.protocols.parse)]

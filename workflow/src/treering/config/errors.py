@@ -20,15 +20,23 @@ class ConfigError(TreeringError):
         self.faults = faults
         super().__init__("\n".join(f"{_dotted(key)}: {text}" for key, text in faults))
 
-    def locate(self, files: Sequence[StrPath]) -> TreeringError:
+    def locate(self, files: Sequence[StrPath]) -> "InvalidConfigError":
         """The same error with `file:line:` before each fault. Later files override earlier ones."""
         lines_by_file = {file: key_lines(file) for file in reversed(files)}
-        return TreeringError(
+        return InvalidConfigError(
+            files[-1] if files else "config",
             "\n".join(
                 f"{_place_of(key, lines_by_file)}{_dotted(key)}: {text}"
                 for key, text in self.faults
-            )
+            ),
         )
+
+
+class InvalidConfigError(InputError):
+    """Each line of its cause names the file and the line of one fault, where they are known."""
+
+    def __str__(self) -> str:
+        return self.cause
 
 
 def _place_of(key: Key, lines_by_file: Mapping[StrPath, Mapping[Key, int]]) -> str:

@@ -1,10 +1,11 @@
 """The topology YAML of the simulated fabric. docs/hops.md gives the basis of each default."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from treering.config.base import Count, Positive, Section, Size, choice
+from treering.core.limits import MAX_RANKS
 
 Delay = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -57,3 +58,10 @@ class FabricSpec(Section):
     """Flows take turns on a link in pieces of this size."""
     queues: Annotated[Literal["any", "neighbours"], choice("any", "neighbours")] = "any"
     """Which PEs of a package can have a queue between them."""
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        pes = self.packages * self.cube_columns * self.cube_rows * self.pe_columns * self.pe_rows
+        if pes > MAX_RANKS:
+            raise ValueError(f"it has {pes:,} processing elements; the limit is {MAX_RANKS:,}")
+        return self

@@ -6,9 +6,10 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from treering.config.base import Count, CountOrZero, Section, choice
+from treering.core.limits import MAX_RANKS
 from treering.core.vocabulary import normalise
 
-MAX_GPUS = 2**20
+MAX_GPUS = MAX_RANKS
 
 
 class Framework(StrEnum):

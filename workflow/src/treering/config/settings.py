@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from treering.config.base import Count, Section
 from treering.config.cluster import ClusterDescription
@@ -27,5 +27,5 @@ class Settings(Section):
     """The hardware, to judge results against. An entry may have a `cluster` of its own."""
     container: str = "treering.sif"
     """An image of yours with treering installed. Only `--sdm apptainer` uses it."""
-    dtree_nodes: Count = 16
+    dtree_nodes: Annotated[Count, Field(le=16384)] = 16
     """`dtree_summary.csv` covers 1 to this many nodes, and the figure shows this many."""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from treering.config.base import Count, Dtype, Section, choice, key_error
 
@@ -13,7 +13,7 @@ class Transformer(Section):
     # These fields are hashed into the names of stored captures. A new one, even with a default,
     # would make every user capture again.
 
-    layers: Count = 2
+    layers: Annotated[Count, Field(le=1024)] = 2
     """Transformer blocks."""
     width: Count = 128
     """Size of the hidden state."""

@@ -24,7 +24,12 @@ else:
     from backports import zstd
 
 MAX_LINE_CHARS = 1 << 24  # Far above NCCL's longest line, and still small to hold in memory.
+_ARCHIVE_CAUSE = (
+    "is an archive that is damaged, in another archive, or not named .tar or .zip; "
+    "unpack it, and give its files"
+)
 _BLOCK_BYTES = 1 << 20
+_TRACE_START = re.compile(rb'\s*\{\s*"(?:[^\0]{0,65536}?")?traceEvents"\s*:\s*\[')
 _SIGNATURE_BYTES = 16
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     "gz": gzip.open,
@@ -79,7 +84,7 @@ def open_unpacked(path: StrPath) -> Iterator[Unpacked]:
             raise InputError(path, f"cannot be opened: {error.strerror}") from None
         file_type = filetype.guess_extension(file.peek(_SIGNATURE_BYTES)[:_SIGNATURE_BYTES])
         if file_type == "zip":
-            raise InputError(path, "is a zip archive; unpack it, or use gzip or zstd")
+            raise InputError(path, _ARCHIVE_CAUSE)
         if file_type in _DECOMPRESSORS:
             yield Unpacked(file, stack.enter_context(_DECOMPRESSORS[file_type](file)))
         else:
@@ -147,11 +152,20 @@ class LogLines:
     def _blocks(self) -> Iterator[str]:
         with open_unpacked(self.path) as stream:
             block = stream.read(_BLOCK_BYTES)
+            refuse_other_formats(self.path, block)
             decoder = codecs.getincrementaldecoder(detect_encoding(block))(errors="replace")
             while block:
                 yield decoder.decode(block)
                 block = stream.read(_BLOCK_BYTES)
             self.damage = stream.damage
+
+
+def refuse_other_formats(path: StrPath, head: bytes) -> None:
+    """Raise InputError at once for what is taken for a log, but would be slow or wrong as one."""
+    if _TRACE_START.match(head):
+        raise InputError(path, "is a profiler trace, and not a log; name it under `traces`")
+    if filetype.guess_extension(head) == "tar":
+        raise InputError(path, _ARCHIVE_CAUSE)
 
 
 def clean_line(line: str) -> str:

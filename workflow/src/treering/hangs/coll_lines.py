@@ -12,9 +12,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from treering.core.errors import Problem
+from treering.core.limits import MAX_RANKS
 from treering.hangs.records import (
     EQUAL_SIZED,
-    MAX_RANKS,
     TRANSFERS,
     Group,
     Job,

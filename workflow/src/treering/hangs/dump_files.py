@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from treering.core.errors import InputError
+from treering.core.limits import MAX_RANKS
 from treering.core.streams import decode, open_unpacked
-from treering.hangs.records import MAX_RANKS
 
 # A dump of the default 2,000 entries has a few MB. These keep a load under about 1 GB.
 MAX_DUMP_BYTES = 64 << 20

@@ -9,10 +9,11 @@ from functools import lru_cache
 from typing import Any
 
 from treering.core.errors import InputError, Problem
+from treering.core.limits import MAX_RANKS
 from treering.core.phrases import counted
 from treering.hangs.dump_entries import Entry, as_number, as_text, find_caller, parse_entry
 from treering.hangs.dump_files import load_dump, split_dump_name
-from treering.hangs.records import DEFAULT_GROUP, MAX_RANKS, Call, Job, Rank
+from treering.hangs.records import DEFAULT_GROUP, Call, Job, Rank
 
 # Far above what PyTorch writes. A small pickle can list one object millions of times.
 _MAX_ENTRIES = 500_000

@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from treering.core.limits import MAX_RANKS
 from treering.hangs.log_events import GroupTag, Status, Timeout
-from treering.hangs.records import DEFAULT_GROUP, MAX_RANKS, Call, Job, Signature
+from treering.hangs.records import DEFAULT_GROUP, Call, Job, Signature
 
 # Ranks of one group stop this close together. Only rooted ops let one run ahead. Not tuned.
 _MAX_SEQUENCE_GAP = 8

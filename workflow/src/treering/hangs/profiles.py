@@ -5,7 +5,8 @@ import tempfile
 from treering.core.errors import InputError
 from treering.core.files import read_json
 from treering.core.groups import parse_group
-from treering.hangs.records import MAX_RANKS, TRANSFERS, Job, Progress, Signature, parse_op
+from treering.core.limits import MAX_RANKS
+from treering.hangs.records import TRANSFERS, Job, Progress, Signature, parse_op
 from treering.traces import schemas
 from treering.traces.ingest import INFO_FILE, ingest, table_file
 

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from treering.core.errors import Problem
+from treering.core.limits import MAX_RANKS
 
 DEFAULT_GROUP = "0"  # PyTorch's name for the group of all ranks.
-MAX_RANKS = 1 << 20  # Above any real job. A damaged number must not fill the memory with ranks.
 
 
 class Op(StrEnum):

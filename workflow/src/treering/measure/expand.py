@@ -17,6 +17,7 @@ from treering.core.nccl_algorithms import (
     find_algorithm_obstacle,
     find_cluster_obstacle,
 )
+from treering.core.phrases import counted
 from treering.core.sizes import format_size
 from treering.core.vocabulary import DEFAULT
 from treering.measure.capabilities import (
@@ -27,7 +28,7 @@ from treering.measure.capabilities import (
     buffer_sizes,
     needs_nccl,
 )
-from treering.measure.host_sets import host_sets
+from treering.measure.host_sets import count_host_sets, host_sets
 from treering.measure.launches import (
     Backend,
     CaptureLaunch,
@@ -41,6 +42,7 @@ from treering.measure.launches import (
 _DEFAULT_HOP_SIZES = [64, 1024, 16 * 1024, 256 * 1024, 4 * 1024 * 1024]
 # A simulation gives the same time in every cycle. Two are enough to show that it has no noise.
 _SIMULATED_CYCLES = 2
+_MAX_LAUNCHES = 200_000  # Of one sweep. At 20 s each, they take six weeks.
 _DEFAULT_RUN_ON = (RunOn.EACH_HOST, RunOn.ALL_PAIRS)
 
 # Gives the number of GPUs that a launch would find, or None if that is unknown or does not matter.
@@ -75,6 +77,7 @@ def expand_sweep(
 
     `fabric` describes the simulated chip, and is given only for the fabric runner.
     """
+    _check_launch_count(sweep)
     launches_by_digest: dict[str, SweepLaunch] = {}
     placements, reasons = _place_on_hosts(sweep) if sweep.hosts else _place_world_sizes(sweep)
     for placement_fields in placements:
@@ -93,6 +96,22 @@ def expand_sweep(
         skipped=list(dict.fromkeys(reasons)),
         advice=_advise_on_sizes(sweep, launches_by_digest.values()),
     )
+
+
+def _check_launch_count(sweep: MeasuredSweep) -> None:
+    """Raise ValueError before a list of launches is made that nobody could wait for."""
+    places = len(sweep.world_sizes)
+    if sweep.hosts:
+        ways = map(RunOn, sweep.run_on or _DEFAULT_RUN_ON)
+        places = sum(count_host_sets(len(sweep.hosts), run_on) for run_on in ways)
+    axes = [sweep.collectives, sweep.dtypes, sweep.channels, sweep.protocols, sweep.algorithms]
+    combinations = math.prod(len(axis) for axis in [*axes, *sweep.env.values()])
+    replicates = 1 if Runner(sweep.runner) is Runner.FABRIC else sweep.replicates
+    if places * combinations * replicates > _MAX_LAUNCHES:
+        raise ValueError(
+            f"{counted(places, 'placement')} × {counted(combinations, 'combination')} × "
+            f"{counted(replicates, 'replicate')} are over the limit of {_MAX_LAUNCHES:,} launches"
+        )
 
 
 def _advise_on_sizes(sweep: MeasuredSweep, launches: Iterable[Launch]) -> list[str]:

@@ -1,5 +1,6 @@
 """Choose the sets of hosts on which a sweep with `hosts` runs."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from treering.config.hosts import RunOn
@@ -21,6 +22,15 @@ def host_sets(hosts: Sequence[str], run_on: RunOn) -> list[list[str]]:
         case RunOn.ALL_HOSTS:
             sets = [hosts]
     return [sorted(host_set) for host_set in sets]
+
+
+def count_host_sets(host_count: int, run_on: RunOn) -> int:
+    return {
+        RunOn.EACH_HOST: host_count,
+        RunOn.ALL_PAIRS: math.comb(host_count, 2),
+        RunOn.DISJOINT_PAIRS: math.ceil(host_count / 2),
+        RunOn.ALL_HOSTS: 1,
+    }[run_on]
 
 
 def _disjoint_pairs(hosts: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -18,6 +18,7 @@ from treering.measure import snapshots
 from treering.measure.expand import find_gpu_shortage
 from treering.measure.launches import Launch
 from treering.measure.machine import gpu_names
+from treering.orchestration.unpacked import UnpackedArchives
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -47,6 +48,7 @@ class Project:
         self.placements: dict[str, Placement] = {}  # By the digest of their launch.
         self.input_files: list[str] = []  # The user's files, for the manifest.
         self._measures_here = measures_here
+        self._unpacked = UnpackedArchives(Path(self.results, "unpacked"))
 
     def entries(self, section: str) -> dict[str, Any]:
         """The entries of one section of the config, by name."""
@@ -54,6 +56,7 @@ class Project:
         return entries
 
     def warnings(self) -> Iterator[str]:
+        yield from self._unpacked.warnings
         for sources in self.sources.values():
             for source in sources.values():
                 yield from source.warnings
@@ -66,9 +69,13 @@ class Project:
 
     def import_files(self, patterns: Sequence[str], key: Key) -> list[str]:
         """Find the user's files that `key` names, and note them for the manifest."""
-        files = expand_patterns(patterns, key)
+        files = self.open_archives(expand_patterns(patterns, key))
         self.input_files += files
         return files
+
+    def open_archives(self, files: Sequence[str]) -> list[str]:
+        """These files, with each archive replaced by its members."""
+        return [member for file in files for member in self._unpacked.members(file)]
 
     def read_fabric(self, path: str | None, key: Key) -> FabricSpec:
         """The simulated chip in the user's topology YAML, or the built-in one."""

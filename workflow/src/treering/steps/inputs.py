@@ -9,9 +9,10 @@ from typing import Any
 
 from treering.config.cluster import ClusterDescription, read_cluster
 from treering.config.decoder import DecoderSizes
+from treering.config.errors import InvalidConfigError
 from treering.config.load import validate
 from treering.config.runs import Precision, RunSettings
-from treering.core.errors import InputError, StrPath, TreeringError
+from treering.core.errors import InputError, StrPath
 from treering.core.files import read_any_json
 from treering.hardware.cluster import Cluster
 from treering.steps import hugging_face
@@ -100,7 +101,5 @@ def _blamed_on(argument: StrPath) -> Iterator[None]:
     """Say which argument a wrong key is in."""
     try:
         yield
-    except InputError:
-        raise
-    except TreeringError as error:
+    except InvalidConfigError as error:
         raise InputError(argument, str(error)) from None

@@ -10,6 +10,7 @@ import re
 from typing import Any
 
 from treering.core.errors import InputError, StrPath
+from treering.core.limits import MAX_RANKS, MAX_SIZE_BYTES
 from treering.core.streams import read_text
 from treering.core.vocabulary import dtypes
 from treering.sweeps.identify import named_collective
@@ -58,7 +59,7 @@ def read_json_run(path: StrPath) -> Run:
 def _read_document(path: StrPath) -> Any:
     text = read_text(path)
     try:
-        return json.loads(text, strict=False)
+        return json.loads(text, strict=False, parse_int=_parse_integer)
     except json.JSONDecodeError as error:
         if _NCCL_TESTS_KEY.search(text):
             cause = (
@@ -68,6 +69,11 @@ def _read_document(path: StrPath) -> Any:
         else:
             cause = f"is not valid JSON: {error.msg}"
         raise InputError(path, cause, error.lineno) from None
+
+
+def _parse_integer(digits: str) -> float:
+    """Python refuses to read thousands of digits as an integer."""
+    return int(digits) if len(digits) < 100 else math.inf
 
 
 def _to_run(document: dict[str, Any]) -> Run:
@@ -95,7 +101,10 @@ def _to_run(document: dict[str, Any]) -> Run:
     if str(document.get("nccl_version")).isdecimal():
         run.library_version = decode_version(int(document["nccl_version"]))
     for row in rows:
-        if _is_timed(row):
+        if not _is_in_range(row):
+            cause = f"a result is left out: its size or count is not in 0 to {MAX_SIZE_BYTES:,}"
+            run.unreadable_rows.append(Defect(None, cause))
+        elif _is_timed(row):
             run.rows.append(row)
         else:
             cause = (
@@ -122,6 +131,8 @@ def _note_ending(run: Run, document: dict[str, Any]) -> None:
 def _devices(config: dict[str, Any]) -> list[Device]:
     """List a device for each rank. The file lists processes, which drive threads × GPUs ranks."""
     ranks_per_process = int(config["nthreads"]) * int(config["ngpus"])
+    if not 0 <= ranks_per_process * len(config["devices"]) <= MAX_RANKS:
+        raise _BadResultError(f"`nthreads` and `ngpus` do not make 1 to {MAX_RANKS:,} ranks")
     devices: list[Device] = []
     for process in config["devices"]:
         for _ in range(ranks_per_process):
@@ -192,6 +203,11 @@ def _to_half(half: dict[str, Any] | None) -> Half | None:
     time_us = _number(half, "cpu_time" if "cpu_time" in half else "time")
     wrong = None if half.get("nwrong") is None else _number(half, "nwrong")
     return Half(time_us, _number(half, "alg_bw"), _number(half, "bus_bw"), wrong)
+
+
+def _is_in_range(row: Row) -> bool:
+    numbers = (row.size_bytes, row.elements, row.root or 0)
+    return all(0 <= number <= MAX_SIZE_BYTES for number in numbers)
 
 
 def _is_timed(row: Row) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from treering.core.errors import InputError, InputWarning, Problem, StrPath
-from treering.core.streams import detect_encoding, open_unpacked
+from treering.core.streams import detect_encoding, open_unpacked, refuse_other_formats
 from treering.sweeps.identify import bandwidth_doubt, identify_collective
 from treering.sweeps.json_log import read_json_run
 from treering.sweeps.runs import DefectKind, Half, Row, Run
@@ -15,7 +15,7 @@ from treering.sweeps.schemas import PERF_ROWS
 from treering.sweeps.text_log import read_text_runs
 
 _JSON_START = re.compile(r'\s*\{\s*"')
-_HEAD_BYTES = 256  # Enough to see past the white space at the start of a JSON file.
+_HEAD_BYTES = 1 << 16  # Enough to see past the list of devices with which a trace starts.
 
 
 def read_runs(path: StrPath) -> list[Run]:
@@ -41,6 +41,7 @@ def _starts_like_json(path: StrPath) -> bool:
         head = stream.read(_HEAD_BYTES)
     if not head:
         raise InputError(path, stream.damage or "is empty")
+    refuse_other_formats(path, head)
     text = head.decode(detect_encoding(head), errors="ignore")
     return _JSON_START.match(text) is not None
 

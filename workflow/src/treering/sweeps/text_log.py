@@ -7,6 +7,7 @@ which can land in the middle of a row.
 import re
 
 from treering.core.errors import InputError, StrPath
+from treering.core.limits import mask_huge_numbers
 from treering.core.streams import LogLines, clean_line
 from treering.core.vocabulary import collectives
 from treering.sweeps import text_notes as notes
@@ -71,7 +72,7 @@ class _RunReader:
         if "<std" in line:
             line = patterns.MPIRUN_TAG.sub(" ", line)
         if "NCCL" in line and (prefix := patterns.DEBUG_PREFIX.search(line)):
-            self._read_debug_message(prefix["level"], line[prefix.end() :])
+            self._read_debug_message(prefix["level"], mask_huge_numbers(line[prefix.end() :]))
             line = self._without_host(line[: prefix.start()])
         if "\\" in line:
             line = patterns.MARKDOWN_ESCAPE.sub(r"\1", line)
@@ -81,6 +82,10 @@ class _RunReader:
             self._read_echo(line)
             return
         line = line.strip("`")
+        masked = mask_huge_numbers(line)
+        if masked != line and self._leave_out_huge_row(line_number, masked):
+            return
+        line = masked
         row = OpenRow.start(line, line_number)
         if row and (self.open_run or row.has_a_half()):
             self._close_row()
@@ -91,6 +96,17 @@ class _RunReader:
             self._read_rest_of_row(line_number, line)
         if self.open_row and self.open_row.is_full(self._layout(self.open_row)):
             self._close_row()
+
+    def _leave_out_huge_row(self, line_number: int, masked: str) -> bool:
+        """Whether the line is a row with a huge number. In a prefix, one may be a timestamp."""
+        if not self.open_run or not OpenRow.start(masked.replace("?", "1"), line_number):
+            return False
+        row = OpenRow.start(masked, line_number)
+        if row and row.is_full(self._layout(row)):
+            return False
+        cause = "this row is left out: it has a number of more than 18 digits"
+        self.open_run.unreadable_rows.append(Defect(line_number, cause))
+        return True
 
     def finish(self) -> list[Run]:
         """Return the runs, once every line has been read."""

@@ -10,9 +10,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from treering.core.errors import InputError, Problem, StrPath
+from treering.core.limits import MAX_RANKS
 from treering.core.phrases import counted
 from treering.topology import grammar
 from treering.topology.grammar import CommEvent, CommLine, ModelColumn
+from treering.topology.grouping import highest_named_rank
 from treering.topology.messages import Message, MessageFinder, MessageKind
 from treering.topology.network_lines import NETWORK_LINE_STARTS, read_network_line
 from treering.topology.records import (
@@ -42,7 +44,20 @@ def parse_debug_logs(paths: Iterable[StrPath]) -> DebugLog:
             reader.read_file(path)
         except InputError as error:
             reader.log.problems.append(error.as_problem())
+    _leave_out_huge_members(reader.log)
     return reader.log
+
+
+def _leave_out_huge_members(log: DebugLog) -> None:
+    kept = []
+    for member in log.members:
+        ranks = max(member.world_size or 0, member.node_count or 0, highest_named_rank(member) + 1)
+        if ranks <= MAX_RANKS:
+            kept.append(member)
+        else:
+            cause = f"a communicator of {ranks:,} ranks is left out; the limit is {MAX_RANKS:,}"
+            log.problems.append(Problem(member.file, member.line, cause))
+    log.members[:] = kept
 
 
 @dataclass(slots=True)

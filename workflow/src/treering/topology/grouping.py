@@ -93,13 +93,13 @@ def _fill_in_world_sizes(members: list[Member]) -> None:
     logged_sizes = {member.world_size for member in members if member.world_size}
     for member in members:
         if member.world_size is None:
-            highest_rank = _highest_named_rank(member)
+            highest_rank = highest_named_rank(member)
             possible_sizes = [size for size in logged_sizes if size > highest_rank]
             if len(possible_sizes) == 1:
                 member.world_size = possible_sizes[0]
 
 
-def _highest_named_rank(member: Member) -> int:
+def highest_named_rank(member: Member) -> int:
     ranks = [member.rank]
     for entry in member.trees.values():
         ranks += [entry.parent, *entry.children]
@@ -179,7 +179,7 @@ def _make_grouping(members: list[Member], grouped_by: GroupedBy) -> Grouping:
     return Grouping(
         members=sorted(members, key=lambda member: member.rank),
         grouped_by=grouped_by,
-        world_size=logged_size or max(map(_highest_named_rank, members)) + 1,
+        world_size=logged_size or max(map(highest_named_rank, members)) + 1,
         size_is_logged=logged_size is not None,
     )
 

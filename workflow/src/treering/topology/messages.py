@@ -15,6 +15,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from treering.core.errors import InputError, Problem
+from treering.core.limits import mask_huge_numbers
 from treering.core.streams import LogLines, clean_line
 from treering.topology.log_services import may_be_wrapped, oldest_first, repeats_row, unwrap
 from treering.topology.records import UNKNOWN_HOST, Process, Writer
@@ -85,6 +86,7 @@ class MessageFinder:
         has_messages = False
         has_reported_ray = False
         for number, line, is_whole in _nccl_lines(lines):
+            line = mask_huge_numbers(line)
             if " across cluster]" in line:
                 line = _RAY_SUFFIX.sub("", line)
                 if not has_reported_ray and _TAG.search(line):

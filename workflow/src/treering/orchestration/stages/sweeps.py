@@ -15,7 +15,7 @@ from treering.core.vocabulary import Origin
 from treering.measure.expand import expand_sweep
 from treering.measure.launches import DEBUG_FILE, PERF_FILE, SweepLaunch
 from treering.measure.snapshots import is_measured
-from treering.orchestration.project import Project, Source
+from treering.orchestration.project import Project, Source, errors_about
 from treering.orchestration.stage import (
     CheckedSource,
     CheckRequest,
@@ -49,7 +49,7 @@ def _resolve_imported(project: Project, name: str, sweep: ImportedSweep) -> Sour
     for index, entry in enumerate(sweep.logs):
         key = ("sweeps", name, "logs", index)
         labels = entry.model_dump(exclude_none=True, exclude={"path"})
-        for file in expand_pattern(entry.path, key):
+        for file in project.open_archives(expand_pattern(entry.path, key)):
             # A broad pattern and a narrow one may both match a file. It gets the labels of both.
             log = logs.setdefault(os.path.realpath(file), {"path": file})
             for label, value in labels.items():
@@ -69,13 +69,14 @@ def _resolve_measured(project: Project, name: str, sweep: MeasuredSweep) -> Sour
     if sweep.runner == "fabric":
         fabric = project.read_fabric(sweep.fabric, ("sweeps", name, "fabric")).model_dump()
     cluster = sweep.cluster or project.config.cluster
-    selection = expand_sweep(
-        sweep,
-        project.count_gpus,
-        fabric,
-        nvlink_domain_nodes=cluster.resolve().nvlink_domain_nodes if cluster else 1,
-        is_measured=partial(is_measured, project.raw),
-    )
+    with errors_about("sweeps", name):
+        selection = expand_sweep(
+            sweep,
+            project.count_gpus,
+            fabric,
+            nvlink_domain_nodes=cluster.resolve().nvlink_domain_nodes if cluster else 1,
+            is_measured=partial(is_measured, project.raw),
+        )
     if not selection.launches:
         cause = f"nothing can be measured: {listed(selection.skipped, most=3)}"
         raise ConfigError((("sweeps", name), cause))

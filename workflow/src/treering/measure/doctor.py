@@ -1,0 +1,206 @@
+"""Try out a site in seconds, the way its launches will use it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from enum import StrEnum
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from treering.config.placement import LOCAL
+from treering.core.errors import MeasurementError
+from treering.core.phrases import counted, listed
+from treering.core.vocabulary import DEFAULT, Collective
+from treering.measure.capabilities import needs_nccl
+from treering.measure.failures import RunFailedError, exit_error
+from treering.measure.launches import Backend, Launch, Runner, SweepLaunch, uses_torch
+from treering.measure.nccl_tests import inspect_build
+from treering.measure.probe import Host, probe_hosts
+from treering.measure.run import measure
+from treering.measure.session import Session
+
+_TRIAL_BYTES = 1 << 20
+_PRINT_VERSIONS = (
+    "from importlib.metadata import version; "
+    "print('versions', version('treering'), version('torch'))"
+)
+_LAUNCHER_FIX = (
+    "Run this inside an allocation that is as large as the launch, as from `salloc`. "
+    "If your site needs further flags, put them into a `launcher` template."
+)
+_NETWORK_FIX = (
+    "Check that the hosts resolve each other's names, and that no firewall lies between them. "
+    "Export NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME with the interface that joins them."
+)
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    WARNING = "WARN"
+    FAILED = "FAIL"
+
+
+class Result(NamedTuple):
+    subject: str
+    outcome: Outcome
+    found: str
+    fix: str = ""
+
+
+def site_of(launch: Launch) -> str:
+    """Equal for launches that start the same software in the same way."""
+    programs = getattr(launch, "nccl_tests_dir", None)
+    return repr((launch.launcher, launch.container, launch.backend, uses_torch(launch), programs))
+
+
+def trial_launch(launches: Sequence[Launch]) -> SweepLaunch:
+    """One short, unforced collective, on the most ranks of any launch and on all their hosts."""
+    largest = max(launches, key=lambda launch: (launch.nodes, launch.world_size))
+    placement = {field.name: getattr(largest, field.name) for field in fields(Launch)}
+    if hosts := sorted({host for launch in launches for host in launch.hosts or ()}):
+        ranks_per_node = max(launch.world_size // launch.nodes for launch in launches)
+        placement |= {
+            "hosts": hosts,
+            "nodes": len(hosts),
+            "world_size": len(hosts) * ranks_per_node,
+        }
+    if any(map(needs_nccl, launches)):
+        placement["backend"] = Backend.NCCL.value
+    program = None if uses_torch(largest) else largest
+    assert program is None or isinstance(program, SweepLaunch)
+    return SweepLaunch(
+        **placement,
+        runner=Runner.NCCL_TESTS if program else Runner.TORCH,
+        nccl_tests_dir=program.nccl_tests_dir if program else None,
+        collective=program.collective if program else Collective.ALL_REDUCE,
+        algorithm=DEFAULT,
+        protocol=DEFAULT,
+        dtype="float32",
+        sizes=[_TRIAL_BYTES],
+        cycles=1,
+        iterations=1,
+        warmup=0,
+        replicate=2,  # Only a first replicate has a debug run.
+    )
+
+
+def examine(launches: Sequence[Launch], folder: Path, timeout_s: float) -> Iterator[Result]:
+    """Check the site of these launches. `folder` is empty, and lies in the results folder."""
+    trial = trial_launch(launches)
+    session = Session(trial, folder, timeout_s)
+    try:
+        hosts = probe_hosts(session)
+    except MeasurementError as error:
+        yield Result("launcher", Outcome.FAILED, str(error), _LAUNCHER_FIX)
+        return
+    results = [_check_ranks(trial, hosts)]
+    if hosts:
+        results += [_check_folder(hosts), _check_gpus(trial, hosts)]
+    yield from results
+    if uses_torch(trial):
+        results.append(_check_python(session))
+    else:
+        results.append(_check_programs(session, trial, launches))
+    yield results[-1]
+    if all(result.outcome is not Outcome.FAILED for result in results):
+        yield _check_collective(trial, folder, timeout_s)
+
+
+def _check_ranks(trial: Launch, hosts: Mapping[str, Host]) -> Result:
+    if trial.launcher == LOCAL:
+        return Result("launcher", Outcome.OK, "the ranks start on this machine")
+    ranks = sum(host.ranks for host in hosts.values())
+    found = f"it starts {counted(ranks, 'rank')} on {listed(list(hosts)) or 'no host'}"
+    if (ranks, len(hosts)) == (trial.world_size, trial.nodes):
+        return Result("launcher", Outcome.OK, found)
+    return Result(
+        "launcher",
+        # Nodes that share one machine, as virtual ones may, give mpirun's ranks one name.
+        Outcome.WARNING if ranks == trial.world_size else Outcome.FAILED,
+        f"{found}, but {trial.world_size} on {counted(trial.nodes, 'node')} are planned",
+        "Let the `launcher` template use {world_size}, and {nodes} or {ranks_per_node}.",
+    )
+
+
+def _check_folder(hosts: Mapping[str, Host]) -> Result:
+    if apart := [name for name, host in hosts.items() if not host.shares_folder]:
+        return Result(
+            "folder",
+            Outcome.FAILED,
+            f"the results folder cannot be read and written on {listed(apart)}",
+            "Set `results_dir` to a file system that all nodes mount at the same path.",
+        )
+    return Result("folder", Outcome.OK, "every rank can write to the results folder")
+
+
+def _check_gpus(trial: Launch, hosts: Mapping[str, Host]) -> Result:
+    if trial.backend == Backend.GLOO:
+        return Result("GPUs", Outcome.OK, "gloo needs none")
+    needed = trial.world_size // trial.nodes
+    fix = (
+        "Ask for GPUs, as with `salloc --gpus-per-node`. If they are still missing, run "
+        "nvidia-smi on that host."
+    )
+    if not any(host.gpus for host in hosts.values()) and not needs_nccl(trial):
+        found = "the ranks find none, so they would measure gloo on CPUs"
+        return Result("GPUs", Outcome.WARNING, found, f"{fix} To use CPUs, set `backend: gloo`.")
+    if short := [
+        f"{name} has {len(host.gpus)}" for name, host in hosts.items() if len(host.gpus) < needed
+    ]:
+        return Result("GPUs", Outcome.FAILED, f"each host needs {needed}, but {listed(short)}", fix)
+    hosts_by_kind = defaultdict(list)
+    for name, host in hosts.items():
+        for kind in set(host.gpus.values()):
+            hosts_by_kind[kind].append(name)
+    found = "; ".join(f"{kind} on {listed(names)}" for kind, names in hosts_by_kind.items())
+    if len(hosts_by_kind) > 1:
+        return Result("GPUs", Outcome.WARNING, found, "Give all hosts the same GPUs and driver.")
+    return Result("GPUs", Outcome.OK, found)
+
+
+def _check_python(session: Session) -> Result:
+    output_file = session.scratch_dir / "versions"
+    own_version = metadata.version("treering")
+    fix = (
+        f"Install treering[torch] {own_version} for {session.python}, "
+        "on a file system that all nodes share, or in the container."
+    )
+    try:
+        status = session.run([session.python, "-c", _PRINT_VERSIONS], output_file)
+        if status != 0:
+            raise exit_error(status, output_file)
+    except MeasurementError as error:
+        return Result("software", Outcome.FAILED, str(error), fix)
+    lines = output_file.read_text(errors="replace").splitlines()
+    versions = sorted({tuple(line.split()[-2:]) for line in lines if "versions " in line})
+    found = "; ".join(f"treering {ours} and torch {torch}" for ours, torch in versions)
+    if len(versions) == 1 and versions[0][0] == own_version:
+        return Result("software", Outcome.OK, found)
+    return Result("software", Outcome.FAILED, f"the ranks have {found or 'no versions'}", fix)
+
+
+def _check_programs(session: Session, trial: SweepLaunch, launches: Sequence[Launch]) -> Result:
+    collectives = {launch.collective for launch in launches if isinstance(launch, SweepLaunch)}
+    try:
+        builds = [
+            inspect_build(session, replace(trial, collective=name)) for name in sorted(collectives)
+        ]
+    except MeasurementError as error:
+        fix = "Build nccl-tests with `make MPI=1`. Its libraries must be on LD_LIBRARY_PATH."
+        return Result("software", Outcome.FAILED, str(error), fix)
+    return Result("software", Outcome.OK, listed([build.program for build in builds]))
+
+
+def _check_collective(trial: SweepLaunch, folder: Path, timeout_s: float) -> Result:
+    try:
+        receipt = measure(trial, folder / "raw", timeout_s)
+    except RunFailedError as error:
+        return Result("collective", Outcome.FAILED, str(error), _NETWORK_FIX)
+    except MeasurementError as error:  # Its message holds the fix.
+        return Result("collective", Outcome.FAILED, str(error))
+    if "failure" in receipt:
+        return Result("collective", Outcome.FAILED, receipt["failure"], _NETWORK_FIX)
+    library = " ".join(filter(None, [receipt["backend"], receipt["library_version"]]))
+    found = f"{trial.world_size} ranks complete one {trial.collective} on {library}"
+    return Result("collective", Outcome.OK, found)
