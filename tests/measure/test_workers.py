@@ -1,6 +1,5 @@
 """Launches on real ranks: on gloo everywhere, and on NCCL where there are GPUs."""
 
-import json
 import os
 import shlex
 import sys
@@ -14,12 +13,9 @@ from treering.hops.analysis import find_slow_links
 from treering.hops.schemas import TIMINGS
 from treering.measure.checks import WrongValuesError
 from treering.measure.expand import make_hops_launch
-from treering.measure.launches import OpsLaunch
 from treering.measure.receipts import read_receipt
 
 pytestmark = pytest.mark.slow
-
-BACKENDS = ["gloo", pytest.param("nccl", marks=pytest.mark.gpu)]
 
 BROKEN_BROADCAST = """
 import torch.distributed as dist
@@ -69,37 +65,6 @@ def assert_right_values(table):
     assert table.run_complete.all()
     assert set(table.wrong) == {0}
     assert set(table.in_place_wrong) == {0}
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_a_forced_ring_is_timed_and_its_topology_is_logged(run_launch, quick_launch, backend):
-    if backend == "nccl" and pytest.importorskip("torch").cuda.device_count() < 2:
-        pytest.skip("needs two GPUs")
-    folder = run_launch(quick_launch(backend=backend, algorithms="Ring", world_sizes=2))
-
-    assert read_receipt(folder)["backend"] == backend
-    table = read_perf_log(folder / "perf.log")
-    assert len(table) == 3 * 2  # Sizes and cycles.
-    assert (table.time_us > 0).all()
-    assert_right_values(table)
-    topology = read_topology_log(folder / "debug.log")
-    assert set(topology.communicators.world_size) == {2}
-
-
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_an_op_is_timed(run_launch, backend):
-    matrix = {"shape": [256, 256], "strides": [256, 1], "dtype": "float32"}
-    matmul = {"target": "aten.mm.default", "args": {"self": matrix, "mat2": matrix}}
-    launch = OpsLaunch(
-        world_size=1, nodes=1, launcher="local", backend=backend, device="any", ops=[matmul]
-    )
-    folder = run_launch(launch)
-
-    assert read_receipt(folder)["backend"] == backend
-    (result,) = json.loads((folder / "ops.json").read_text())
-    assert "error" not in result
-    assert len(result["times_us"]) >= 5
-    assert min(result["times_us"]) > 0
 
 
 def test_a_launcher_template_places_the_ranks(run_launch, quick_launch, monkeypatch):

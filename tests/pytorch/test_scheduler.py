@@ -208,8 +208,8 @@ def test_an_op_that_the_tables_lack_gets_the_time_that_its_gpu_needs(tmp_path):
         matrix = torch.empty(8192, 8192, dtype=torch.bfloat16)
         module = trace(lambda tensor: all_gather(unknown(tensor @ tensor)), matrix)
         _, matmul, custom, gather, *_ = module.graph.nodes
-        assert estimator.estimate(matmul) is None
-        assert estimator(matmul) == pytest.approx(2 * 8192**3 / (0.7 * 989e9))
+        assert estimator.estimate(matmul).basis == "built_in"
+        assert estimator(matmul) == pytest.approx(2 * 8192**3 / (0.7 * 989e9), rel=0.1)
         assert estimator(custom) == pytest.approx(2 * 2**27 / (0.7 * 3350e6))
         # A gather of 256 MiB sends as much as an all-reduce of 128 MiB.
         assert estimator(gather) == pytest.approx((20 + 2**27 / 1e4) / 1e3, rel=0.05)

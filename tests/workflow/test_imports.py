@@ -258,6 +258,8 @@ def test_every_example_config_plans_a_run(example, tmp_path, write):
         "acceptance": (4 + 6) * 2 * 2,
         "ring_vs_tree": 2 * 3 * 2,
         "slurm": (3 + 2 + 2) * 3 * 2,
+        "container": 2 * 2,
+        "tuner": 3 * 3 * 3,
         "import_only": None,
     }
     assert (

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -91,6 +94,41 @@ def test_a_torch_sweep_over_two_nodes(cluster, tmp_path, profile, launcher, rank
         assert run.hosts == "node1 node2"
     (receipt,) = results.glob("raw/sweeps/*/launch.json")
     assert json.loads(receipt.read_text())["commands"][0]["command"].startswith(launcher)
+
+
+def test_the_doctor_passes_in_an_allocation(cluster, tmp_path):
+    sweep = {"backend": "gloo", "launcher": "srun", "world_sizes": 2, "ranks_per_node": 1}
+    workflow = Workflow(tmp_path, {"sweeps": {"s": sweep}})
+    doctor = subprocess.run(
+        [
+            "salloc",
+            "--nodes=2",
+            Path(sys.executable).with_name("treering"),
+            "doctor",
+            *workflow.options,
+        ],
+        cwd=tmp_path,
+        env=workflow.env | cluster | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert doctor.returncode == 0, doctor.stdout + doctor.stderr
+    assert "it starts 2 ranks on node1 and node2" in doctor.stdout
+
+
+def test_the_documented_command_sends_every_gpu_job_to_the_gpu_partition(cluster, tmp_path):
+    manual = (ROOT / "docs/clusters.md").read_text().replace("\\\n", "")
+    (command,) = re.findall(r"treering run --profile slurm (.*slurm_partition.*)", manual)
+    workflow = Workflow(tmp_path, (ROOT / "config/examples/slurm.yaml").read_text())
+    workflow.env |= cluster
+    profile = ROOT / "workflow/profiles/slurm"
+    console = workflow.run("all", "--dry-run", "--profile", profile, *command.split())
+    jobs = re.findall(r"^rule (\w+):\n(?:    .*\n)*?    resources: (.*)", console, re.MULTILINE)
+    asks_for_gpus = {rule for rule, resources in jobs if "--gpus-per-node" in resources}
+    assert asks_for_gpus == {"measure_sweep", "capture_trace", "measure_hops"}
+    for rule, resources in jobs:
+        assert f"slurm_partition={'gpu' if rule in asks_for_gpus else 'cpu'}" in resources
 
 
 @pytest.mark.parametrize("profile", ["slurm", "cluster-generic"])

@@ -13,6 +13,8 @@ ANALYSIS_RULES = (
 )
 # Their cells are sentences, which may be reworded.
 TEXT_COLUMNS = ["problem", "detail", "mend", "source", "not_run", "evidence"]
+# A refitted estimator may predict otherwise. test_stored.py holds stored ones to their answers.
+PREDICTIONS = ("next_sizes.csv", "validation.parquet", "accuracy.csv")
 
 
 def raw_files(results):
@@ -45,6 +47,9 @@ def test_an_upgrade_measures_nothing_and_gives_the_same_tables(release, tmp_path
             if file.suffix in (".csv", ".parquet") and file.name != "findings.csv":
                 before = read_table(file).drop(columns=TEXT_COLUMNS, errors="ignore")
                 after = read_table(workflow.results / file.relative_to(stored))
+                if file.name in PREDICTIONS:
+                    assert set(before.columns) <= set(after.columns)
+                    continue
                 pd.testing.assert_frame_equal(
                     after[before.columns], before, obj=str(file), rtol=1e-3
                 )

@@ -130,5 +130,5 @@ class ErrorModel:
 
 
 def _shares(step: Simulated) -> NDArray[np.float64]:
-    times_us = np.array([step.times_us[category] for category in CATEGORIES])
-    return times_us / float(times_us.sum())
+    step_us = sum(step.times_us.values())
+    return np.array([step.times_us[category] / step_us for category in CATEGORIES])
