@@ -94,7 +94,8 @@ class PricedStep:
 
             return self._replay([list(map(scale, tasks)) for tasks in self._tasks[order]]).step_us
 
-        return step_interval(self.replays[order].step_us, self.nodes, replay_us)
+        step_us = self.replays[order].step_us
+        return step_interval(step_us, self.nodes, replay_us, on_cpu=is_for_cpu(self._estimator))
 
     @property
     def peak_bytes(self) -> dict[int, Mapping[MemoryPart, int]]:
