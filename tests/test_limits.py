@@ -67,7 +67,13 @@ def test_a_timestamp_in_nanoseconds_is_no_huge_number(tmp_path):
 def test_a_bad_file_is_listed_and_its_neighbour_is_judged(name):
     verdict = treering.check(CASES / name, CASES / "j_ok.json")
     assert "peak_bandwidth" in {finding.code for finding in verdict.findings}
-    assert any(name in str(problem) for problem in verdict.problems)
+    assert any(name in str(problem) and "left out" in str(problem) for problem in verdict.problems)
+
+
+def test_a_huge_shape_in_a_trace_makes_only_its_size_unknown(write):
+    text = (ROOT / "tests/cases/custom-all-reduce-size/rank0.json").read_text()
+    verdict = treering.check(write(text.replace("4096", str(10**25)), "rank0.json"))
+    assert "step_breakdown" in {finding.code for finding in verdict.findings}
 
 
 def test_a_communicator_of_a_billion_ranks_is_left_out():

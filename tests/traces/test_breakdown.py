@@ -1,5 +1,7 @@
 """The tables of ops by shape, kernels by name and utilisation."""
 
+import shutil
+
 import pytest
 
 from support.traces import collective, event, launched, matmul, shapes, trace
@@ -198,3 +200,14 @@ def test_public_matmuls_under_cuda_graphs_are_half_of_the_time(tables, corpus):
     assert by_family["matmul"] / by_family.sum() == pytest.approx(0.49, abs=0.005)
     with_op_us = kernels.time_us.sum() - kernels.without_op_us.sum()
     assert breakdown.op_shapes.time_us.sum() == pytest.approx(with_op_us)
+
+
+@pytest.mark.slow
+def test_no_public_op_is_faster_than_its_gpus_peak(tables, corpus, tmp_path):
+    files = [min(job.iterdir()) for job in (corpus / "traces").iterdir()]
+    shares = []
+    for file in [*files, *(corpus / "trace-pairs").iterdir()]:
+        shares += tables(files=[file]).op_shapes.percent_of_peak.dropna().tolist()
+        shutil.rmtree(tmp_path / "job")
+    assert len(shares) > 100
+    assert max(shares) <= 100

@@ -15,3 +15,10 @@ _HUGE_NUMBER = re.compile(r"\d{19,}")
 def mask_huge_numbers(line: str) -> str:
     """Replace each number that no table could hold, so that no parser takes it for one."""
     return _HUGE_NUMBER.sub("?", line)
+
+
+def parse_decimal(text: str, *, below: int) -> int | None:
+    """The number that the text spells in digits, or None if it spells none below the limit."""
+    if text.isdecimal() and len(text) <= len(str(below)) and int(text) < below:
+        return int(text)
+    return None

@@ -241,7 +241,8 @@ class Run:
                     self.line, f"the run is unfinished: it stops after {rows}, with no footer"
                 )
             case DefectKind.NO_ROWS:
-                return Defect(self.line, "the run has no readable row")
+                cause = f" ({self.unreadable_rows[0].text})" if self.unreadable_rows else ""
+                return Defect(self.line, f"the run has no readable row{cause}")
             case DefectKind.CPU_TIMES:
                 return Defect(
                     self.line,

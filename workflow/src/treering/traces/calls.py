@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from treering.core.groups import parse_group
+from treering.core.limits import MAX_RANKS, parse_decimal
 from treering.core.vocabulary import Collective, dtypes
 from treering.ops.collectives import EAGER_NAMESPACE, collective_kind
 from treering.traces.events import Args
@@ -212,8 +213,8 @@ def _peer_index(annotation: HostEvent, op: HostEvent | None) -> int | None:
     if op is None or op.name not in _POINT_TO_POINT_OPS:
         return None
     scalars = op.inputs.scalars or []
-    if len(scalars) > _PEER_ARGUMENT and str(scalars[_PEER_ARGUMENT]).isdecimal():
-        return int(scalars[_PEER_ARGUMENT])
+    if len(scalars) > _PEER_ARGUMENT:
+        return parse_decimal(str(scalars[_PEER_ARGUMENT]), below=MAX_RANKS)
     return None
 
 

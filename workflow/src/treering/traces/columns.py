@@ -100,8 +100,12 @@ def _to_arrow(column: Column, arrow_type: pa.DataType, row_count: int) -> pa.Arr
     if isinstance(column, np.ndarray):
         return _number_array(column, arrow_type)
     if isinstance(column, list):
-        is_present = np.array([value is not None for value in column], bool)
-        return _number_array([value or 0 for value in column], arrow_type, is_present)
+        # A number that does not fit comes from a damaged shape, and is as good as unknown.
+        numbers = [
+            None if isinstance(value, int) and abs(value) >= 2**63 else value for value in column
+        ]
+        is_present = np.array([value is not None for value in numbers], bool)
+        return _number_array([value or 0 for value in numbers], arrow_type, is_present)
     if column is None:
         return pa.nulls(row_count, arrow_type)
     return _number_array(np.full(row_count, column), arrow_type)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from treering.core.errors import TreeringError
+from treering.core.limits import MAX_RANKS, parse_decimal
 from treering.core.patterns import check_pattern
 from treering.core.vocabulary import Collective
 
@@ -89,5 +90,5 @@ def _first_match(table: list[tuple[re.Pattern[str], str | None]], name: str) -> 
     for pattern, collective in table:
         if match := pattern.search(name):
             ranks = match.groupdict().get("ranks") or ""
-            return KnownKernel(collective, int(ranks) if ranks.isdecimal() else None)
+            return KnownKernel(collective, parse_decimal(ranks, below=MAX_RANKS))
     return None

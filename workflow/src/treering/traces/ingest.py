@@ -11,6 +11,7 @@ import numpy as np
 
 from treering.core.errors import InputError, InputWarning, Problem, StrPath
 from treering.core.files import atomic_path, short_digest, write_json
+from treering.core.limits import parse_decimal
 from treering.core.phrases import counted
 from treering.traces import schemas
 from treering.traces.capture_keys import DEVICE_KEY, GROUPS_KEY
@@ -153,9 +154,7 @@ def _write_linked_tables(
 def _read_base_time_ns(stream: EventStream) -> int:
     """Read the time that events count from. Before May 2024 they counted from 1970."""
     text = str(stream.metadata("baseTimeNanoseconds"))
-    if text.isdecimal() and int(text) < _MAX_BASE_TIME_NS:
-        return int(text)
-    return 0
+    return parse_decimal(text, below=_MAX_BASE_TIME_NS) or 0
 
 
 def _device_name(stream: EventStream, scan: Scan, work: Ints) -> str:

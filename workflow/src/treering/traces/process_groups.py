@@ -10,6 +10,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from treering.core.groups import format_group
+from treering.core.limits import parse_decimal
 from treering.traces.events import Args
 
 # Far above any real job. It keeps a damaged number from filling the memory with ranks.
@@ -160,10 +161,7 @@ def _config_entries(pg_config: Any) -> list[dict[str, Any]]:
 
 def _parse_count(value: Any) -> int | None:
     """Read a rank or a number of ranks, written as 8, 8.0 or "8"."""
-    text = str(value).removesuffix(".0")
-    if text.isdecimal() and int(text) < _MAX_WORLD_SIZE:
-        return int(text)
-    return None
+    return parse_decimal(str(value).removesuffix(".0"), below=_MAX_WORLD_SIZE)
 
 
 def _strided_ranks(start: int | None, stride: int | None, size: int | None) -> Sequence[int] | None:

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import Any
 
+from treering.core.perfetto import name_event, predicted_span, rounded_us
 from treering.workloads.orders import Order
 from treering.workloads.replay import Replay, Span, Stream
-
-_DECIMALS = 3  # Times are in microseconds, and Perfetto resolves nanoseconds.
 
 
 def perfetto_trace(replays: Mapping[Order, Replay]) -> dict[str, Any]:
@@ -16,7 +15,7 @@ def perfetto_trace(replays: Mapping[Order, Replay]) -> dict[str, Any]:
     events = []
     thread_ids = count(2)
     for pid, (order, replay) in enumerate(replays.items(), start=1):
-        events.append(_name_event("process_name", f"{order} order (predicted)", pid=pid))
+        events.append(name_event("process_name", f"{order} order (predicted)", pid=pid))
         spans_by_rank: dict[int, list[Span]] = defaultdict(list)
         for span in replay.spans:
             spans_by_rank[span.rank].append(span)
@@ -25,7 +24,7 @@ def perfetto_trace(replays: Mapping[Order, Replay]) -> dict[str, Any]:
                 name = stream if len(spans_by_rank) == 1 else f"rank {rank} {stream}"
                 for lane in _split_into_lanes(span for span in spans if span.stream == stream):
                     tid = next(thread_ids)
-                    events.append(_name_event("thread_name", name, pid=pid, tid=tid))
+                    events.append(name_event("thread_name", name, pid=pid, tid=tid))
                     events += [_span_event(span, pid, tid) for span in lane]
     return {"traceEvents": events}
 
@@ -34,7 +33,7 @@ def _split_into_lanes(spans: Iterable[Span]) -> list[list[Span]]:
     """Perfetto drops spans that overlap on one thread, as collectives of two groups can."""
     lanes: list[list[Span]] = []
     for span in sorted(spans, key=lambda span: span.start_us):
-        start_us = round(span.start_us, _DECIMALS)
+        start_us = rounded_us(span.start_us)
         if lane := next((lane for lane in lanes if _end_us(lane[-1]) <= start_us), None):
             lane.append(span)
         else:
@@ -43,24 +42,10 @@ def _split_into_lanes(spans: Iterable[Span]) -> list[list[Span]]:
 
 
 def _end_us(span: Span) -> float:
-    return round(span.start_us + span.duration_us, _DECIMALS)
-
-
-def _name_event(kind: str, name: str, **ids: int) -> dict[str, Any]:
-    return {"ph": "M", "name": kind, **ids, "args": {"name": name}}
+    return rounded_us(span.start_us + span.duration_us)
 
 
 def _span_event(span: Span, pid: int, tid: int) -> dict[str, Any]:
-    # Round the end, not the duration. Otherwise neighbours overlap, and Perfetto drops them.
-    start_us = round(span.start_us, _DECIMALS)
-    end_us = _end_us(span)
-    return {
-        "ph": "X",
-        "cat": "prediction",
-        "name": span.target,
-        "pid": pid,
-        "tid": tid,
-        "ts": start_us,
-        "dur": round(end_us - start_us, _DECIMALS),
-        "args": {"node": span.node},
-    }
+    return predicted_span(
+        span.target, span.start_us, _end_us(span), pid=pid, tid=tid, args={"node": span.node}
+    )
