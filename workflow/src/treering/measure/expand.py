@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -104,8 +104,9 @@ def _check_launch_count(sweep: MeasuredSweep) -> None:
     if sweep.hosts:
         ways = map(RunOn, sweep.run_on or _DEFAULT_RUN_ON)
         places = sum(count_host_sets(len(sweep.hosts), run_on) for run_on in ways)
-    axes = (sweep.collectives, sweep.dtypes, sweep.channels, sweep.protocols, sweep.algorithms)
-    combinations = math.prod(map(len, axes)) * math.prod(map(len, sweep.env.values()))
+    axes: list[Sized] = [sweep.collectives, sweep.dtypes, sweep.channels, sweep.protocols]
+    axes += [sweep.algorithms, *sweep.env.values()]
+    combinations = math.prod([len(axis) for axis in axes])
     replicates = 1 if Runner(sweep.runner) is Runner.FABRIC else sweep.replicates
     if places * combinations * replicates > _MAX_LAUNCHES:
         raise ValueError(
