@@ -126,7 +126,7 @@ def test_a_damaged_archive_keeps_its_first_members_and_is_listed(logs):
     archive.write_bytes(archive.read_bytes()[:cut])
     first, itself = inputs_of(str(archive))
     assert Path(first).read_text() == LOG
-    with pytest.raises(InputError, match="is an archive that is damaged"):
+    with pytest.raises(InputError, match="is a tar archive; unpack it"):
         treering.read_perf_log(itself)
 
 

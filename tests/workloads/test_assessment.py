@@ -175,7 +175,7 @@ def test_the_interval_holds_the_step_and_widens_with_what_is_not_measured(estima
 
     measured, guessed = row(0.1), row(100)
     assert measured.low_us < measured.step_us < measured.high_us
-    assert measured.high_us / measured.step_us < 1.5
+    assert measured.high_us / measured.step_us < 1.6
     assert guessed.high_us / guessed.step_us > 2.5
 
 

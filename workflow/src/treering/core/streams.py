@@ -24,10 +24,7 @@ else:
     from backports import zstd
 
 MAX_LINE_CHARS = 1 << 24  # Far above NCCL's longest line, and still small to hold in memory.
-_ARCHIVE_CAUSE = (
-    "is an archive that is damaged, in another archive, or not named .tar or .zip; "
-    "unpack it, and give its files"
-)
+_ARCHIVE_FIX = "unpack it. A config can name an intact one that ends in .zip, .tar or .tar.*"
 _BLOCK_BYTES = 1 << 20
 _TRACE_START = re.compile(rb'\s*\{\s*"(?:[^\0]{0,65536}?")?traceEvents"\s*:\s*\[')
 _SIGNATURE_BYTES = 16
@@ -84,7 +81,7 @@ def open_unpacked(path: StrPath) -> Iterator[Unpacked]:
             raise InputError(path, f"cannot be opened: {error.strerror}") from None
         file_type = filetype.guess_extension(file.peek(_SIGNATURE_BYTES)[:_SIGNATURE_BYTES])
         if file_type == "zip":
-            raise InputError(path, _ARCHIVE_CAUSE)
+            raise InputError(path, f"is a zip archive; {_ARCHIVE_FIX}")
         if file_type in _DECOMPRESSORS:
             yield Unpacked(file, stack.enter_context(_DECOMPRESSORS[file_type](file)))
         else:
@@ -165,7 +162,7 @@ def refuse_other_formats(path: StrPath, head: bytes) -> None:
     if _TRACE_START.match(head):
         raise InputError(path, "is a profiler trace, and not a log; name it under `traces`")
     if filetype.guess_extension(head) == "tar":
-        raise InputError(path, _ARCHIVE_CAUSE)
+        raise InputError(path, f"is a tar archive; {_ARCHIVE_FIX}")
 
 
 def clean_line(line: str) -> str:
