@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from treering.core.errors import InputError, Problem
 from treering.core.findings import Finding, Level
+from treering.core.terminal import WIDTH
 from treering.core.verdict import SourceFindings, make_verdict, read_verdict, write_verdict
-from treering.report.console import WIDTH, format_verdict
+from treering.report.console import format_verdict
 
 
 def finding(code="slow_host", level=Level.ERROR, message="It is slow.", **fields):

@@ -120,6 +120,11 @@ def test_a_sheet_without_links_gets_those_of_a_similar_gpu(name, is_pcie):
     assert (assumed.step_s == on_pcie.step_s) == is_pcie
 
 
+def test_true_is_no_rate_of_a_link():
+    with pytest.raises(InputError, match="nvlink_GBs"):
+        predict_step("llama3-8b", FSDP, {"gpu": {**SHEET, "nvlink_GBs": True}})
+
+
 def test_measured_runs_tell_a_slow_network_from_slow_gpus():
     """Only the run that waits for the network is slow, so another on one node is not corrected."""
     cluster = {**H100, "nic_gbps": 25}

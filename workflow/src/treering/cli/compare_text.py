@@ -1,12 +1,11 @@
 """The verdict and the findings of `treering compare`, for a terminal."""
 
-import textwrap
 from collections.abc import Sequence
 
 from treering.core.findings import Finding, Level
+from treering.core.terminal import wrap
 from treering.sweeps.compare_report import printable
 
-_WIDTH = 100
 _MAX_DETAILS = 8  # Of one finding. The JSON has them all.
 
 
@@ -31,8 +30,4 @@ def print_finding(finding: Finding) -> None:
 
 
 def _print_wrapped(text: str, first_indent: str, indent: str) -> None:
-    """Host names and paths stay whole, so that they can be copied."""
-    wrapper = textwrap.TextWrapper(
-        _WIDTH, first_indent, indent, break_long_words=False, break_on_hyphens=False
-    )
-    print(wrapper.fill(printable(text)))
+    print("\n".join(wrap(printable(text), first_indent, indent)))

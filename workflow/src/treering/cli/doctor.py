@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import textwrap
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,13 +11,13 @@ from typing import TextIO
 
 from treering.config.load import read_yaml
 from treering.core.phrases import counted, listed
+from treering.core.terminal import wrap
 from treering.measure.doctor import Outcome, Result, examine, site_of
 from treering.measure.launches import Launch, Runner
 from treering.orchestration.config import open_project
 from treering.orchestration.project import Project
 
 _MEASURING_STAGES = ("sweeps", "traces", "hops")
-_WIDTH = 100
 _INDENT = " " * 20
 
 
@@ -66,13 +65,5 @@ def _entries_of(project: Project, launches: Sequence[Launch]) -> str:
 def _show(result: Result, console: TextIO) -> None:
     label = f"  {result.outcome:6}{result.subject}".ljust(len(_INDENT))
     for start, text in ((label, result.found), (_INDENT, result.fix)):
-        lines = textwrap.wrap(
-            text,
-            _WIDTH,
-            initial_indent=start,
-            subsequent_indent=_INDENT,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        console.writelines(f"{line}\n" for line in lines)
+        console.writelines(f"{line}\n" for line in wrap(text, start, _INDENT))
     console.flush()

@@ -81,6 +81,7 @@ Count = Annotated[int, Field(ge=1, le=_MAX_COUNT), BeforeValidator(_not_bool)]
 CountOrZero = Annotated[int, Field(ge=0, le=_MAX_COUNT), BeforeValidator(_not_bool)]
 WorldSize = Annotated[int, Field(ge=2, le=MAX_RANKS), BeforeValidator(_not_bool)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_bool)]
+PositiveOrZero = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_bool)]
 Percent = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_without_percent_sign)]
 Size = Annotated[
     int,

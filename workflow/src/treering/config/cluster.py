@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag
+from pydantic import BeforeValidator, Discriminator, Tag
 
-from treering.config.base import Count, Positive, Section
+from treering.config.base import Count, Positive, PositiveOrZero, Section
 from treering.config.load import read_yaml, validate
 from treering.core.errors import InputError, StrPath
 from treering.core.vocabulary import normalise, suggest
@@ -45,7 +45,7 @@ class DataSheet(Section):
     """Size of the GPU's memory."""
     sms: Count | None = None
     """Streaming multiprocessors, or compute units."""
-    nvlink_GBs: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    nvlink_GBs: PositiveOrZero | None = None
     """To other GPUs in one direction; 0 for PCIe. Unset, predictions take a similar GPU's."""
 
 

@@ -9,8 +9,6 @@ from treering.config.base import Count, CountOrZero, Section, choice
 from treering.core.limits import MAX_RANKS
 from treering.core.vocabulary import normalise
 
-MAX_GPUS = MAX_RANKS
-
 
 class Framework(StrEnum):
     TORCHTITAN = "torchtitan"
@@ -47,7 +45,7 @@ FrameworkName = Annotated[Framework, choice(*map(str, Framework))]
 CheckpointingName = Annotated[Checkpointing, choice(*map(str, Checkpointing))]
 PrecisionName = Annotated[Precision, choice(*map(str, Precision)), BeforeValidator(_short_dtype)]
 SequenceLength = Annotated[Count, Field(le=2**24)]
-Degree = Annotated[Count, Field(le=MAX_GPUS)]
+Degree = Annotated[Count, Field(le=MAX_RANKS)]
 Stages = Annotated[Count, Field(le=128)]
 ZeroStage = Annotated[CountOrZero, Field(le=3)]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from treering.core.limits import parse_decimal
 from treering.hangs.records import (
     EQUAL_SIZED,
     TRANSFERS,
@@ -42,8 +43,8 @@ def as_number(value: Any) -> int | None:
     """A count, which JSON dumps may hold as text. None for -1 and for anything else."""
     if type(value) is int:
         return value if 0 <= value < _MAX_NUMBER else None
-    if isinstance(value, str) and len(value) < 19 and value.isdecimal():
-        return int(value)
+    if isinstance(value, str):
+        return parse_decimal(value, below=10**18)
     return None
 
 

@@ -77,7 +77,8 @@ def expand_sweep(
 
     `fabric` describes the simulated chip, and is given only for the fabric runner.
     """
-    _check_launch_count(sweep)
+    replicates = 1 if Runner(sweep.runner) is Runner.FABRIC else sweep.replicates
+    _check_launch_count(sweep, replicates)
     launches_by_digest: dict[str, SweepLaunch] = {}
     placements, reasons = _place_on_hosts(sweep) if sweep.hosts else _place_world_sizes(sweep)
     for placement_fields in placements:
@@ -90,7 +91,6 @@ def expand_sweep(
             else:
                 # Combinations are the same launch if they differ only in an ignored setting.
                 launches_by_digest.setdefault(launch.digest, launch)
-    replicates = 1 if Runner(sweep.runner) is Runner.FABRIC else sweep.replicates
     return ExpandedSweep(
         launches=_replicate(list(launches_by_digest.values()), replicates),
         skipped=list(dict.fromkeys(reasons)),
@@ -98,7 +98,7 @@ def expand_sweep(
     )
 
 
-def _check_launch_count(sweep: MeasuredSweep) -> None:
+def _check_launch_count(sweep: MeasuredSweep, replicates: int) -> None:
     """Raise ValueError before a list of launches is made that nobody could wait for."""
     places = len(sweep.world_sizes)
     if sweep.hosts:
@@ -107,7 +107,6 @@ def _check_launch_count(sweep: MeasuredSweep) -> None:
     axes: list[Sized] = [sweep.collectives, sweep.dtypes, sweep.channels, sweep.protocols]
     axes += [sweep.algorithms, *sweep.env.values()]
     combinations = math.prod([len(axis) for axis in axes])
-    replicates = 1 if Runner(sweep.runner) is Runner.FABRIC else sweep.replicates
     if places * combinations * replicates > _MAX_LAUNCHES:
         raise ValueError(
             f"{counted(places, 'placement')} × {counted(combinations, 'combination')} × "

@@ -58,12 +58,12 @@ class ContentHashes:
 
     def _content(self, path: str) -> Content | None:
         try:
-            signature = _signature(path)
+            signature = file_signature(path)
             known_signature, digest = self._known.get(path, (None, None))
             if signature != known_signature:
                 has_settled = time.time_ns() - signature.changed_ns > _SETTLING_NS
                 digest = sha256(path)
-                if _signature(path) != signature:
+                if file_signature(path) != signature:
                     return UNSTEADY
                 if has_settled:
                     self._known[path] = (signature, digest)
@@ -73,6 +73,6 @@ class ContentHashes:
         return Content(sha256=digest, bytes=signature.size_bytes)
 
 
-def _signature(path: str) -> _Signature:
+def file_signature(path: str) -> _Signature:
     status = Path(path).stat()
     return _Signature(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -1,7 +1,6 @@
 """What `treering run` prints: progress by stage, and then the verdict and the report's path."""
 
 import sys
-import textwrap
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -10,12 +9,12 @@ from typing import NamedTuple
 
 from treering.core.findings import Level
 from treering.core.phrases import counted
+from treering.core.terminal import wrap
 from treering.core.verdict import Verdict, read_verdict
 
 _QUIET_S = 30  # An unfinished stage is mentioned only after so long without a line.
 _TOP_FINDINGS = 3
 _LOG_TAIL_LINES = 5
-_WIDTH = 100
 
 
 class _Job(NamedTuple):
@@ -120,16 +119,8 @@ def _verdict_lines(verdict: Verdict) -> Iterator[str]:
     findings = [finding for finding in verdict.findings if finding.level != Level.NOTE]
     for finding in findings[:_TOP_FINDINGS]:
         source = f" ({finding.sources[0]})" if finding.sources else ""
-        yield from textwrap.wrap(
-            _printable(f"{finding.level.upper()}{source}: {finding.message}"),
-            _WIDTH,
-            initial_indent="  ",
-            subsequent_indent="    ",
-            break_long_words=False,
-            break_on_hyphens=False,
-            max_lines=3,
-            placeholder=" ...",
-        )
+        text = _printable(f"{finding.level.upper()}{source}: {finding.message}")
+        yield from wrap(text, "  ", "    ", max_lines=3)
     if more := len(findings[_TOP_FINDINGS:]):
         yield f"  And {more} more."
 

@@ -56,7 +56,8 @@ class Project:
         return entries
 
     def warnings(self) -> Iterator[str]:
-        yield from self._unpacked.warnings
+        for problems in self._unpacked.problems_by_archive.values():
+            yield from problems
         for sources in self.sources.values():
             for source in sources.values():
                 yield from source.warnings

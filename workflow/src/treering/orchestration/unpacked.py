@@ -8,6 +8,7 @@ from pathlib import Path
 
 from treering.core.archives import Allowance, is_archive, unpack
 from treering.core.files import short_digest, write_text
+from treering.orchestration.content_hashes import file_signature
 
 # By name, since opening each of 100,000 logs would slow down every run.
 _ARCHIVE_NAME = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.\w+)$", re.IGNORECASE)
@@ -18,8 +19,7 @@ class UnpackedArchives:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._seen: set[str] = set()
-        self.warnings: list[str] = []
+        self.problems_by_archive: dict[str, list[str]] = {}
 
     def members(self, file: str) -> list[str]:
         """The files in an archive. Any other file stands for itself."""
@@ -29,15 +29,12 @@ class UnpackedArchives:
         name = re.sub(r"[{}]", "_", Path(file).name)
         target = self._folder / f"{name}-{short_digest(os.path.normpath(file))[:6]}"
         members, problems = self._unpack_if_changed(file, target)
-        if file not in self._seen:
-            self._seen.add(file)
-            self.warnings += problems
+        self.problems_by_archive[file] = problems
         # The reader refuses a damaged archive, and so lists it among the source's problems.
         return [*members, file] if problems else members
 
     def _unpack_if_changed(self, archive: str, target: Path) -> tuple[list[str], list[str]]:
-        status = Path(archive).stat()
-        signature = [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        signature = list(file_signature(archive))
         record_file = Path(f"{target}.json")
         if record_file.is_file() and target.is_dir():
             record = json.loads(record_file.read_text())

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from treering.config.plans import Plan
-from treering.config.runs import MAX_GPUS, RunSettings
+from treering.config.runs import RunSettings
 from treering.core.errors import InputError, StrPath
+from treering.core.limits import MAX_RANKS
 from treering.estimators.estimator import Estimator
 from treering.hardware.cluster import Cluster
 from treering.plans.layouts import base_run, require_layout
@@ -89,7 +90,7 @@ def make_plan(plan: Plan, estimator: Estimator | StrPath | None = None) -> PlanR
     scaling = [Scaled(plan.gpus, ranking.best)] if ranking.best else []
     for scale in _SCALES:
         gpus = plan.gpus * scale
-        if gpus == int(gpus) and gpus <= MAX_GPUS and (best := search.find_best(int(gpus))):
+        if gpus == int(gpus) and gpus <= MAX_RANKS and (best := search.find_best(int(gpus))):
             scaling.append(Scaled(int(gpus), best))
     scaling.sort(key=lambda scaled: scaled.gpus)
     return PlanResult(plan=plan, model=model, predictor=predictor, ranking=ranking, scaling=scaling)

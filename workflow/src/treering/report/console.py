@@ -1,6 +1,5 @@
 """The verdict as text for a terminal: one screen, however many files were judged."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,10 +7,10 @@ from typing import NamedTuple
 from treering.core.findings import Level
 from treering.core.phrases import counted, listed, numbered
 from treering.core.streams import clean_line
+from treering.core.terminal import wrap
 from treering.core.verdict import Verdict, VerdictFinding
 
 MAX_LINES = 58
-WIDTH = 100
 _INDENT = "  "
 _LEVEL_NOUNS: dict[str, str] = {Level.ADVICE: "suggestion"}
 _FAULT_LEVELS = (Level.ERROR, Level.WARNING)
@@ -140,16 +139,6 @@ def _footer(hidden: Sequence[VerdictFinding]) -> list[str]:
 
 
 def _wrap(text: str, first_indent: str, indent: str, max_lines: int) -> list[str]:
-    """Host names and paths stay whole, so that they can be copied."""
     # Text from a user's file must not send commands to the terminal.
     printable = "".join(filter(str.isprintable, clean_line(" ".join(text.split()))))
-    return textwrap.wrap(
-        printable,
-        WIDTH,
-        initial_indent=first_indent,
-        subsequent_indent=indent,
-        break_long_words=False,
-        break_on_hyphens=False,
-        max_lines=max_lines,
-        placeholder=" ...",
-    )
+    return wrap(printable, first_indent, indent, max_lines)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from treering.config.runs import MAX_GPUS, Checkpointing, Framework, Precision, RunSettings
+from treering.config.runs import Checkpointing, Framework, Precision, RunSettings
+from treering.core.limits import MAX_RANKS
 from treering.steps.frameworks import HABITS, Habits
 from treering.steps.models import Decoder
 
@@ -146,8 +147,8 @@ def resolve_run(settings: RunSettings) -> tuple[Run, dict[str, Any]]:
 
 def find_conflict(model: Decoder, run: Run) -> str | None:
     """Say why this model cannot be laid out so, or return None if it can."""
-    if run.gpus > MAX_GPUS:
-        return f"the layout needs {run.gpus:,} GPUs, and the limit is {MAX_GPUS:,}"
+    if run.gpus > MAX_RANKS:
+        return f"the layout needs {run.gpus:,} GPUs, and the limit is {MAX_RANKS:,}"
     if model.heads % run.tp:
         return f"tp: {run.tp} ranks cannot share {model.heads} attention heads evenly"
     if run.cp > run.seq_len:

@@ -7,6 +7,8 @@ corrects most those runs that spend their time as it does.
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +45,8 @@ _DEGREES_OF_FREEDOM = 4  # Of the Student-t errors, as in the fit of the constan
 _SDS_FOR_90_PERCENT = 1.645
 
 
-class Simulated(NamedTuple):
+@dataclass(frozen=True)
+class Simulated:
     """A simulated step, as far as its error is concerned."""
 
     identity: Hashable
@@ -52,6 +55,12 @@ class Simulated(NamedTuple):
     times_us: Mapping[str, float]
     scatter: float
     """The standard deviation of the error that this run shares with no other."""
+
+    @cached_property
+    def shares(self) -> NDArray[np.float64]:
+        """Each category's share of the step."""
+        step_us = sum(self.times_us.values())
+        return np.array([self.times_us[category] / step_us for category in CATEGORIES])
 
 
 class Correction(NamedTuple):
@@ -117,9 +126,8 @@ class ErrorModel:
         return [self._covariance(step, other) for other in self._measured]
 
     def _covariance(self, first: Simulated, second: Simulated) -> float:
-        first_shares, second_shares = _shares(first), _shares(second)
-        covariance = float(_CATEGORY_VARIANCES @ (first_shares * second_shares))
-        distance = math.dist(first_shares, second_shares) / _SIMILAR_DISTANCE
+        covariance = float(_CATEGORY_VARIANCES @ (first.shares * second.shares))
+        distance = math.dist(first.shares, second.shares) / _SIMILAR_DISTANCE
         covariance += self._cluster_variance + self._local_variance * math.exp(-(distance**2) / 2)
         if first.framework == second.framework:
             is_other = first.framework == Framework.PYTORCH
@@ -127,8 +135,3 @@ class ErrorModel:
         if first.identity == second.identity:
             covariance += first.scatter**2
         return covariance
-
-
-def _shares(step: Simulated) -> NDArray[np.float64]:
-    step_us = sum(step.times_us.values())
-    return np.array([step.times_us[category] / step_us for category in CATEGORIES])
