@@ -84,7 +84,6 @@ def test_an_error_exits_with_1(write, with_check, capsys):
         (["empty"], "there are no files"),
         (["cut.json"], "nothing can be judged\n  cut.json"),
         (["cut.json", "typo*"], "typo*: matches no file"),
-        (["cut.json", "--report", "notes.txt"], "ends in .html"),
         (["cut.json", "--min-busbw", "nan"], "must be a positive number"),
         (["cut.json", "--cluster", "cluster.yaml"], "cluster.yaml:2: nic_gbs: unknown key"),
     ],
@@ -174,6 +173,12 @@ def test_a_saved_environment_beside_a_log_is_no_stray(write, capsys):
     assert "env.dat.2" not in "".join(capsys.readouterr())
 
 
+def test_a_page_never_replaces_a_log(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["check", "b.log", "--report", "a.log"])
+    assert "ends in .html" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_the_page_of_an_archive_stands_alone(write, scratch):
     write_job(write)
@@ -181,7 +186,8 @@ def test_the_page_of_an_archive_stands_alone(write, scratch):
     assert main(["check", "job.tar.gz", "--report", "out/page.html"]) == 0
     page = Path("out/page.html").read_text()
     assert page.index("WARN: 1 warning") < page.index("wait for rank 1")
-    assert "<td>job.tar.gz/job/rank0.json</td>" in page
+    assert "<td>rank0.json</td>" in page
+    assert "The files are in job.tar.gz/job/" in page
     assert "data:image/png;base64," in page
     assert scratch.name not in page
     assert list(Path("out").iterdir()) == [Path("out/page.html")]

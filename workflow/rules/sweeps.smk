@@ -106,11 +106,12 @@ rule judge_sweep:
 
 
 rule plot_sweep:
-    """Draw a sweep's pairs of hosts, its scaling, latency and bus bandwidth, and its winner map."""
+    """Draw a sweep's hosts and settings, its latency and bus bandwidth, and its winner map."""
     input:
         summary=rules.summarize_sweep.output.summary,
         curves=rules.summarize_sweep.output.curves,
         winners=rules.judge_sweep.output.winners,
+        settings=rules.judge_sweep.output.settings,
         pairs=rules.judge_hosts.output.pairs,
         hosts=rules.judge_hosts.output.hosts,
     output:

@@ -5,10 +5,9 @@ import signal
 import sys
 import traceback
 from argparse import Namespace
-from pathlib import Path
 
 from treering.cli.main import ERROR_STATUS
-from treering.core.errors import InputError, TreeringError
+from treering.core.errors import TreeringError
 from treering.core.verdict import Outcome
 from treering.orchestration.check import check
 from treering.report.console import format_verdict
@@ -16,9 +15,6 @@ from treering.report.console import format_verdict
 
 def main(arguments: Namespace) -> int:
     """Returns 1 if there is an error among the findings, and else 0."""
-    # `--report *.log` must not overwrite the first log.
-    if arguments.report and Path(arguments.report).suffix.lower() not in (".html", ".htm"):
-        raise InputError(arguments.report, "--report needs a name that ends in .html")
     # Slurm ends a job with SIGTERM. As an exit, it still removes what was unpacked.
     previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

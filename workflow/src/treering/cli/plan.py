@@ -1,6 +1,7 @@
 """`treering plan`: print the best layout of a training run."""
 
 import json
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,9 @@ from treering.config.cluster import ClusterDescription, read_cluster
 from treering.config.load import read_yaml, validate
 from treering.config.plans import Plan
 from treering.core.errors import InputError, TreeringError
+from treering.core.files import write_text
 from treering.core.tables import rows_of
-from treering.plans.files import PlanFiles, write_plan
+from treering.orchestration.plan_report import plan_page, write_plan_and_figures
 from treering.plans.flags import flags_for
 from treering.plans.planning import PlanResult, make_plan
 from treering.plans.tables import layout_table, scaling_table
@@ -25,7 +27,10 @@ def main(arguments: Namespace) -> int:
     """Returns 1 if no layout fits."""
     result = make_plan(_read_plan(arguments), arguments.estimator)
     if arguments.out:
-        _write(result, Path(arguments.out))
+        write_plan_and_figures(result, Path(arguments.out), Path(arguments.out, "figures"))
+    if arguments.report:
+        write_text(plan_page(result), arguments.report)
+        print(f"Wrote {arguments.report}.", file=sys.stderr)
     if arguments.json:
         print(json.dumps(_as_json(result), indent=2))
     else:
@@ -47,15 +52,6 @@ def _read_plan(arguments: Namespace) -> Plan:
     if not runs:
         raise InputError(arguments.measured, "needs the key `measured`, with a list of runs")
     return validate(Plan, {**keys, "cluster": cluster, "measured": runs}, [arguments.measured])
-
-
-def _write(result: PlanResult, folder: Path) -> None:
-    # Loading matplotlib takes about as long as a small search.
-    from treering.figures.plans import draw_plan
-    from treering.figures.style import save_drawings
-
-    write_plan(result, PlanFiles.in_folder(folder))
-    save_drawings(draw_plan(layout_table(result), scaling_table(result)), folder / "figures")
 
 
 def _as_json(result: PlanResult) -> dict[str, Any]:

@@ -22,7 +22,8 @@ from treering.core.phrases import counted
 from treering.core.sizes import format_size
 from treering.core.tables import groups_of, rows_of
 from treering.figures import style
-from treering.figures.style import Drawing, legend_below, new_figure, series_style
+from treering.figures.standings import draw_hosts
+from treering.figures.style import Drawing, legend_below, legend_of_names, new_figure, series_style
 from treering.sweeps.labels import (
     candidate_names,
     describe_curve,
@@ -41,7 +42,6 @@ _MAX_HOSTS = 512  # A larger matrix has cells of less than a pixel.
 _MAX_LABELLED_HOSTS = 40
 _MAX_HOSTS_WITH_NUMBERS = 18
 _MAX_NAME_CHARS = 24
-_MAX_LEGEND_CHARS = 90
 _DARK_SHARE = 0.55  # Under this share of the colour scale, a cell needs white text.
 _FAULT_MARKERS = {
     PairStatus.FAILED: ("X", "failed"),
@@ -52,7 +52,21 @@ _FAULT_MARKERS = {
 def draw_acceptance(
     pairs: pd.DataFrame, hosts: pd.DataFrame, curves: pd.DataFrame
 ) -> Iterator[Drawing]:
-    """Draw a matrix for each test of pairs, the least even first, and then the scaling curves."""
+    """Draw the hosts, starting with what shows a fault best, and then the scaling curves."""
+    # A host that is slow by itself shows in no matrix.
+    has_bad_pair = (~pairs.status.isin([PairStatus.OK, PairStatus.NOT_JUDGED])).any()
+    if not has_bad_pair:
+        yield from draw_hosts(hosts, curves)
+    yield from _draw_matrices(pairs, hosts)
+    if has_bad_pair:
+        yield from draw_hosts(hosts, curves)
+    for family, family_curves in groups_of(curves, _FAMILY):
+        if family_curves.nodes.nunique() > 1:
+            yield _draw_scaling(family, family_curves)
+
+
+def _draw_matrices(pairs: pd.DataFrame, hosts: pd.DataFrame) -> Iterator[Drawing]:
+    """Draw a matrix for each test of pairs, the least even first."""
     order = list(hosts.sort_values(["group", "host"]).host)
     group_of = dict(zip(hosts.host, hosts.group.fillna(0), strict=True))
     tests = groups_of(pairs.dropna(subset="busbw_GBs"), _TEST)
@@ -63,9 +77,6 @@ def draw_acceptance(
         if len(timed) + len(faults) >= _MIN_PAIRS and len(present) <= _MAX_HOSTS:
             shown_hosts = [host for host in order if host in present]
             yield _draw_matrix(test, timed, faults, shown_hosts, group_of)
-    for family, family_curves in groups_of(curves, _FAMILY):
-        if family_curves.nodes.nunique() > 1:
-            yield _draw_scaling(family, family_curves)
 
 
 def _faults_of(test: Mapping[str, Any], pairs: pd.DataFrame) -> pd.DataFrame:
@@ -107,7 +118,7 @@ def _draw_matrix(
     _label_hosts(axes, hosts)
     legend_below(figure, handles)
     caption = (
-        f"{title}. Hosts are ordered by group. A dark row is a slow host, a dark block is a slow "
+        "Hosts are ordered by group. A dark row is a slow host, a dark block is a slow "
         "path between groups, and a lone dark cell is a slow pair."
     )
     return Drawing(f"pairs_{test['collective']}_{test['world_size']}", caption, figure)
@@ -176,13 +187,13 @@ def _draw_scaling(family: Mapping[str, Any], curves: pd.DataFrame) -> Drawing:
         for name, (_, candidate_curves) in zip(names, candidates, strict=True)
         for layout, points in groups_of(candidate_curves, ["ranks_per_node"])
     ]
-    figure, grid = new_figure(title, describe_origin(family), size=(8.5, 3.8 + 0.2 * len(series)))
+    figure, grid = new_figure(title, describe_origin(family), size=(8.5, 3.8))
     axes = grid[0, 0]
     lines = []
     for index, (name, ranks_per_node, points) in enumerate(series):
         label = f"{counted(ranks_per_node, 'rank')} on each node"
         if len(names) > 1:
-            label = f"{style.shortened(name, _MAX_LEGEND_CHARS)}; {label}"
+            label = f"{name}; {label}"
         nodes = [point["nodes"] for point in points]
         peaks_GBs = [point["peak_busbw_GBs"] for point in points]
         lines += axes.plot(nodes, peaks_GBs, label=label, markersize=6, **series_style(index))
@@ -192,6 +203,6 @@ def _draw_scaling(family: Mapping[str, Any], curves: pd.DataFrame) -> Drawing:
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set(xlabel="nodes", ylabel="peak bus bandwidth (GB/s)", ylim=(0, None))
     axes.grid(True)
-    legend_below(figure, lines, 1 if len(names) > 1 else 4)
-    caption = f"{title}. Slow runs are left out. One node uses only the links between its GPUs."
+    legend_of_names(figure, lines)
+    caption = "Slow runs are left out. One node uses only the links between its GPUs."
     return Drawing(f"nodes_{family['collective']}_{family['dtype']}", caption, figure)

@@ -129,7 +129,7 @@ def _draw_accuracy(answered: pd.DataFrame, origin: str) -> Drawing:
     figure, axes = new_figure(title, origin, 1, len(kinds), size=(1.5 + 4.5 * len(kinds), 4.8))
     for panel, (key, cases) in zip(axes.flat, kinds, strict=True):
         _draw_accuracy_panel(panel, cases, title=_PANEL_TITLES[key["kind"]])
-    return Drawing("accuracy", f"{title}. A point on the diagonal was predicted exactly.", figure)
+    return Drawing("accuracy", "A point on the diagonal was predicted exactly.", figure)
 
 
 def _draw_accuracy_panel(panel: Axes, cases: pd.DataFrame, title: str) -> None:

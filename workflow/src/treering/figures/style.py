@@ -3,6 +3,7 @@
 Sizes and limits here were chosen by eye.
 """
 
+import math
 import re
 import textwrap
 import warnings
@@ -31,19 +32,24 @@ RED = "#D55E00"
 SKY = "#56B4E9"
 PINK = "#CC79A7"
 YELLOW = "#F0E442"
-COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, YELLOW)
+# With black and three of Paul Tol's, for many series. Yellow is last, since thin lines of it fade.
+COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, "#000000", "#882255", "#999933", "#332288", YELLOW)
 
 GREY = "#8a8a8a"
 LIGHT_GREY = "#e4e4e4"
 INK = "#222222"
 
-_MARKERS = ("o", "s", "D", "^", "v", "P", "X")
+_MARKERS = ("o", "s", "D", "^", "v", "P", "X", "*", "<", ">", "p")
 _LINE_STYLES = ("-", "--", ":", "-.")
 
 # Labels the ticks of an axis that is in microseconds.
 TIME_TICKS = FuncFormatter(lambda time_us, _: duration(time_us) if time_us else "0")
 
 _TITLE_CHARACTERS_PER_INCH = 12
+_LEGEND_CHARACTERS_PER_INCH = 11
+_LEGEND_HANDLE_CHARACTERS = 8
+_LEGEND_LINE_INCHES = 0.19
+_MAX_LEGEND_LINES = 4  # Of one name.
 _MAX_SIZE_TICKS = 6
 _SIZE_EXPONENTS = range(50)  # Powers of two up to 512 TiB.
 _SIZE_EXPONENT_STEPS = (1, 2, 3, 5, 10)
@@ -167,6 +173,21 @@ def legend_below(figure: Figure, handles: Iterable[Any], columns: int = 5) -> No
     """Put one legend under all panels. A label that several handles have is shown once."""
     by_label = {handle.get_label(): handle for handle in handles}
     figure.legend(by_label.values(), by_label.keys(), loc="outside lower center", ncols=columns)
+
+
+def legend_of_names(figure: Figure, handles: Iterable[Any]) -> None:
+    """A legend for names of any length. The figure grows to hold it.
+
+    Names are wrapped and not cut, since two settings may differ in a single value.
+    """
+    by_label = {handle.get_label(): handle for handle in handles}
+    width = int(figure.get_figwidth() * _LEGEND_CHARACTERS_PER_INCH)
+    columns = max(1, width // (max(map(len, by_label)) + _LEGEND_HANDLE_CHARACTERS))
+    line_length = width - _LEGEND_HANDLE_CHARACTERS
+    labels = [textwrap.fill(label, line_length, max_lines=_MAX_LEGEND_LINES) for label in by_label]
+    lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
+    figure.set_figheight(figure.get_figheight() + lines * _LEGEND_LINE_INCHES)
+    figure.legend(by_label.values(), labels, loc="outside lower center", ncols=columns)
 
 
 def save_figure(figure: Figure, stem: Path, suffixes: Iterable[str] = (".png", ".svg")) -> None:

@@ -18,7 +18,14 @@ from matplotlib.patches import Patch
 from treering.core.phrases import counted
 from treering.core.tables import groups_of, rows_of
 from treering.figures import style
-from treering.figures.style import Drawing, legend_below, new_figure, series_style, size_axis
+from treering.figures.style import (
+    Drawing,
+    legend_below,
+    legend_of_names,
+    new_figure,
+    series_style,
+    size_axis,
+)
 from treering.sweeps.labels import (
     candidate_names,
     describe_curve,
@@ -33,9 +40,7 @@ _SCALE = ("world_size", "nodes")
 # These, and the sizes of the figures, were chosen by eye.
 _SCALES_PER_FIGURE = 4
 _MAX_CHANGE_PANELS = 12
-_MAX_LEGEND_CHARS = 60
 _MAX_TITLE_CHARS = 70
-_LONG_NAME_CHARS = 20  # With a longer name, a legend has fewer columns.
 _LONE_CELL_RATIO = 1.4  # The only cell of a row reaches this factor to each side of its size.
 _DOUBT_HATCH = "////"
 
@@ -90,11 +95,8 @@ def _draw_curves(family: Labels, scales: Sequence[Group], names: CandidateNames)
     for index, panels in enumerate(all_panels):
         _format_panels(panels, label_y_axes=index == 0)
     if len(names) > 1:
-        has_long_name = any(len(name) > _LONG_NAME_CHARS for name in names.values())
-        legend_below(figure, lines, 2 if has_long_name else 5)
-    caption = (
-        f"{title}. Lines are medians. Bands reach from the fastest sample to the 95th percentile."
-    )
+        legend_of_names(figure, lines)
+    caption = "Lines are medians. Bands reach from the fastest sample to the 95th percentile."
     return Drawing(f"{family['collective']}_{family['dtype']}", caption, figure)
 
 
@@ -113,9 +115,8 @@ def _plot_curve(
 ) -> list[Line2D]:
     """Plot one candidate in both panels. Returns the lines for the legend."""
     sizes = curve.size_bytes
-    label = style.shortened(name, _MAX_LEGEND_CHARS)
     band_style = {"color": line_style["color"], "alpha": 0.18, "linewidth": 0}
-    lines = panels.latency.plot(sizes, curve.median_time_us, label=label, **line_style)
+    lines = panels.latency.plot(sizes, curve.median_time_us, label=name, **line_style)
     panels.latency.fill_between(sizes, curve.min_time_us, curve.p95_time_us, **band_style)
     panels.bandwidth.plot(sizes, curve.median_busbw_GBs, **line_style)
     panels.bandwidth.fill_between(
@@ -147,8 +148,8 @@ def _draw_winner_map(family: Labels, winners: pd.DataFrame, names: Sequence[str]
     axes.margins(x=0.01)
     size_axis(axes)
     axes.grid(False)
-    legend_below(figure, _winner_legend(winners, colours), 4)
-    caption = f"{title}. A solid colour is a win above the noise. A hatched cell may be noise."
+    legend_of_names(figure, _winner_legend(winners, colours))
+    caption = "A solid colour is a win above the noise. A hatched cell may be noise."
     return Drawing(f"{family['collective']}_{family['dtype']}_winners", caption, figure)
 
 
@@ -190,9 +191,7 @@ def _cell_edges(sizes: Sequence[int]) -> list[float]:
 def _winner_legend(winners: pd.DataFrame, colours: Mapping[str, str]) -> list[Patch]:
     shown_names = set(winners.winner)
     patches = [
-        Patch(color=colour, label=style.shortened(name, _MAX_LEGEND_CHARS))
-        for name, colour in colours.items()
-        if name in shown_names
+        Patch(color=colour, label=name) for name, colour in colours.items() if name in shown_names
     ]
     doubt = Patch(
         facecolor=style.GREY, edgecolor="white", hatch=_DOUBT_HATCH, label="not above the noise"

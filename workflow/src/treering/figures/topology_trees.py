@@ -93,7 +93,7 @@ def _draw_small_trees(trees: pd.DataFrame, heading: Heading, band_count: int) ->
     rows_that_fit = _MAX_LANES_PER_FIGURE // (band_count + 1)  # A title takes about one lane.
     panels_per_figure = columns * min(rows_that_fit, _MAX_ROWS_PER_FIGURE)
     title = f"Trees of {heading.subject}"
-    caption = f"{title}. Each band is a host, and each circle is a rank. The root is black."
+    caption = "Each band is a host, and each circle is a rank. The root is black."
     for page in _pages(panels, panels_per_figure):
         rows = math.ceil(len(page) / columns)
         row_height = 0.45 + 0.36 * max(_count_lanes(panel.vertices) for panel in page)
@@ -113,7 +113,7 @@ def _draw_large_trees(trees: pd.DataFrame, heading: Heading) -> Iterator[Drawing
     by_node = trees.node.nunique() > 1  # With multi-node NVLink, one node can be a whole rack.
     vertex_noun = "node" if by_node else "rank"
     title = f"Trees of {heading.subject}"
-    caption = f"{title}. Each circle is a {vertex_noun}. The root is black."
+    caption = f"Each circle is a {vertex_noun}. The root is black."
     for page in _pages(_distinct_trees(trees, by_node=by_node), _LARGE_TREES_PER_FIGURE):
         size = (10, 1.1 + len(page) * 3.2)
         figure, grid = new_figure(title, heading.origin, len(page), 1, size=size)
@@ -135,10 +135,7 @@ def draw_double_trees(trees: Sequence[list[TreeNode]]) -> Drawing:
         axes = grid.flat[half]
         _draw_top_down(axes, vertices, "node")
         axes.set_title(f"tree {half}", loc="left")
-    caption = (
-        f"{title}. Each tree carries half of the data, "
-        "and a leaf of one is an inner node of the other."
-    )
+    caption = "Each tree carries half of the data, and a leaf of one is an inner node of the other."
     return Drawing("double_binary_trees", caption, figure)
 
 

@@ -17,7 +17,7 @@ from treering import PUBLIC_MODULES
 from treering.core.home import PACKAGE_DIR, WORKFLOW_DIR
 
 # Files beside a module that shape results as code does: fitted constants, tables and templates.
-_DATA_SUFFIXES = (".json", ".csv", ".j2", ".toml")
+_DATA_SUFFIXES = (".json", ".csv", ".j2", ".css", ".js", ".toml")
 _STRING_OR_COMMENT = re.compile(
     r"""
     (?=["'\#])
@@ -86,8 +86,8 @@ def _without_comments(pieces: Sequence[str | None]) -> str:
 
 @cache
 def _data_files(folder: Path) -> list[Path]:
-    """The data files in a folder and in its `tables`. A module names the file, or that folder."""
-    files = [*folder.iterdir(), *folder.glob("tables/*")]
+    """The data files in a folder and in its data folders. A module names the file or its folder."""
+    files = [*folder.iterdir(), *folder.glob("tables/*"), *folder.glob("templates/*")]
     return sorted(file for file in files if file.suffix in _DATA_SUFFIXES)
 
 

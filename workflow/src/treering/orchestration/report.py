@@ -8,7 +8,7 @@ from treering.core.findings import read_findings
 from treering.core.verdict import SourceFindings, Verdict, make_verdict
 from treering.orchestration.stages import STAGES
 from treering.report.render import Report, render_report
-from treering.report.sections import FINDINGS_FILE, read_chapter
+from treering.report.sections import FINDINGS_FILE, SectionReader
 
 # The names of each stage's sources, by the stage's name.
 SourceNames = Mapping[str, Sequence[str]]
@@ -29,8 +29,8 @@ def build_verdict(
 
 
 def build_report(results: Path, source_names: SourceNames, verdict: Verdict) -> Report:
+    reader = SectionReader(results, len(verdict.sources))
     chapters = [
-        read_chapter(results, stage.name, stage.report, source_names[stage.name])
-        for stage in STAGES
+        reader.read_chapter(stage.name, stage.report, source_names[stage.name]) for stage in STAGES
     ]
     return render_report(results, chapters, verdict)

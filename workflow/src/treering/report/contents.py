@@ -1,7 +1,7 @@
 """How a stage declares its part of the report."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,16 @@ class ShownTable(NamedTuple):
     file: str
     table: Table
     columns: str = ""  # Their names with spaces, or empty for all. Those without values are hidden.
-    is_key: bool = False  # A key table is unfolded in the page, and is part of summary.md.
+    is_key: bool = False  # A key table is unfolded.
+    min_rows: int = 1  # With fewer it says nothing, and is left out.
+    largest_first: str = ""  # Columns to sort by, so that a table that is cut keeps what matters.
+
+
+class KeyFigure(NamedTuple):
+    """A headline figure, such as "3 of 17" and "hosts to drain"."""
+
+    value: str
+    label: str
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -39,6 +48,12 @@ class ReportPart:
     tables: Sequence[ShownTable]
     text_files: Sequence[str] = ()
     general: GeneralSection | None = None
+    question: str = ""
+    """What its chapter answers. Without one, the chapter has the title."""
+    key_figures: Callable[[Path], Iterable[KeyFigure]] | None = None
+    """Given a source's folder, gives its headline figures, the most telling first."""
+    pictures_of: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a finding's code, patterns for the names of the figures that show it, the best first."""
 
     def source_label(self, name: str) -> str:
         """How the verdict names a source, such as "sweep h100"."""

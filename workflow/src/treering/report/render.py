@@ -1,27 +1,28 @@
-"""The report as one self-contained page, and as Markdown for a pull request."""
+"""The report as one self-contained page, and as a short summary in Markdown for a ticket."""
 
 import base64
-import re
+import hashlib
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+from markupsafe import Markup
 
 from treering.core.errors import Problem
-from treering.core.findings import Finding, Level, importance
-from treering.core.phrases import listed
+from treering.core.findings import Level
+from treering.core.phrases import counted, listed, numbered
 from treering.core.verdict import Verdict
+from treering.report import prose
+from treering.report.outline import Outline, make_outline
 from treering.report.sections import Chapter
 
+_TEMPLATES = Path(__file__).parent / "templates"
 _MAX_EMBEDDED_BYTES = 30 << 20  # Further figures are linked, or browsers would be slow to open it.
-_MAX_SOURCES_NAMED = 12
-_HEADINGS = {
-    Level.ERROR: "What is wrong",
-    Level.WARNING: "What may be wrong",
-    Level.ADVICE: "What to do",
-    Level.NOTE: "What else was found",
-}
+_MAX_SOURCES_NAMED = 3
+_MAX_SUMMARY_FINDINGS = 6
+_MAX_SUMMARY_CHARS = 400  # Of one message.
 
 
 class Report(NamedTuple):
@@ -29,70 +30,67 @@ class Report(NamedTuple):
     summary: str
 
 
-class Headline(NamedTuple):
-    """A finding at the top of the report, with a link to its source."""
-
-    finding: Finding
-    source: str
-    anchor: str
-    position: int  # Among the findings of its source and level.
-
-
 def render_report(results: Path, chapters: Sequence[Chapter], verdict: Verdict) -> Report:
     """The page and the summary of a results folder."""
-    context = {**_context(results, chapters, verdict), "has_folder": True}
-    return Report(_render("report.html.j2", context), _render("summary.md.j2", context))
+    outline = make_outline(chapters, verdict)
+    page = _page(results, outline, verdict, has_folder=True)
+    return Report(page, _summary(outline, verdict))
 
 
 def render_page(
     results: Path, chapters: Sequence[Chapter], verdict: Verdict, shown: Callable[[str], str]
 ) -> str:
     """A page that outlives its results folder. Every text in it passes through `shown`."""
-    context = {**_context(results, chapters, verdict), "has_folder": False}
-    return _render("report.html.j2", context, shown)
+    return _page(results, make_outline(chapters, verdict), verdict, has_folder=False, shown=shown)
 
 
-def _context(results: Path, chapters: Sequence[Chapter], verdict: Verdict) -> dict[str, Any]:
-    return {
-        "verdict": verdict,
-        "judged": listed(verdict.sources, _MAX_SOURCES_NAMED),
-        "chapters": [chapter for chapter in chapters if chapter.sections],
-        "source_count": sum(len(chapter.sections) for chapter in chapters),
-        "headlines": _headlines(chapters),
+def _page(
+    results: Path,
+    outline: Outline,
+    verdict: Verdict,
+    *,
+    has_folder: bool,
+    shown: Callable[[str], str] = str,
+) -> str:
+    script = (_TEMPLATES / "report.js").read_text("utf-8")
+    context = {
+        **outline._asdict(),
+        "has_folder": has_folder,
         "problems": [str(Problem(**problem)) for problem in verdict.problems],
-        "images": _embedded_images(results, chapters),
+        "images": _embedded_images(results, outline),
+        "style": Markup((_TEMPLATES / "report.css").read_text("utf-8")),
+        "script": Markup(script),
+        # The page's policy lets only this script run.
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     }
+    return _render("report.html.j2", verdict, context, shown)
 
 
-def _headlines(chapters: Sequence[Chapter]) -> dict[str, list[Headline]]:
-    """All findings under their headings, the most important first.
-
-    Among equals, every source's first finding precedes any source's second, so that one source
-    cannot crowd out the others.
-    """
-    headlines = []
-    for chapter in chapters:
-        for section in chapter.sections:
-            source = chapter.part.source_label(section.name)
-            for level in Level:
-                findings = [finding for finding in section.findings if finding.level == level]
-                for position, finding in enumerate(findings):
-                    headlines.append(Headline(finding, source, section.anchor, position))
-    headlines.sort(key=lambda headline: (importance(headline.finding), headline.position))
-    by_heading: dict[str, list[Headline]] = {}
-    for headline in headlines:
-        by_heading.setdefault(_HEADINGS[headline.finding.level], []).append(headline)
-    return by_heading
+def _summary(outline: Outline, verdict: Verdict) -> str:
+    first_screen = outline.first_screen
+    findings = [entry.finding for entry in (*first_screen.findings, *first_screen.further)]
+    context = {
+        "first_screen": first_screen,
+        "findings": findings[:_MAX_SUMMARY_FINDINGS],
+        "further_codes": [
+            finding.code
+            for finding in findings[_MAX_SUMMARY_FINDINGS:]
+            if finding.level != Level.NOTE
+        ],
+    }
+    return _render("summary.md.j2", verdict, context)
 
 
-def _embedded_images(results: Path, chapters: Sequence[Chapter]) -> dict[str, str]:
-    """A data URL for each picture that fits. Every source's first picture is taken first."""
+def _embedded_images(results: Path, outline: Outline) -> dict[str, str]:
+    """A data URL for each picture that fits: the main one, and then every source's first."""
     numbered_pictures = [
         (position, picture)
-        for chapter in chapters
-        for section in chapter.sections
-        for position, picture in enumerate(section.pictures)
+        for question in outline.questions
+        for answer in question.answers
+        for position, picture in enumerate(answer.section.pictures)
     ]
+    if outline.first_screen.picture:
+        numbered_pictures.append((-1, outline.first_screen.picture))
     images = {}
     embedded_bytes = 0
     for _, picture in sorted(numbered_pictures, key=lambda pair: pair[0]):
@@ -104,20 +102,19 @@ def _embedded_images(results: Path, chapters: Sequence[Chapter]) -> dict[str, st
     return images
 
 
-def markdown_text(text: object) -> str:
-    """Escape users' text, so that no tag, link, emphasis or mention comes of it."""
-    one_line = " ".join(str(text).split())
-    without_mentions = re.sub(r"@(?=\w)", "@\u200b", one_line)
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|^[#+-]", r"\\\g<0>", without_mentions)
+def _brief(text: str) -> str:
+    return textwrap.shorten(prose.with_short_paths(text), _MAX_SUMMARY_CHARS, placeholder=" …")
 
 
-def _render(template: str, context: Mapping[str, Any], shown: Callable[[str], str] = str) -> str:
+def _render(
+    template: str, verdict: Verdict, context: Mapping[str, Any], shown: Callable[[str], str] = str
+) -> str:
     def finalize(value: object) -> object:
         # A subclass of str may be markup, which is escaped already and must stay so marked.
         return shown(value) if type(value) is str else value
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=".html" in template,
         undefined=jinja2.StrictUndefined,
         finalize=finalize,
@@ -125,5 +122,17 @@ def _render(template: str, context: Mapping[str, Any], shown: Callable[[str], st
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["md"] = markdown_text
-    return environment.get_template(template).render(context)
+    environment.filters.update(
+        md=prose.markdown_text,
+        brief=_brief,
+        message=lambda text: prose.html_message(shown(text)),
+        prose=lambda text: prose.html_prose(shown(text)),
+        action=lambda text: prose.html_with_code(shown(text)),
+        common_folder=prose.common_folder,
+        short_path=prose.short_path,
+    )
+    environment.globals.update(context, counted=counted, listed=listed, numbered=numbered)
+    judged = listed(verdict.sources, _MAX_SOURCES_NAMED)
+    if judged and verdict.input_files:
+        judged += f", from {counted(verdict.input_files, 'file')}"
+    return environment.get_template(template).render(verdict=verdict, judged=judged)

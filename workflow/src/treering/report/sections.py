@@ -1,6 +1,6 @@
 """Read what the report shows of each source from the results folder."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -8,10 +8,15 @@ from typing import NamedTuple
 from treering.core.findings import Finding, read_findings
 from treering.core.tables import rows_of
 from treering.figures.index import INDEX, INDEX_FILE
-from treering.report.contents import GeneralSection, ReportPart, ShownTable
+from treering.report.contents import GeneralSection, KeyFigure, ReportPart, ShownTable
 from treering.report.text_tables import TextTable, read_text_table
 
 FINDINGS_FILE = "findings.csv"
+_MAX_KEY_FIGURES = 5
+# With more sources than this, tables are cut short, or the page would be slow to open.
+_FEW_SOURCES = 16
+_MAX_ROWS = 1000
+_MAX_ROWS_OF_MANY_SOURCES = 60
 
 
 class Picture(NamedTuple):
@@ -27,6 +32,7 @@ class Section:
     anchor: str
     origin: str
     findings: Sequence[Finding] = ()
+    key_figures: Sequence[KeyFigure] = ()
     tables: Sequence[TextTable] = ()
     texts: Sequence[tuple[str, str]] = ()  # The name and content of each text file.
     pictures: Sequence[Picture] = ()
@@ -40,64 +46,70 @@ class Chapter(NamedTuple):
     sections: list[Section]
 
 
-def read_chapter(results: Path, stage: str, part: ReportPart, names: Iterable[str]) -> Chapter:
-    sections = [_read_source(results, stage, part, name) for name in names]
-    if part.general:
-        sections.append(_read_general(results, stage, part.general))
-    return Chapter(
-        stage, part, [section for section in sections if section.findings or section.tables]
-    )
+class SectionReader:
+    """`shown` gives a path in a table as its user knows it."""
 
+    def __init__(self, results: Path, source_count: int, shown: Callable[[str], str] = str) -> None:
+        self._results = results
+        self._max_rows = _MAX_ROWS if source_count <= _FEW_SOURCES else _MAX_ROWS_OF_MANY_SOURCES
+        self._shown = shown
 
-def _read_source(results: Path, stage: str, part: ReportPart, name: str) -> Section:
-    folder = Path(stage, name)
-    findings = read_findings(results / folder / FINDINGS_FILE)
-    return read_section(results, folder, part, name, f"{stage}-{name}", findings)
+    def read_chapter(self, stage: str, part: ReportPart, names: Iterable[str]) -> Chapter:
+        sections = []
+        for name in names:
+            folder = Path(stage, name)
+            findings = read_findings(self._results / folder / FINDINGS_FILE)
+            sections.append(self.read_section(folder, part, name, findings))
+        sections = [section for section in sections if section.findings or section.tables]
+        if part.general and sections:
+            sections.append(self._read_general(stage, part.general))
+        return Chapter(stage, part, sections)
 
+    def read_section(
+        self,
+        folder: Path,
+        part: ReportPart,
+        name: str,
+        findings: Sequence[Finding],
+        origin: str | None = None,
+    ) -> Section:
+        """Read the tables in `folder`, and its figures. A stage's `check` may write only some."""
+        source_folder = self._results / folder
+        texts = [source_folder / file for file in part.text_files]
+        key_figures = part.key_figures(source_folder) if part.key_figures else ()
+        return Section(
+            name=name,
+            anchor="-".join(folder.parts),
+            origin=origin or part.origin(source_folder),
+            findings=findings,
+            key_figures=list(key_figures)[:_MAX_KEY_FIGURES],
+            tables=self._read_tables(folder, part.tables),
+            texts=[(file.name, file.read_text("utf-8")) for file in texts if file.exists()],
+            pictures=self._read_pictures("figures" / folder),
+        )
 
-def read_section(
-    results: Path,
-    folder: Path,
-    part: ReportPart,
-    name: str,
-    anchor: str,
-    findings: Sequence[Finding],
-    origin: str | None = None,
-) -> Section:
-    """Read the tables in `folder`, and its figures. A stage's `check` may write only some."""
-    texts = [results / folder / file for file in part.text_files]
-    return Section(
-        name=name,
-        anchor=anchor,
-        origin=origin or part.origin(results / folder),
-        findings=findings,
-        tables=_read_tables(results, folder, part.tables),
-        texts=[(file.name, file.read_text("utf-8")) for file in texts if file.exists()],
-        pictures=_read_pictures(results, "figures" / folder),
-    )
+    def _read_general(self, stage: str, general: GeneralSection) -> Section:
+        return Section(
+            name=general.name,
+            anchor=f"{stage}-{general.name}".replace(" ", "-"),
+            origin=general.origin,
+            tables=self._read_tables(Path(stage), general.tables),
+            pictures=self._read_pictures(Path("figures", general.figure_folder)),
+        )
 
+    def _read_tables(self, folder: Path, declared: Iterable[ShownTable]) -> list[TextTable]:
+        tables = [
+            read_text_table(self._results, folder, table, self._max_rows, self._shown)
+            for table in declared
+            if (self._results / folder / table.file).exists()
+        ]
+        return [table for table in tables if table.rows]
 
-def _read_general(results: Path, stage: str, general: GeneralSection) -> Section:
-    return Section(
-        name=general.name,
-        anchor=f"{stage}-{general.name}".replace(" ", "-"),
-        origin=general.origin,
-        tables=_read_tables(results, Path(stage), general.tables),
-        pictures=_read_pictures(results, Path("figures", general.figure_folder)),
-    )
-
-
-def _read_tables(results: Path, folder: Path, shown: Iterable[ShownTable]) -> list[TextTable]:
-    written = [table for table in shown if (results / folder / table.file).exists()]
-    tables = [read_text_table(results, folder, table) for table in written]
-    return [table for table in tables if table.rows]
-
-
-def _read_pictures(results: Path, folder: Path) -> list[Picture]:
-    index = results / folder / INDEX_FILE
-    if not index.exists():  # A stage need not draw anything.
-        return []
-    return [
-        Picture((folder / f"{row['figure']}.png").as_posix(), row["caption"])
-        for row in rows_of(INDEX.read(index))
-    ]
+    def _read_pictures(self, folder: Path) -> list[Picture]:
+        index = self._results / folder / INDEX_FILE
+        if not index.exists():  # A stage need not draw anything.
+            return []
+        return [
+            Picture((folder / f"{row['figure']}.png").as_posix(), row["caption"])
+            for row in rows_of(INDEX.read(index))
+        ]

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from treering.core.findings import Finding, Level
 from treering.core.phrases import duration, listed
-from treering.core.tables import groups_of, rows_of
+from treering.core.tables import rows_of
 from treering.ops.work import Family
+from treering.traces.average_step import average_steps
 from treering.traces.codes import TraceCode
 from treering.traces.communication_findings import communication_findings
 from treering.traces.idle_findings import data_loader, host_delays, unexplained_idle
 from treering.traces.job import JobTables
 from treering.traces.kernel_findings import kernel_findings
 from treering.traces.rank_findings import judge_waiting
-from treering.traces.recording import counted_steps
 from treering.traces.recording_findings import recording_findings
 from treering.traces.savings import rank_savings, short_name
 from treering.traces.schemas import WHOLE_STEP, TimeKind
@@ -69,26 +69,16 @@ def _with_level(job: JobTables, delay: Finding, faults: Sequence[Finding]) -> Fi
 
 
 def _step_breakdown(job: JobTables) -> Iterator[Finding]:
-    # The ops of such a trace only queue work, so its shares would say nothing about the job.
-    steps = job.steps[~job.steps.trace.isin(job.traces.trace[job.traces.host_only])]
-    for key, whole in groups_of(counted_steps(steps), ["time_kind"]):
-        span_us = whole.span_us.sum()
-        if span_us <= 0:
-            continue
-        compute_share = (whole.compute_us.sum() + whole.overlapped_communication_us.sum()) / span_us
-        exposed_share = whole.exposed_communication_us.sum() / span_us
-        copy_share = whole.copy_us.sum() / span_us
-        idle_share = whole.idle_us.sum() / span_us
-        subject = "A step" if whole.step.notna().any() else "The recording"
-        processor = "CPU" if key["time_kind"] == TimeKind.CPU else "device"
-        copies = f"{copy_share:.0%} copies, " if round(copy_share, 2) else ""
+    for step in average_steps(job.traces, job.steps):
+        subject = "A step" if step.is_marked else "The recording"
+        copies = f"{step.copy_share:.0%} copies, " if round(step.copy_share, 2) else ""
         yield Finding(
             code=TraceCode.STEP_BREAKDOWN,
             level=Level.NOTE,
             message=(
-                f"{subject} takes {duration(whole.span_us.median())} of {processor} time: "
-                f"{compute_share:.0%} compute, {exposed_share:.0%} communication that does not "
-                f"overlap with compute, {copies}and {idle_share:.0%} idle."
+                f"{subject} takes {duration(step.span_us)} of {step.processor} time: "
+                f"{step.compute_share:.0%} compute, {step.exposed_share:.0%} communication that "
+                f"does not overlap with compute, {copies}and {step.idle_share:.0%} idle."
             ),
         )
 

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser
 
-from treering.cli.arguments.values import add_communication_kernel
+from treering.cli.arguments.values import add_communication_kernel, add_report
 
 HELP = "judge logs, traces and dumps; exits with 1 on an error, and 2 if nothing can be judged"
 
@@ -22,6 +22,4 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add_communication_kernel(parser)
     parser.add_argument("--json", action="store_true", help="print the whole verdict as JSON")
-    parser.add_argument(
-        "--report", metavar="FILE.html", help="also write a page with the tables and figures"
-    )
+    add_report(parser)

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction
 
-from treering.cli.arguments.values import at_least
+from treering.cli.arguments.values import add_report, at_least
 
 HELP = "predict the fastest parallel layout of a training run; exits with 1 if none fits"
 
@@ -41,3 +41,4 @@ def add_arguments(parser: ArgumentParser) -> None:
     output.add_argument("--top", type=at_least(0, int), default=8, help="other layouts to show")
     output.add_argument("--json", action="store_true", help="print the layouts as JSON")
     output.add_argument("--out", metavar="DIR", help="also write the tables, timeline and figures")
+    add_report(output)

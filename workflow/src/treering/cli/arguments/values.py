@@ -1,6 +1,6 @@
 """Kinds of values that the flags of several commands take."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, _ActionsContainer
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -32,6 +32,22 @@ def at_least(least: float, parse: Callable[[str], float]) -> Callable[[str], flo
 
 
 collective = argument_type(vocabulary.collectives.parse)
+
+
+def _page_name(text: str) -> str:
+    # `--report *.log` must not overwrite the first log.
+    if not text.lower().endswith((".html", ".htm")):
+        raise ValueError(f"needs a name that ends in .html, but got {text}")
+    return text
+
+
+def add_report(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--report",
+        type=argument_type(_page_name),
+        metavar="FILE.html",
+        help="also write a page with the tables and figures",
+    )
 
 
 def add_communication_kernel(parser: ArgumentParser) -> None:

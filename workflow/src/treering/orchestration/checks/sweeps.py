@@ -88,6 +88,7 @@ def _write(
 ) -> None:
     # Imported here, since only a report needs matplotlib.
     from treering.figures.acceptance import draw_acceptance
+    from treering.figures.standings import draw_limits, draw_settings
     from treering.figures.style import save_drawings
     from treering.figures.sweeps import draw_sweep
 
@@ -106,5 +107,10 @@ def _write(
     schemas.WINNER_SEGMENTS.write(merge_segments(ranking.winners), tables / "winner_segments.csv")
     tuner = tuner_config(ranking.sound_measurements, tie_percent=_DEFAULTS.tie_percent)
     write_text(tuner, tables / "nccl_tuner.conf")
-    of_hosts = draw_acceptance(acceptance.pairs, acceptance.hosts, summary.curves)
-    save_drawings(chain(of_hosts, draw_sweep(summary.points, ranking.winners)), figures)
+    drawings = chain(
+        draw_acceptance(acceptance.pairs, acceptance.hosts, summary.curves),
+        draw_limits(summary.curves),
+        draw_settings(ranking.settings, summary.curves),
+        draw_sweep(summary.points, ranking.winners),
+    )
+    save_drawings(drawings, figures)

@@ -51,6 +51,7 @@ STAGE = Stage(
     report=ReportPart(
         title="Estimators",
         source_noun="estimator",
+        question="How good are the estimators?",
         origin=_origin,
         tables=[
             ShownTable(

@@ -17,6 +17,7 @@ from treering.orchestration.stage import (
     KeyTable,
     Stage,
 )
+from treering.report import key_figures
 from treering.report.contents import ReportPart, ShownTable
 
 
@@ -62,6 +63,8 @@ STAGE = Stage(
     report=ReportPart(
         title="Hangs",
         source_noun="hang",
+        question="Why did the job hang?",
+        key_figures=key_figures.of_hang,
         origin=lambda folder: Origin.IMPORTED.value,
         tables=[
             ShownTable(
@@ -69,13 +72,13 @@ STAGE = Stage(
                 "waits.csv",
                 schemas.WAITS,
                 "box role ranks hosts doing waits_for_boxes",
-                is_key=True,
             ),
             ShownTable(
                 "Ranks",
                 "ranks.csv",
                 schemas.RANKS,
                 "rank host role last_finished waits_in waits_for failure code_line",
+                is_key=True,
             ),
         ],
     ),

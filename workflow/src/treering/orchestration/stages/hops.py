@@ -52,6 +52,7 @@ STAGE = Stage(
     report=ReportPart(
         title="Hops",
         source_noun="hops",
+        question="What does each hop cost?",
         origin=origin_from(schemas.FITS, "fits.csv"),
         tables=[
             ShownTable(

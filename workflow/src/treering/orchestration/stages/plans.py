@@ -7,6 +7,7 @@ from treering.orchestration.project import Project, Source, errors_about
 from treering.orchestration.stage import ConfigSection, KeyTable, Stage
 from treering.plans import schemas
 from treering.plans.layouts import require_layout
+from treering.report import key_figures
 from treering.report.contents import ReportPart, ShownTable, origin_from
 from treering.steps.inputs import check_precision, model_file, read_hardware, read_model
 
@@ -64,6 +65,8 @@ STAGE = Stage(
     report=ReportPart(
         title="Plans",
         source_noun="plan",
+        question="What will a step cost?",
+        key_figures=key_figures.of_plan,
         origin=origin_from(schemas.LAYOUTS, "layouts.csv", lambda row: str(row["origin"])),
         tables=[
             ShownTable(

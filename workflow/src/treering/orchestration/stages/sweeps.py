@@ -24,8 +24,11 @@ from treering.orchestration.stage import (
     KeyTable,
     Stage,
 )
+from treering.report import key_figures
 from treering.report.contents import ReportPart, ShownTable, origin_from
 from treering.sweeps import schemas
+from treering.sweeps.codes import SweepCode
+from treering.sweeps.expected_codes import ExpectedCode
 from treering.sweeps.text_patterns import FAILURE, LAUNCH_COMMAND, START_FAILURE
 from treering.sweeps.variables import find_environment_file
 
@@ -141,6 +144,19 @@ def _check(request: CheckRequest) -> Sequence[CheckedSource]:
     return check_sweeps(request)
 
 
+_OF_HOSTS = ["*"]  # The first figure is the one that shows a fault of the hosts best.
+_PICTURES: dict[str, Sequence[str]] = {
+    SweepCode.WRONG_VALUES: _OF_HOSTS,
+    SweepCode.FAILED_RUNS: _OF_HOSTS,
+    SweepCode.SLOW_HOST: _OF_HOSTS,
+    SweepCode.SLOW_RUN: _OF_HOSTS,
+    SweepCode.HOST_GROUPS: _OF_HOSTS,
+    SweepCode.BEST_SETTING: ["settings"],
+    SweepCode.SLOW_FOLDER: ["settings"],
+    SweepCode.CLEAR_WINNER: ["*_winners"],
+    ExpectedCode.BELOW_EXPECTED: ["share_of_limit"],
+    ExpectedCode.MAYBE_BELOW_EXPECTED: ["share_of_limit"],
+}
 _CURVE_COLUMNS = "collective world_size nodes algorithm protocol channels variant dtype mode"
 
 STAGE = Stage(
@@ -175,6 +191,9 @@ STAGE = Stage(
     report=ReportPart(
         title="Sweeps",
         source_noun="sweep",
+        question="Is the cluster healthy, and which setting wins?",
+        key_figures=key_figures.of_sweep,
+        pictures_of=_PICTURES,
         origin=origin_from(schemas.CURVES, "curves.csv"),
         tables=[
             ShownTable(
@@ -183,6 +202,7 @@ STAGE = Stage(
                 schemas.HOSTS,
                 "host advice group runs slow_runs failed_runs wrong_runs slowdown_percent",
                 is_key=True,
+                min_rows=2,
             ),
             ShownTable(
                 "Settings",
@@ -190,6 +210,7 @@ STAGE = Stage(
                 schemas.SETTINGS,
                 "rank setting standing time_over_best points runs failed_runs wrong_runs",
                 is_key=True,
+                min_rows=2,
             ),
             ShownTable(
                 "Winner segments",
@@ -197,7 +218,6 @@ STAGE = Stage(
                 schemas.WINNER_SEGMENTS,
                 "collective world_size nodes dtype winner start_bytes end_bytes points "
                 "median_winner_margin_percent evidence",
-                is_key=True,
             ),
             ShownTable(
                 "Curves",
@@ -218,6 +238,7 @@ STAGE = Stage(
                 "pairs.csv",
                 schemas.PAIRS,
                 "host_a host_b collective world_size status run_again busbw_GBs best_busbw_GBs",
+                largest_first="run_again slowdown_percent",
             ),
             ShownTable(
                 "Slow runs",
@@ -237,6 +258,7 @@ STAGE = Stage(
                 "runs.csv",
                 schemas.RUNS,
                 "file run collective world_size nodes rows outcome problem",
+                largest_first="problem",
             ),
         ],
     ),

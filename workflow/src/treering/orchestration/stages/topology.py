@@ -16,6 +16,7 @@ from treering.orchestration.stage import (
     KeyTable,
     Stage,
 )
+from treering.report import key_figures
 from treering.report.contents import GeneralSection, ReportPart, ShownTable, origin_from
 from treering.topology import schemas
 from treering.topology.draft import add_topologies, is_topology_line
@@ -82,6 +83,8 @@ STAGE = Stage(
     report=ReportPart(
         title="Topology",
         source_noun="topology",
+        question="How did NCCL wire the job?",
+        key_figures=key_figures.of_topology,
         origin=_origin,
         tables=[
             ShownTable(

@@ -1,0 +1,124 @@
+"""The headline figures of each kind of source, from the tables in its folder."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from treering.core.phrases import counted, duration, numbered
+from treering.core.tables import rows_of
+from treering.hangs import schemas as hangs
+from treering.plans import schemas as plans
+from treering.report.contents import KeyFigure
+from treering.sweeps import schemas as sweeps
+from treering.topology import schemas as topology
+from treering.traces import schemas as traces
+from treering.workloads import schemas as workloads
+
+_MAX_RANKS_NAMED = 3
+_GIB = 2**30
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,}"
+
+
+def of_sweep(folder: Path) -> Iterator[KeyFigure]:
+    hosts = sweeps.HOSTS.read(folder / "hosts.csv")
+    if len(hosts) > 1:
+        to_drain = (hosts.advice == sweeps.Advice.DRAIN).sum()
+        yield KeyFigure(_share(to_drain, len(hosts)), "hosts to drain")
+    outcomes = sweeps.RUNS.read(folder / "runs.csv").outcome
+    for outcome, label in (
+        (sweeps.Outcome.WRONG_VALUES, "runs gave wrong values"),
+        (sweeps.Outcome.FAILED, "runs failed"),
+    ):
+        if count := (outcomes == outcome).sum():
+            yield KeyFigure(_share(count, len(outcomes)), label)
+    speeds = sweeps.SCORES.read(folder / "run_scores.csv").speed.dropna()
+    if len(speeds):
+        slow = (speeds == sweeps.Speed.SLOW).sum()
+        yield KeyFigure(_share(slow, len(speeds)), "compared runs are slow")
+    settings = sweeps.SETTINGS.read(folder / "settings.csv")
+    if slower := (settings.standing == sweeps.Standing.SLOWER).sum():
+        yield KeyFigure(_share(slower, len(settings)), "settings are slower than the best")
+    if curves := rows_of(sweeps.CURVES.read(folder / "curves.csv")):
+        best = max(curves, key=lambda curve: (curve["world_size"], curve["peak_busbw_GBs"] or 0))
+        if best["peak_busbw_GBs"]:
+            scale = f"{best['collective']} on {counted(best['world_size'], 'rank')}"
+            yield KeyFigure(f"{best['peak_busbw_GBs']:.3g} GB/s", f"peak bus bandwidth, {scale}")
+
+
+def of_topology(folder: Path) -> Iterator[KeyFigure]:
+    communicators = topology.COMMUNICATORS.read(folder / "communicators.csv")
+    if len(communicators):
+        yield KeyFigure(f"{communicators.world_size.max():,}", "ranks in the largest communicator")
+        invalid = (communicators.status == topology.Status.INVALID).sum()
+        yield KeyFigure(_share(invalid, len(communicators)), "communicators are invalid")
+    warnings = topology.WARNINGS.read(folder / "warnings.csv")
+    yield KeyFigure(f"{warnings['count'].sum():,}", "warnings from NCCL")
+
+
+def of_hang(folder: Path) -> Iterator[KeyFigure]:
+    ranks = hangs.RANKS.read(folder / "ranks.csv")
+    if ranks.empty:
+        return
+    culprits = ranks[ranks.role.isin(hangs.CULPRITS)]
+    if len(culprits):
+        names = numbered("rank", culprits["rank"])
+        is_proven = (culprits.role != hangs.Role.SILENT).all()
+        yield KeyFigure(
+            names if len(culprits) <= _MAX_RANKS_NAMED else counted(len(culprits), "rank"),
+            "hung the job" if is_proven else "probably hung the job",
+        )
+    waiting = (ranks.role == hangs.Role.WAITING).sum()
+    yield KeyFigure(_share(waiting, len(ranks)), "ranks only waited")
+    yield KeyFigure(_share(ranks.has_dump.sum(), len(ranks)), "ranks left a dump")
+
+
+def of_trace(folder: Path) -> Iterator[KeyFigure]:
+    # Imported here, so that reading the Snakefile does not load pandas.
+    from treering.traces.average_step import average_steps
+
+    files = traces.TRACES.read(folder / "traces.csv")
+    steps = list(average_steps(files, traces.STEPS.read(folder / "steps.csv")))
+    if not steps:
+        return
+    step = min(steps, key=lambda step: step.processor == "CPU")
+    span = "a step" if step.is_marked else "the recording"
+    yield KeyFigure(duration(step.span_us), f"{span}, in {step.processor} time")
+    yield KeyFigure(f"{step.compute_share:.0%}", "compute")
+    yield KeyFigure(f"{step.exposed_share:.0%}", "communication without compute")
+    if round(step.copy_share, 2):
+        yield KeyFigure(f"{step.copy_share:.0%}", "copies")
+    yield KeyFigure(f"{step.idle_share:.0%}", "idle")
+
+
+def of_workload(folder: Path) -> Iterator[KeyFigure]:
+    if not (folder / "schedules.csv").exists():  # `treering check` only compares the graphs.
+        return
+    labels = {
+        "original": "predicted step, as written",
+        "analytical": "predicted with PyTorch's scheduler",
+        "treering": "predicted with treering.install",
+    }
+    for row in rows_of(workloads.SCHEDULES.read(folder / "schedules.csv")):
+        yield KeyFigure(duration(row["step_us"]), labels[row["order"]])
+    for row in rows_of(workloads.COVERAGE.read(folder / "coverage.csv"))[-1:]:
+        if row["m5_percent"] is not None:
+            yield KeyFigure(f"{row['m5_percent']:.0f}%", "of the time is covered by measurements")
+
+
+def of_plan(folder: Path) -> Iterator[KeyFigure]:
+    layouts = plans.LAYOUTS.read(folder / "layouts.csv")
+    fitting = rows_of(layouts[layouts["rank"] == 1])
+    if not fitting:
+        leanest_GiB = layouts.peak_memory_bytes.min() / _GIB
+        yield KeyFigure(f"{leanest_GiB:,.0f} GiB", "predicted memory of the leanest layout")
+        return
+    (best,) = fitting
+    step, low, high = (duration(best[column] * 1e6) for column in ("step_s", "low_s", "high_s"))
+    yield KeyFigure(step, f"predicted step (90%: {low} to {high})")
+    yield KeyFigure(f"{best['tokens_per_s_per_gpu']:,.0f}", "tokens/s/GPU")
+    yield KeyFigure(f"{best['mfu']:.0%}", "model FLOPs utilisation")
+    usable = best["usable_memory_bytes"]
+    limit = f", of {usable / _GIB:,.0f} GiB" if usable else ""
+    yield KeyFigure(f"{best['peak_memory_bytes'] / _GIB:,.0f} GiB", f"peak memory{limit}")

@@ -1,0 +1,58 @@
+"""Mark up a finding's sentences for HTML and Markdown. Users' text stays text in both."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from markupsafe import Markup, escape
+
+_MAX_PATH_CHARS = 50
+_PATH = re.compile(r"""(?<![^\s("'])/?(?:[^\s/"'()]+/){2,}[^\s/"'()]+""")
+_CODE = re.compile(r"`([^`]+)`")
+# Up to the first full stop or colon, unless that may stand in a quotation or in code.
+_LEAD = re.compile(r'[^"`]{12,160}?[.:](?= |$)')
+
+
+def common_folder(paths: Sequence[str]) -> str:
+    """The folder that holds all these files, with its last slash. Empty if there is none."""
+    prefix = os.path.commonprefix(list(paths))  # noqa: RUF071
+    return prefix[: prefix.rfind("/") + 1]
+
+
+def short_path(path: str) -> str:
+    """A long path becomes its last folder and its name."""
+    if len(path) <= _MAX_PATH_CHARS or path.count("/") < 3:
+        return path
+    return "/".join(["…", *path.split("/")[-2:]])
+
+
+def with_short_paths(text: str) -> str:
+    return _PATH.sub(lambda match: short_path(match[0]), text)
+
+
+def html_with_code(text: str) -> Markup:
+    """Show what stands in backticks as code. Paths stay whole, as a command needs them."""
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
+
+
+def html_prose(text: str) -> Markup:
+    """Shorten paths too. The whole text is then a tooltip."""
+    short = with_short_paths(text)
+    if short == text:
+        return html_with_code(text)
+    return Markup('<span title="{}">{}</span>').format(text, html_with_code(short))
+
+
+def html_message(text: str) -> Markup:
+    """The opening words stand out, so that a list of findings can be skimmed."""
+    lead = _LEAD.match(text)
+    if not lead:
+        return html_prose(text)
+    return Markup("<b>{}</b>{}").format(html_prose(lead[0]), html_prose(text[lead.end() :]))
+
+
+def markdown_text(text: object) -> str:
+    """Escape users' text, so that no tag, link, emphasis or mention comes of it."""
+    one_line = " ".join(str(text).split())
+    without_mentions = re.sub(r"@(?=\w)", "@\u200b", one_line)
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|^[#+-]", r"\\\g<0>", without_mentions)
