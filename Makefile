@@ -29,6 +29,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 	$(BIN)/snakefmt Snakefile workflow/rules
 	$(BIN)/python -m treering.orchestration.config_reference
+	$(BIN)/python -m treering.orchestration.column_reference
 
 install: $(INSTALLED)
 

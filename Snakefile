@@ -3,8 +3,8 @@ from snakemake.utils import min_version
 min_version("9.27")
 
 
-include: "workflow/rules/common.smk"
 include: "workflow/rules/job_server.smk"
+include: "workflow/rules/common.smk"
 include: "workflow/rules/measure.smk"
 
 

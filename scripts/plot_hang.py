@@ -1,7 +1,7 @@
 """Draw who waits for whom."""
 
 from treering.figures.hangs import draw_hang
-from treering.figures.style import save_drawings
+from treering.figures.saving import save_drawings
 from treering.hangs.schemas import WAITS
 from treering.orchestration.job import Job, logged
 

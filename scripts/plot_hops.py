@@ -1,7 +1,7 @@
 """Draw hop latencies."""
 
 from treering.figures.hops import draw_hops
-from treering.figures.style import save_drawings
+from treering.figures.saving import save_drawings
 from treering.hops.schemas import PAIRS, SLOW_LINKS, SUMMARY
 from treering.orchestration.job import Job, logged
 

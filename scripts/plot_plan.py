@@ -1,7 +1,7 @@
 """Draw a plan."""
 
 from treering.figures.plans import draw_plan
-from treering.figures.style import save_drawings
+from treering.figures.saving import save_drawings
 from treering.orchestration.job import Job, logged
 from treering.plans.schemas import LAYOUTS, SCALING
 

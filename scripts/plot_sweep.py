@@ -3,8 +3,8 @@
 from itertools import chain
 
 from treering.figures.acceptance import draw_acceptance
+from treering.figures.saving import save_drawings
 from treering.figures.standings import draw_limits, draw_settings
-from treering.figures.style import save_drawings
 from treering.figures.sweeps import draw_sweep
 from treering.orchestration.job import Job, logged
 from treering.sweeps.schemas import CURVES, HOSTS, PAIRS, SETTINGS, SUMMARY, WINNERS
@@ -20,4 +20,4 @@ with logged(snakemake):
         draw_settings(SETTINGS.read(inputs.settings), curves),
         draw_sweep(SUMMARY.read(inputs.summary), WINNERS.read(inputs.winners)),
     )
-    save_drawings(drawings, snakemake.output[0])
+    save_drawings(drawings, snakemake.output[0], snakemake.threads)

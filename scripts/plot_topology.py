@@ -1,6 +1,6 @@
 """Draw a job's trees and rings."""
 
-from treering.figures.style import save_drawings
+from treering.figures.saving import save_drawings
 from treering.figures.topology import draw_topology
 from treering.orchestration.job import Job, logged
 from treering.topology.schemas import CHANNELS, COMMUNICATORS, RINGS, TREES
@@ -14,4 +14,4 @@ with logged(snakemake):
         TREES.read(snakemake.input.trees),
         RINGS.read(snakemake.input.rings),
     )
-    save_drawings(drawings, snakemake.output[0])
+    save_drawings(drawings, snakemake.output[0], snakemake.threads)

@@ -1,7 +1,7 @@
 """Draw a job's steps, ops and collectives."""
 
 from treering.config.cluster import read_cluster
-from treering.figures.style import save_drawings
+from treering.figures.saving import save_drawings
 from treering.figures.traces import draw_traces
 from treering.orchestration.job import Job, logged
 from treering.traces.schemas import (
@@ -30,4 +30,4 @@ with logged(snakemake):
         idle=IDLE.read(snakemake.input.idle),
         stated_gpu=read_cluster(cluster).resolve().gpu if cluster else None,
     )
-    save_drawings(drawings, snakemake.output[0])
+    save_drawings(drawings, snakemake.output[0], snakemake.threads)

@@ -1,6 +1,6 @@
 """Draw a workload's coverage and predictions."""
 
-from treering.figures.style import save_drawings
+from treering.figures.saving import save_drawings
 from treering.figures.workloads import draw_workload
 from treering.orchestration.job import Job, logged
 from treering.workloads.schemas import COVERAGE, SCALING, TIMELINE, read_origin

@@ -107,6 +107,13 @@ def test_a_container_without_its_python_fails(doctor):
 
 
 @pytest.mark.slow
+def test_one_local_gpu_is_a_warning_since_a_run_would_use_gloo(doctor):
+    status, text = doctor({"world_sizes": 2}, SLURMD_NODENAME="a", LOST_GPU_HOST="a")
+    assert status == 0
+    assert "WARN GPUs the ranks find only one, so they would measure gloo" in text
+
+
+@pytest.mark.slow
 def test_real_gloo_ranks_pass(doctor):
     status, text = doctor({"backend": "gloo", "world_sizes": 2})
     assert status == 0

@@ -39,10 +39,10 @@ def made_up_timings(slow_pair, noise):
                 }
 
 
-def measured_results(slow_pair=None, noise=0.05):
+def measured_results(slow_pair=None, noise=0.05, backend="nccl"):
     measurement = Measurement(
         timings=TIMINGS.from_rows(made_up_timings(slow_pair, noise)),
-        receipt={"backend": "gloo", "device": "CPU"},
+        receipt={"backend": backend, "device": "made up"},
     )
     return analyze_hops(Hops(runner="torch", slow_percent=50), measurement)
 
@@ -68,6 +68,12 @@ def test_noise_makes_no_link_slow():
     results = measured_results()
     assert results.slow_links.empty
     assert len(first_drawing(results).figure.axes[0].patches) == 0
+
+
+def test_gloo_within_a_host_accuses_no_link():
+    findings = measured_results(slow_pair=(1, 3), backend="gloo").findings
+    assert findings[0].code == HopsCode.SLOW_LOOPBACK
+    assert {finding.level for finding in findings} == {"note"}
 
 
 def test_a_planted_slow_link_is_found_and_framed():

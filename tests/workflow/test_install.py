@@ -41,7 +41,8 @@ def test_the_default_run_does_every_stage_and_then_nothing(tmp_path):
     recipe = run("make", "--dry-run", "--old-file=.venv/installed", "run", cwd=ROOT)
     command = [BIN / "treering", *re.search(r"bin/treering (.*)", recipe)[1].split()]
     console = run(*command, cwd=tmp_path)
-    assert "Measured with" in console
+    assert console.count("Measured with") == 1
+    assert "_inductor" not in console
     assert len(console.splitlines()) < 60
     assert re.search(r"sweeps: (\d+) of \1 done", console)
     ending = console[console.rindex("\n\n") :]

@@ -146,6 +146,16 @@ def test_the_time_that_scheduling_saves_is_the_cost_of_its_finding(estimator):
     assert finding.cost_percent == pytest.approx(100 * ALL_REDUCE_US / original_us, abs=1)
 
 
+def test_the_advice_admits_when_pytorchs_scheduler_does_as_well(estimator):
+    def action(scheduled):
+        findings = findings_by_code(assess(estimator, scheduled=scheduled))
+        return findings[WorkloadCode.SCHEDULING_HELPS].action
+
+    both_overlap = WELL_COVERED.orders | {Order.ANALYTICAL: OVERLAPPED}
+    assert "time both" in action(WELL_COVERED._replace(orders=both_overlap))
+    assert "time both" not in action(WELL_COVERED)
+
+
 def test_scheduling_that_saves_nothing_is_only_a_note(estimator):
     unchanged = WELL_COVERED._replace(orders=dict.fromkeys(Order, EXPOSED))
     findings = findings_by_code(assess(estimator, scheduled=unchanged))

@@ -3,7 +3,7 @@ import posixpath
 import shlex
 import sys
 
-from snakemake.utils import update_config
+from snakemake.utils import available_cpu_count, update_config
 
 from treering.config.load import read_yaml
 from treering.core.errors import TreeringError
@@ -184,6 +184,11 @@ def get_launch_resource(key):
 def get_launch_threads(wildcards):
     """Locally every core, which keeps all other jobs away from a measurement."""
     return workflow.cores if runs_jobs_here() else 1
+
+
+def get_figure_threads(wildcards):
+    """Locally, a job saves several figures at once. On a cluster, one core is easier to get."""
+    return min(4, available_cpu_count()) if runs_jobs_here() else 1
 
 
 def get_launch_priority(wildcards):

@@ -1,7 +1,9 @@
+from treering.measure.announcements import QUIET_VARIABLE
 from treering.orchestration.progress import Progress
 
 # `treering run` asks for this logger. It is told of the rules in a message of its own.
 if workflow.is_main_process and "treering" in workflow.output_settings.log_handler_settings:
+    os.environ[QUIET_VARIABLE] = "1"
     progress = Progress(
         stage_of_rule={
             each.name: Path(each.snakefile).stem for each in workflow.rules if each.output

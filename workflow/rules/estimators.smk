@@ -46,6 +46,7 @@ rule plot_estimator:
         figure_folder("estimators", "Estimators"),
     log:
         log_file("plot_estimator", "name"),
+    threads: get_figure_threads
     resources:
         mem_mb=memory_mb(20),
     params:

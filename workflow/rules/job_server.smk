@@ -1,5 +1,7 @@
 import atexit
+import gc
 import subprocess
+import threading
 
 import snakemake.script
 
@@ -17,7 +19,9 @@ class ForkedScript(snakemake.script.PythonScript):
             WORKFLOW_DIR / "scripts"
         )
         surroundings = (self.conda_env, self.container_img, self.env_modules, self.shadow_dir)
-        if not is_ours or any(surroundings) or self.bench_record or self.threads > 1:
+        # The server's libraries have one thread. A plot spends its cores on processes instead.
+        needs_threads = self.threads > 1 and not Path(self.local_path).name.startswith("plot_")
+        if not is_ours or any(surroundings) or self.bench_record or needs_threads:
             super().execute_script(fname, edit)
         elif status := job_server.run(fname, self.resources.tmpdir):
             raise subprocess.CalledProcessError(status, fname)
@@ -27,3 +31,15 @@ class ForkedScript(snakemake.script.PythonScript):
 if workflow.is_main_process:
     snakemake.script.PythonScript = ForkedScript
     atexit.register(job_server.stop)
+    if not workflow.output_settings.dryrun:
+        job_server.start()  # It imports its libraries while the rules are read.
+
+# Python's last search for garbage would take a second.
+atexit.register(gc.freeze)
+
+
+onsuccess:
+    # Snakemake's limit on the rate of jobs leaves timers, which delay the exit by a second.
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer) and "snakemake" in thread.function.__module__:
+            thread.cancel()

@@ -118,6 +118,7 @@ rule plot_sweep:
         figure_folder("sweeps", "Sweeps"),
     log:
         log_file("plot_sweep", "name"),
+    threads: get_figure_threads
     resources:
         mem_mb=memory_mb(20),
     params:

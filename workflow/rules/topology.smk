@@ -59,6 +59,7 @@ rule plot_topology:
         figure_folder("topology", "Topology"),
     log:
         log_file("plot_topology", "name"),
+    threads: get_figure_threads
     resources:
         mem_mb=memory_mb(20),
     params:

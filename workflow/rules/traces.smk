@@ -142,6 +142,7 @@ rule plot_traces:
         figure_folder("traces", "Traces"),
     log:
         log_file("plot_traces", "name"),
+    threads: get_figure_threads
     resources:
         mem_mb=memory_mb(20),
     params:

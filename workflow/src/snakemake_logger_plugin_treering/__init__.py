@@ -54,7 +54,11 @@ class LogHandler(LogHandlerBase):
                 progress.begin(facts["stats"])
             case LogEvent.JOB_INFO:
                 progress.start_job(
-                    facts["jobid"], facts["rule_name"], facts["wildcards"], is_local=facts["local"]
+                    facts["jobid"],
+                    facts["rule_name"],
+                    facts["wildcards"],
+                    is_local=facts["local"],
+                    outputs=facts["output"],
                 )
             case LogEvent.JOB_FINISHED:
                 progress.finish_job(facts["job_id"])

@@ -14,7 +14,7 @@ from treering.core.files import write_text
 from treering.core.phrases import counted, duration, listed
 from treering.core.sizes import format_size
 from treering.core.tables import groups_of, rows_of
-from treering.figures.style import save_figure
+from treering.figures.saving import save_figure
 from treering.figures.sweeps import draw_changes
 from treering.sweeps.compare import Comparison, compare_sweeps
 from treering.sweeps.compare_report import as_document, as_junit

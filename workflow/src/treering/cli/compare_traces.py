@@ -12,7 +12,7 @@ from treering.core.files import write_text
 from treering.core.findings import Finding, Level
 from treering.core.phrases import counted, duration, listed
 from treering.core.tables import rows_of
-from treering.figures.style import save_figure
+from treering.figures.saving import save_figure
 from treering.figures.trace_changes import draw_trace_changes
 from treering.orchestration.compare_inputs import load_side
 from treering.sweeps.compare_report import as_junit, printable, verdict_fields

@@ -55,17 +55,17 @@ class CallKind(StrEnum):
     NODE_COUNT = "node_count"  # A collective, with all curves of its number of nodes left out.
 
 
-# One row per point of a collective.
+# `collectives.parquet`: one row per point of a collective.
 COLLECTIVE_POINTS = Table(
     "estimator_collectives",
     collective=TEXT,
     world_size=INT,  # How many ranks took part. 2 for a send.
     nodes=OPTIONAL_INT,  # How many machines they ran on. Empty if unknown.
     size_bytes=INT,
-    time_us=FLOAT,
+    time_us=FLOAT,  # The typical time.
     samples=INT,  # How many times `time_us` summarizes.
     scatter_percent=FLOAT,  # Their relative standard deviation. Overstated if `includes_waiting`.
-    group=TEXT,  # The ranks, as `format_group` writes them. Empty for a sweep.
+    group=TEXT,  # The ranks, such as `0..7`. Empty for a sweep.
     includes_waiting=BOOL,  # Whether the time may include waiting for other ranks.
     algorithm=TEXT,  # How a sweep differed from the defaults, such as `Ring / LL`.
     source=TEXT,
@@ -73,17 +73,17 @@ COLLECTIVE_POINTS = Table(
     device=TEXT,
     origin=TEXT,
 )
-# One row per point of an op: an op with one set of arguments.
+# `ops.parquet`: one row per point of an op: an op with one set of arguments.
 OP_POINTS = Table(
     "estimator_ops",
-    name=TEXT,
-    shapes=TEXT,  # This and the next two have an entry for each input tensor.
-    strides=TEXT,
-    dtypes=TEXT,
+    name=TEXT,  # The op.
+    shapes=TEXT,  # The shape of each input tensor.
+    strides=TEXT,  # Its strides.
+    dtypes=TEXT,  # Its type.
     options=TEXT,  # The arguments that are lists of integers, such as a convolution's padding.
     scalars=TEXT,  # The integer and boolean arguments, as pairs of position and value.
     time_us=FLOAT,  # The median of the samples.
-    low_us=FLOAT,  # With `high_us`, a 90% interval.
+    low_us=FLOAT,  # The lower end of a 90% interval.
     high_us=FLOAT,
     samples=INT,
     time_kind=TEXT,  # A traces.schemas.TimeKind: GPU time or CPU time.
@@ -91,33 +91,34 @@ OP_POINTS = Table(
     device=TEXT,
     origin=TEXT,
 )
-# One row per point that was left out of a fit, and then predicted from the others.
+# `validation.parquet`: one row per point that was left out of a fit, and then predicted from the
+# others.
 VALIDATION = Table(
     "validation",
     kind=TEXT,  # A CallKind.
     name=TEXT,  # The collective, or the op's family.
     case=TEXT,  # The point in words.
-    measured_us=FLOAT,
+    measured_us=FLOAT,  # The time of the point.
     predicted_us=FLOAT,  # Empty if the estimator had no answer.
-    low_us=FLOAT,  # With `high_us`, the interval of the prediction.
+    low_us=FLOAT,  # The lower end of the prediction's interval.
     high_us=FLOAT,
     pge_us=FLOAT,  # What PGE's method predicts. Empty for ops.
 )
-# One row per collective or family of ops. It summarizes their rows in VALIDATION.
+# `accuracy.csv`: one row per collective or family of ops. It summarizes their rows in VALIDATION.
 ACCURACY = Table(
     "accuracy",
-    kind=TEXT,
-    name=TEXT,
+    kind=TEXT,  # A CallKind.
+    name=TEXT,  # The collective, or the op's family.
     points=INT,  # How many were left out.
     answered=INT,  # How many of those got a prediction.
     median_error_percent=FLOAT,  # Of |predicted / measured - 1|.
     p90_error_percent=FLOAT,  # The 90th percentile of the same.
     in_interval_percent=FLOAT,  # Of the answered points, those measured inside their interval.
-    pge_answered=INT,  # This and the next two are the same figures for PGE's method.
-    pge_median_error_percent=FLOAT,
-    pge_p90_error_percent=FLOAT,
+    pge_answered=INT,  # How many PGE's method answered.
+    pge_median_error_percent=FLOAT,  # Its median error.
+    pge_p90_error_percent=FLOAT,  # The 90th percentile of its errors.
 )
-# One row per size that is worth measuring next, the least certain first.
+# `next_sizes.csv`: one row per size that is worth measuring next, the least certain first.
 NEXT_SIZES = Table(
     "next_sizes",
     collective=TEXT,

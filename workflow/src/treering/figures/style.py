@@ -1,28 +1,22 @@
-"""The look that all figures share, and how they are saved.
+"""The look that all figures share.
 
 Sizes and limits here were chosen by eye.
 """
 
 import math
-import re
 import textwrap
-import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from treering.core.phrases import duration
 from treering.core.sizes import format_size
-from treering.figures.index import INDEX, INDEX_FILE
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE = "#0072B2"
@@ -56,14 +50,13 @@ _SIZE_EXPONENT_STEPS = (1, 2, 3, 5, 10)
 # A log axis whose ends differ by more than these factors has one tick a decade, or three.
 _ONE_TICK_RATIO = 200
 _THREE_TICKS_RATIO = 4
-_MAX_FIGURES = 40  # In one folder.
-_MAX_FILE_STEM_LENGTH = 100
 
 matplotlib.rcParams.update(
     {
         "figure.constrained_layout.use": True,
         "font.size": 9,
         "axes.titlesize": 9.5,
+        "axes.titley": 1.0,  # Or each drawing measures all ticks to place the title.
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.axisbelow": True,
@@ -188,52 +181,3 @@ def legend_of_names(figure: Figure, handles: Iterable[Any]) -> None:
     lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / columns)
     figure.set_figheight(figure.get_figheight() + lines * _LEGEND_LINE_INCHES)
     figure.legend(by_label.values(), labels, loc="outside lower center", ncols=columns)
-
-
-def save_figure(figure: Figure, stem: Path, suffixes: Iterable[str] = (".png", ".svg")) -> None:
-    """Save a figure in each format. `stem` is the path without a suffix."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The SVG still has the text.
-        _fix_layout(figure)
-        for suffix in suffixes:
-            # Without a date, the same figure always gives the same file.
-            metadata = {"Date": None} if suffix == ".svg" else None
-            figure.savefig(stem.with_name(stem.name + suffix), metadata=metadata)
-
-
-def _fix_layout(figure: Figure) -> None:
-    """Lay a figure out once. With a layout engine, even "none", each `savefig` draws it twice."""
-    figure.set_dpi(matplotlib.rcParams["savefig.dpi"])
-    FigureCanvasAgg(figure)  # It keeps the sizes of texts for the PNG.
-    for axes in figure.axes:
-        for axis in (axes.xaxis, axes.yaxis):
-            if not axis.get_label_text():
-                axis.set_label_coords(0.5, 0.5)  # Or each pass measures all ticks to place it.
-    if engine := figure.get_layout_engine():
-        engine.execute(figure)
-    with matplotlib.rc_context({"figure.constrained_layout.use": False}):
-        figure.set_layout_engine(None)
-
-
-def save_drawings(drawings: Iterable[Drawing], folder: str | Path) -> None:
-    """Save drawings, up to a limit, with an index of their captions."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    captions: dict[str, str] = {}  # By file stem.
-    remaining = iter(drawings)
-    for drawing in islice(remaining, _MAX_FIGURES):
-        stem = _file_stem(drawing.name, taken=captions)
-        save_figure(drawing.figure, Path(folder, stem))
-        captions[stem] = drawing.caption
-    rows = [{"figure": stem, "caption": caption} for stem, caption in captions.items()]
-    if next(remaining, None) is not None:
-        remark = f" Only the first {_MAX_FIGURES} figures are drawn. The tables hold all the data."
-        rows[-1]["caption"] += remark
-    INDEX.write(INDEX.from_rows(rows), Path(folder, INDEX_FILE))
-
-
-def _file_stem(name: str, taken: Collection[str]) -> str:
-    """Make a name safe as a file name, and number it if another figure has taken it."""
-    stem = re.sub(r"[^\w-]+", "_", name)[:_MAX_FILE_STEM_LENGTH].strip("_")
-    while stem in taken:
-        stem = f"{stem}_{len(taken) + 1}"
-    return stem

@@ -1,4 +1,4 @@
-"""The tables of the hangs stage. docs/hangs.md explains every column."""
+"""The tables of the hangs stage. Their column names are a stored format."""
 
 from enum import StrEnum
 
@@ -20,35 +20,36 @@ class Role(StrEnum):
 
 CULPRITS = (Role.ABSENT, Role.STALLED, Role.MISMATCHED, Role.SILENT)
 
-# One row per rank, the culprits first.
+# `ranks.csv`: one row per rank, the culprits first.
 RANKS = Table(
     "hang_ranks",
     rank=INT,
     host=TEXT,
     role=TEXT,  # A Role.
     last_finished=TEXT,  # The last call that it finished, in words.
-    waits_in=TEXT,  # The call in which it waits, in words.
-    waits_for=TEXT,  # The ranks that it waits for.
-    group=TEXT,  # This and the next four describe its call. `group` is the process group.
+    waits_in=TEXT,  # Its oldest unfinished call, in words.
+    waits_for=TEXT,  # The ranks that this call lacks. If its group is unknown, the culprits.
+    group=TEXT,  # The process group of that call.
     sequence=OPTIONAL_INT,  # The call's number within that group.
-    op=TEXT,
-    elements=OPTIONAL_INT,
+    op=TEXT,  # The call's collective.
+    elements=OPTIONAL_INT,  # For an all-gather or a reduce-scatter, one rank's share.
     dtype=TEXT,
-    failure=TEXT,  # The error that it logged.
-    code_line=TEXT,  # Where in the user's code it stopped or made its call.
-    exit_code=OPTIONAL_INT,
+    failure=TEXT,  # Its own root error.
+    code_line=TEXT,  # Where in the user's code it waits, failed, or made its last call.
+    exit_code=OPTIONAL_INT,  # How it ended. A negative code is a signal.
     has_dump=BOOL,  # Whether there is a flight recorder dump of it.
-    file=TEXT,
+    file=TEXT,  # The file to read first.
 )
-# One row per box of the figure `who_waits_for_whom`: ranks that do the same at one `distance`.
+# `waits.csv`: one row per box of the figure `who_waits_for_whom`: ranks that do the same at one
+# `distance`.
 WAITS = Table(
     "hang_waits",
     box=INT,  # Its number.
     distance=INT,  # How many waits lie between them and the cause. 4 also stands for more.
     role=TEXT,  # A Role.
-    rank_count=INT,
-    ranks=TEXT,  # As text for people, like `hosts`.
-    hosts=TEXT,
+    rank_count=INT,  # How many ranks it holds.
+    ranks=TEXT,  # Those ranks, in words.
+    hosts=TEXT,  # Their hosts, in words.
     doing=TEXT,  # What they do, in words.
     waits_for_boxes=TEXT,  # The numbers of the boxes that they wait for, separated by spaces.
 )

@@ -16,6 +16,7 @@ _NS_PER_US = 1e3
 
 class HopsCode(StrEnum):
     SLOW_LINK = "slow_link"
+    SLOW_LOOPBACK = "slow_loopback"
     HOP_LATENCY = "hop_latency"
     CREDIT_STALL = "credit_stall"
 
@@ -25,7 +26,9 @@ def hop_findings(
 ) -> Iterator[Finding]:
     """Report each slow link, the fit of each hop, and any sender that had to wait."""
     for link in rows_of(slow_links):
-        yield _slow_link(link)
+        # Between two processes of one host, gloo's time follows the load of the CPUs.
+        is_loopback = link["source_host"] == link["target_host"] and (fits.backend == "gloo").all()
+        yield _slow_loopback(link) if is_loopback else _slow_link(link)
     for hop, hop_fits in fits.groupby("hop", sort=False):
         yield _hop_latency(rows_of(hop_fits), summary[summary.hop == hop])
     stalled = summary[summary.stall_ns > 0]
@@ -48,6 +51,18 @@ def _slow_link(link: Mapping[str, Any]) -> Finding:
         ranks=(link["source"], link["target"]),
         # A message that takes twice as long loses half of its time.
         cost_percent=100 * slowdown_percent / (100 + slowdown_percent),
+    )
+
+
+def _slow_loopback(link: Mapping[str, Any]) -> Finding:
+    return Finding(
+        code=HopsCode.SLOW_LOOPBACK,
+        level=Level.NOTE,
+        message=(
+            f"From rank {link['source']} to rank {link['target']}, {link['sizes']} messages by "
+            f"{link['path']} took {link['slowdown_percent']:.0f}% longer than is typical. "
+            "Both ran gloo on one host, so this shows the load of its CPUs, and no link."
+        ),
     )
 
 

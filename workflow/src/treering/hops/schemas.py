@@ -1,6 +1,6 @@
 """The tables of the hops stage. Their column names are a stored format.
 
-`hop` holds a kind of neighbour: a HopClass if measured, or the name of a simulated pair. `label`
+`hop` holds a kind of neighbour: its class if measured, or the name of a simulated pair. `label`
 says the same in words. `path` is the way of sending, such as `send_recv` or `copy`. All times are
 for one direction: that of `send_recv` is half of a round trip.
 """
@@ -12,21 +12,21 @@ _PAIR: dict[str, ColumnType] = {
     "hop": TEXT,
     "source": INT,  # The rank that sends.
     "target": INT,  # The rank that receives.
-    "source_host": TEXT,
-    "target_host": TEXT,
+    "source_host": TEXT,  # The sender's host.
+    "target_host": TEXT,  # The receiver's host.
     "path": TEXT,
 }
 
-# One row per measured pair of ranks, path and size.
+# `hops.csv`: under `results/raw/hops/`, one row per measured pair of ranks, path and size.
 TIMINGS = Table(
     "hop_timings",
     **_PAIR,
     size_bytes=INT,
     low_ns=FLOAT,  # The lower quartile of the messages' times, not the minimum.
-    median_ns=FLOAT,
+    median_ns=FLOAT,  # Their median.
     high_ns=FLOAT,  # The upper quartile.
 )
-# One row per hop, size and path.
+# `summary.csv`: one row per hop, size and path.
 SUMMARY = Table(
     "hop_summary",
     hop=TEXT,
@@ -38,7 +38,7 @@ SUMMARY = Table(
     messages=INT,  # How many were sent in a row. 1 if measured.
     **_PROVENANCE,
 )
-# One row per hop and path, with the line time = latency + size / bandwidth.
+# `fits.csv`: one row per hop and path, with the line time = latency + size / bandwidth.
 FITS = Table(
     "hop_fits",
     hop=TEXT,
@@ -49,9 +49,9 @@ FITS = Table(
     crossover_bytes=OPTIONAL_INT,  # The largest size at which the hop's faster path changes.
     **_PROVENANCE,
 )
-# One row per measured pair of ranks and path, with the same kind of line as in FITS.
+# `pairs.csv`: one row per measured pair of ranks and path, with the same kind of line as in FITS.
 PAIRS = Table("hop_pairs", **_PAIR, latency_ns=FLOAT, bandwidth_GBs=FLOAT)
-# One row per pair of ranks and path that is slow for its class.
+# `slow_links.csv`: one row per pair of ranks and path that is slow for its class.
 SLOW_LINKS = Table(
     "slow_links",
     **_PAIR,

@@ -4,6 +4,7 @@
 
 import argparse
 import json
+import os
 import signal
 import sys
 from contextlib import redirect_stdout
@@ -13,7 +14,8 @@ from typing import Any, NoReturn
 
 from treering.core.errors import MeasurementError
 from treering.core.phrases import listed
-from treering.measure.launches import LAUNCH_TYPES, Launch, Runner
+from treering.measure.announcements import QUIET_VARIABLE, describe_backend
+from treering.measure.launches import LAUNCH_TYPES, Launch
 from treering.measure.processes import die_with_parent
 from treering.measure.run import measure
 
@@ -37,8 +39,8 @@ def main() -> None:
             file=sys.stderr,
         )
         return
-    verb = "Simulated" if receipt["backend"] == Runner.FABRIC else "Measured"
-    print(f"{verb} with {receipt['backend']} on {receipt['device']}.", file=sys.stderr)
+    if QUIET_VARIABLE not in os.environ:
+        print(describe_backend(receipt), file=sys.stderr)
 
 
 def _parse_arguments() -> argparse.Namespace:

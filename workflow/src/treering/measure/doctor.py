@@ -12,7 +12,7 @@ from treering.config.placement import LOCAL
 from treering.core.errors import MeasurementError
 from treering.core.phrases import counted, listed
 from treering.core.vocabulary import DEFAULT, Collective
-from treering.measure.capabilities import needs_nccl
+from treering.measure.capabilities import MIN_LOCAL_GPUS_FOR_NCCL, needs_nccl
 from treering.measure.failures import RunFailedError, exit_error
 from treering.measure.launches import Backend, Launch, Runner, SweepLaunch, uses_torch
 from treering.measure.nccl_tests import inspect_build
@@ -142,8 +142,11 @@ def _check_gpus(trial: Launch, hosts: Mapping[str, Host]) -> Result:
         "Ask for GPUs, as with `salloc --gpus-per-node`. If they are still missing, run "
         "nvidia-smi on that host."
     )
-    if not any(host.gpus for host in hosts.values()) and not needs_nccl(trial):
-        found = "the ranks find none, so they would measure gloo on CPUs"
+    most_gpus = max(len(host.gpus) for host in hosts.values())
+    fewest_for_nccl = MIN_LOCAL_GPUS_FOR_NCCL if trial.launcher == LOCAL else 1
+    if most_gpus < fewest_for_nccl and not needs_nccl(trial):
+        count = "only one" if most_gpus else "none"
+        found = f"the ranks find {count}, so they would measure gloo on CPUs"
         return Result("GPUs", Outcome.WARNING, found, f"{fix} To use CPUs, set `backend: gloo`.")
     if short := [
         f"{name} has {len(host.gpus)}" for name, host in hosts.items() if len(host.gpus) < needed

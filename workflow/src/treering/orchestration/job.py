@@ -19,6 +19,7 @@ class Job(Protocol):
     output: Any
     params: Any
     resources: Any
+    threads: int
     wildcards: Any
     log: Any
 

@@ -15,6 +15,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
@@ -23,6 +24,15 @@ from pathlib import Path
 
 # What Snakemake sets for a job with one thread. Libraries read them when they are imported.
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMEXPR")}
+_COMMON_MODULES = (
+    "pandas",
+    "pyarrow.csv",
+    "pyarrow.pandas_compat",
+    "snakemake.io",
+    "matplotlib.backends.backend_svg",
+    "treering.figures.saving",
+    "treering.orchestration.report",
+)
 
 
 class JobServer:
@@ -33,12 +43,17 @@ class JobServer:
         self._process: subprocess.Popen[bytes] | None = None
         self._statuses: dict[str, Future[int]] = {}  # Of the running scripts.
 
+    def start(self) -> None:
+        """Start ahead of the first job, and import what most jobs need."""
+        with self._lock:
+            self._start(_COMMON_MODULES)
+
     def run(self, script: str, temporary_dir: str) -> int:
         """Run a Python file as `python FILE` would, and return its exit status."""
         status: Future[int] = Future()
         with self._lock:
             if self._process is None:
-                self._start()
+                self._start(modules=())
             self._statuses[script] = status
             self._connection.send((script, temporary_dir))
         return status.result()
@@ -50,11 +65,11 @@ class JobServer:
         if process:
             process.wait()
 
-    def _start(self) -> None:
+    def _start(self, modules: Sequence[str]) -> None:
         self._connection, far_end = multiprocessing.Pipe()
         with far_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(far_end.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(far_end.fileno()), *modules],
                 pass_fds=[far_end.fileno()],
                 env=os.environ | _ONE_THREAD,
             )
@@ -72,12 +87,14 @@ class JobServer:
                 self._statuses.popitem()[1].set_result(process.wait() or 1)
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, modules: Sequence[str]) -> None:
     """Start jobs until the workflow says stop or dies. Its jobs die with it."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends them all, without tracebacks.
     gc.disable()  # Imports leave little garbage, and searching for it would slow them down.
     # Importing PyTorch can start CUDA, which does not survive a fork. This refuses the import.
     sys.modules["torch"] = None  # type: ignore[assignment]
+    for module in modules:
+        _try_import(module)
     jobs: dict[int, BaseProcess] = {}  # By sentinel.
     with suppress(EOFError, ConnectionError):
         while True:
@@ -115,14 +132,18 @@ def _start_job(connection: Connection, script: str, temporary_dir: str) -> BaseP
 
 
 def _import_modules_of(script: str) -> None:
-    """A failure is left for the job to meet and report."""
     with suppress(SyntaxError):
         for statement in ast.parse(Path(script).read_bytes()).body:
             if isinstance(statement, ast.ImportFrom) and statement.module:
-                with suppress(Exception):
-                    __import__(statement.module, fromlist=[name.name for name in statement.names])
+                _try_import(statement.module, [name.name for name in statement.names])
+
+
+def _try_import(module: str, names: Sequence[str] = ()) -> None:
+    """A failure is left for the job to meet and report."""
+    with suppress(Exception):
+        __import__(module, fromlist=names)
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[1])), sys.argv[2:])
     os._exit(0)  # Unloading the modules would take as long as several jobs.

@@ -14,7 +14,7 @@ from treering.plans.tables import layout_table, scaling_table
 def write_plan_and_figures(result: PlanResult, tables: Path, figures: Path) -> None:
     # Loading matplotlib takes about as long as a small search.
     from treering.figures.plans import draw_plan
-    from treering.figures.style import save_drawings
+    from treering.figures.saving import save_drawings
 
     write_plan(result, PlanFiles.in_folder(tables))
     save_drawings(draw_plan(layout_table(result), scaling_table(result)), figures)

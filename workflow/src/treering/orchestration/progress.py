@@ -7,11 +7,16 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from treering.core.files import read_json
 from treering.core.findings import Level
 from treering.core.phrases import counted
 from treering.core.terminal import wrap
 from treering.core.verdict import Verdict, read_verdict
+from treering.measure.announcements import describe_backend
+from treering.measure.launches import RECEIPT_FILE, RECEIPT_VERSION
+from treering.report.console import count_by_level
 
+_MEASURE_STAGE = "measure"
 _QUIET_S = 30  # An unfinished stage is mentioned only after so long without a line.
 _TOP_FINDINGS = 3
 _LOG_TAIL_LINES = 5
@@ -21,6 +26,7 @@ class _Job(NamedTuple):
     rule: str
     title: str
     is_local: bool
+    outputs: Sequence[str]
 
 
 class Progress:
@@ -41,6 +47,7 @@ class Progress:
         self._planned: Counter[str] = Counter()  # Jobs by rule.
         self._finished: Counter[str] = Counter()
         self._running: dict[int, _Job] = {}
+        self._said: set[str] = set()
         self._began = self._last_line = time.monotonic()
 
     def begin(self, jobs_by_rule: Mapping[str, int]) -> None:
@@ -52,21 +59,37 @@ class Progress:
         self._say(f"Running {counted(self._planned.total(), 'job')}: {parts}.")
 
     def start_job(
-        self, job_id: int, rule: str, wildcards: Mapping[str, str], *, is_local: bool
+        self,
+        job_id: int,
+        rule: str,
+        wildcards: Mapping[str, str],
+        *,
+        is_local: bool,
+        outputs: Sequence[str] = (),
     ) -> None:
         if rule in self._stage_of_rule:
-            self._running[job_id] = _Job(rule, " ".join([rule, *wildcards.values()]), is_local)
+            title = " ".join([rule, *wildcards.values()])
+            self._running[job_id] = _Job(rule, title, is_local, outputs)
 
     def finish_job(self, job_id: int) -> None:
         if not (job := self._running.pop(job_id, None)):
             return
         self._finished[job.rule] += 1
         stage = self._stage_of_rule[job.rule]
+        if stage == _MEASURE_STAGE:
+            self._name_backends(job)
         finished = self._by_stage(self._finished)[stage]
         planned = self._by_stage(self._planned)[stage]
         if finished == planned or time.monotonic() - self._last_line > _QUIET_S:
             minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
             self._say(f"[{minutes}:{seconds:02}] {stage}: {finished} of {planned} done")
+
+    def _name_backends(self, job: _Job) -> None:
+        for folder in job.outputs:
+            receipt = read_json(Path(folder, RECEIPT_FILE), version=RECEIPT_VERSION)
+            if not receipt.get("failure") and (line := describe_backend(receipt)) not in self._said:
+                self._said.add(line)
+                self._say(line)
 
     def fail_job(self, job_id: int, logs: Sequence[str], scheduler_message: str | None) -> None:
         if not (job := self._running.pop(job_id, None)):
@@ -121,8 +144,8 @@ def _verdict_lines(verdict: Verdict) -> Iterator[str]:
         source = f" ({finding.sources[0]})" if finding.sources else ""
         text = _printable(f"{finding.level.upper()}{source}: {finding.message}")
         yield from wrap(text, "  ", "    ", max_lines=3)
-    if more := len(findings[_TOP_FINDINGS:]):
-        yield f"  And {more} more."
+    if more := findings[_TOP_FINDINGS:]:
+        yield from wrap(f"Not shown: {count_by_level(more)}.", "  ", "    ", max_lines=2)
 
 
 def _printable(text: str) -> str:

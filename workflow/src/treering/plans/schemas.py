@@ -1,55 +1,58 @@
-"""The tables of the plans stage. docs/plans.md explains their columns."""
+"""The tables of the plans stage. Every figure is predicted."""
 
 from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_BOOL, OPTIONAL_INT, TEXT, Table
 
+# `layouts.csv`: one row per simulated layout: those that fit, from the fastest, and then the
+# leanest of each split that never fits.
 LAYOUTS = Table(
     "layouts",
-    rank=OPTIONAL_INT,
+    rank=OPTIONAL_INT,  # Its place, if it fits.
     layout=TEXT,
-    dp_shard=INT,
-    dp_replicate=INT,
-    tp=INT,
-    cp=INT,
-    pp=INT,
-    virtual_stages=INT,
-    zero_stage=INT,
-    micro_batch=INT,
-    grad_accum=INT,
-    checkpointing=TEXT,
+    dp_shard=INT,  # Data-parallel ranks that share one copy of the state.
+    dp_replicate=INT,  # How many such copies there are.
+    tp=INT,  # The degree of tensor parallelism.
+    cp=INT,  # The degree of context parallelism.
+    pp=INT,  # The number of pipeline stages.
+    virtual_stages=INT,  # The interleaved chunks of each stage.
+    zero_stage=INT,  # What is sharded: 1 the optimizer, 2 gradients too, 3 weights too.
+    micro_batch=INT,  # The sequences in one microbatch.
+    grad_accum=INT,  # The microbatches in one step.
+    checkpointing=TEXT,  # Which activations are computed again.
     step_s=FLOAT,
     low_s=FLOAT,
     high_s=FLOAT,
     tokens_per_s_per_gpu=FLOAT,
     mfu=FLOAT,
-    peak_memory_bytes=INT,
-    usable_memory_bytes=OPTIONAL_INT,
-    fits=OPTIONAL_BOOL,
-    slower_percent=FLOAT,
-    too_close_to_tell=BOOL,
-    is_best_of_split=BOOL,
-    why_it_loses=TEXT,
-    matmul_s=FLOAT,
-    attention_s=FLOAT,
-    memory_bound_s=FLOAT,
-    tensor_parallel_s=FLOAT,
-    context_parallel_s=FLOAT,
-    launch_s=FLOAT,
-    data_parallel_s=FLOAT,
-    pipeline_bubble_s=FLOAT,
-    optimizer_s=FLOAT,
-    stragglers_s=FLOAT,
+    peak_memory_bytes=INT,  # Of the fullest GPU.
+    usable_memory_bytes=OPTIONAL_INT,  # What it must fit into.
+    fits=OPTIONAL_BOOL,  # Whether it does.
+    slower_percent=FLOAT,  # Against the best layout.
+    too_close_to_tell=BOOL,  # Whether it is within the 90% interval of the two steps' ratio.
+    is_best_of_split=BOOL,  # Whether it is the first row with its `tp`, `cp` and `pp`.
+    why_it_loses=TEXT,  # The category in which it loses most.
+    matmul_s=FLOAT,  # Time in matmuls.
+    attention_s=FLOAT,  # Time in attention.
+    memory_bound_s=FLOAT,  # Time in memory-bound kernels.
+    tensor_parallel_s=FLOAT,  # Time in its collectives that nothing hides.
+    context_parallel_s=FLOAT,  # Likewise.
+    launch_s=FLOAT,  # Time waiting for the host.
+    data_parallel_s=FLOAT,  # Time in its collectives that nothing hides.
+    pipeline_bubble_s=FLOAT,  # Time waiting for other stages.
+    optimizer_s=FLOAT,  # Time in the optimizer.
+    stragglers_s=FLOAT,  # Time waiting for the slowest rank.
     origin=TEXT,
 )
 
+# `scaling.csv`: one row per number of GPUs, with its best layout.
 SCALING = Table(
     "plan_scaling",
-    gpus=INT,
+    gpus=INT,  # How many.
     layout=TEXT,
     step_s=FLOAT,
     low_s=FLOAT,
     high_s=FLOAT,
     tokens_per_s_per_gpu=FLOAT,
     mfu=FLOAT,
-    is_planned=BOOL,
+    is_planned=BOOL,  # Whether this is the plan's own number.
     origin=TEXT,
 )

@@ -37,6 +37,13 @@ def run_scheduler(module: fx.GraphModule, **options: Any) -> None:
     schedule_overlap_bucketing(module, **options)
 
 
+def silence_bucketing() -> None:
+    """This module of PyTorch sets its own level as it loads, and logs a line for each graph."""
+    from torch._inductor.fx_passes import fsdp
+
+    fsdp.logger.setLevel(logging.WARNING)
+
+
 def assume_device(tflops: float, memory_GBs: float) -> None:
     """Give PyTorch's roofline a GPU's rates. It asks for them even if its answer is not used."""
     import torch.utils._runtime_estimation as roofline

@@ -23,9 +23,12 @@ def schedule_steps(
     """
     if inputs is None:
         return []
+    from treering.pytorch.private_inductor import has_scheduler, silence_bucketing
     from treering.pytorch.roofline import Rates
     from treering.pytorch.stored_graph import schedule_stored_graph
 
+    if has_scheduler():
+        silence_bucketing()
     peak = Rates(flops_per_us=peak_tflops * 1e6, bytes_per_us=memory_GBs * 1e3)
     return [
         [

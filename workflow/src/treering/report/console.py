@@ -126,16 +126,19 @@ def _subjects(finding: VerdictFinding, room: _Room) -> list[str]:
 def _footer(hidden: Sequence[VerdictFinding]) -> list[str]:
     text = "For everything, add --json or --report FILE.html."
     if hidden:
-        codes_by_level: dict[str, list[str]] = defaultdict(list)
-        for finding in hidden:
-            codes_by_level[finding.level].append(finding.code)
-        parts = [
-            f"{counted(len(codes), _LEVEL_NOUNS.get(level, level))} "
-            f"({listed(dict.fromkeys(codes), 3)})"
-            for level, codes in codes_by_level.items()
-        ]
-        text = f"Not shown: {', '.join(parts)}. {text}"
+        text = f"Not shown: {count_by_level(hidden)}. {text}"
     return ["", *_wrap(text, "", "", 5)]
+
+
+def count_by_level(findings: Sequence[VerdictFinding]) -> str:
+    """Such as `2 warnings (late_rank and noisy_sweep), 1 note (peak_bandwidth)`."""
+    codes_by_level: dict[str, list[str]] = defaultdict(list)
+    for finding in findings:
+        codes_by_level[finding.level].append(finding.code)
+    return ", ".join(
+        f"{counted(len(codes), _LEVEL_NOUNS.get(level, level))} ({listed(dict.fromkeys(codes), 3)})"
+        for level, codes in codes_by_level.items()
+    )
 
 
 def _wrap(text: str, first_indent: str, indent: str, max_lines: int) -> list[str]:

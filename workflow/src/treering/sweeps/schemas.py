@@ -138,21 +138,21 @@ _SCENARIO_END: dict[str, ColumnType] = {"nodes": INT, "dtype": TEXT, **_PROVENAN
 _ROW: dict[str, ColumnType] = {
     "size_bytes": INT,  # Of the larger buffer.
     "cycle": INT,  # From 0.
-    "time_us": FLOAT,  # This and the next three are the out-of-place half, as printed.
+    "time_us": FLOAT,  # Out of place, as printed. So are the next three.
     "algbw_GBs": FLOAT,
     "busbw_GBs": FLOAT,
     "wrong": FLOAT,  # nccl-tests' count of wrong values. Empty if it did not check.
-    "in_place_time_us": FLOAT,
-    "in_place_algbw_GBs": FLOAT,
-    "in_place_busbw_GBs": FLOAT,
-    "in_place_wrong": FLOAT,
+    "in_place_time_us": FLOAT,  # In place, as printed.
+    "in_place_algbw_GBs": FLOAT,  # In place, as printed.
+    "in_place_busbw_GBs": FLOAT,  # In place, as printed.
+    "in_place_wrong": FLOAT,  # The count of wrong values in place.
     "count": INT,  # Of elements.
     "redop": TEXT,  # The reduction, such as `sum`.
-    "root": OPTIONAL_INT,
+    "root": OPTIONAL_INT,  # The root rank, for a collective that has one.
     "line": OPTIONAL_INT,
 }
 
-# One row per data line of one log, as `read_perf_log` returns it.
+# `read_perf_log()`: one row per data line of one log, as `read_perf_log` returns it.
 PERF_ROWS = Table(
     "perf_rows",
     run=INT,  # The run's number in the file, from 0.
@@ -164,7 +164,7 @@ PERF_ROWS = Table(
     **_ROW,
     run_problem=TEXT,  # What is wrong with the run, if anything.
 )
-# One row per data line of the runs that are used.
+# `measurements.parquet`: one row per data line of the runs that are used.
 MEASUREMENTS = Table(
     "measurements",
     **_CURVE_START,
@@ -177,7 +177,7 @@ MEASUREMENTS = Table(
     variant=TEXT,
     **_PROVENANCE,
 )
-# One row per run, used or not.
+# `runs.csv`: one row per run, used or not.
 RUNS = Table(
     "runs",
     file=TEXT,
@@ -192,17 +192,17 @@ RUNS = Table(
     problem=TEXT,  # Why it is not used.
     hosts=TEXT,
     cores=OPTIONAL_INT,  # The CPU cores that it could use, if recorded.
-    library_version=TEXT,
-    benchmark_version=TEXT,
+    library_version=TEXT,  # Of NCCL or RCCL.
+    benchmark_version=TEXT,  # Of nccl-tests.
     outcome=TEXT,  # An Outcome.
     error=TEXT,  # As the log printed it.
     launch=OPTIONAL_INT,
-    cluster=TEXT,  # The cluster that its log seems to come from (clusters.py).
+    cluster=TEXT,  # The cluster that its log seems to come from.
     variables=TEXT,  # Its tuning variables, as JSON.
     folder=TEXT,  # Its log's folder, if that sets the run apart.
     **_CANDIDATE,
 )
-# One row per run that has peers.
+# `run_scores.csv`: one row per run that has peers.
 SCORES = Table(
     "run_scores",
     **_CURVE_START,
@@ -223,26 +223,27 @@ SCORES = Table(
     variant=TEXT,
     **_PROVENANCE,
 )
-# One row per host. The three flags at the end say what it is blamed for.
+# `hosts.csv`: one row per host. The three flags at the end say what it is blamed for.
 HOSTS = Table(
     "sweep_hosts",
     host=TEXT,
     advice=TEXT,  # An Advice.
     group=OPTIONAL_INT,  # Its group, if hosts are fast within groups and slow between them.
-    runs=INT,  # This and the next three count the runs that it took part in.
+    runs=INT,  # How many it took part in.
     slow_runs=INT,
     failed_runs=INT,
     wrong_runs=INT,
     slowdown_percent=FLOAT,  # The median over its runs.
-    is_slow=BOOL,
-    causes_failures=BOOL,
-    causes_wrong_values=BOOL,
+    is_slow=BOOL,  # Whether it is blamed for slow runs.
+    causes_failures=BOOL,  # Whether it is blamed for failed runs.
+    causes_wrong_values=BOOL,  # Whether it is blamed for wrong values.
 )
-# One row per pair of hosts and curve, from its worst run. The numbers are as in SCORES.
+# `pairs.csv`: one row per pair of hosts and curve, from its worst run. The numbers are as in
+# SCORES.
 PAIRS = Table(
     "pairs",
-    host_a=TEXT,
-    host_b=TEXT,
+    host_a=TEXT,  # One host of the pair.
+    host_b=TEXT,  # The other.
     collective=TEXT,
     world_size=OPTIONAL_INT,
     status=TEXT,  # A PairStatus.
@@ -256,7 +257,7 @@ PAIRS = Table(
     **_CANDIDATE,
     **_PROVENANCE,
 )
-# One row per setting.
+# `settings.csv`: one row per setting.
 SETTINGS = Table(
     "settings",
     setting=TEXT,  # Its name, made of what sets it apart.
@@ -270,70 +271,70 @@ SETTINGS = Table(
     wrong_runs=INT,
     **_CANDIDATE,
 )
-# One row per point. Bandwidths are computed from size and time, and are not the printed ones.
+# `summary.csv`: one row per point. Bandwidths are computed from size and time, and are not the
+# printed ones.
 SUMMARY = Table(
     "sweep_summary",
     **_CURVE_START,
     size_bytes=INT,
     samples=INT,
-    median_time_us=FLOAT,
-    p95_time_us=FLOAT,
-    cycle_cv_percent=FLOAT,  # The samples' standard deviation over their mean.
-    median_algbw_GBs=FLOAT,
-    median_busbw_GBs=FLOAT,
-    min_time_us=FLOAT,
+    median_time_us=FLOAT,  # Out of place, like all but `median_in_place_time_us`.
+    p95_time_us=FLOAT,  # The 95th percentile, interpolated linearly.
+    cycle_cv_percent=FLOAT,  # The samples' standard deviation (population) over their mean.
+    median_algbw_GBs=FLOAT,  # Size over `median_time_us`.
+    median_busbw_GBs=FLOAT,  # The bus bandwidth at `median_time_us`.
+    min_time_us=FLOAT,  # The fastest sample.
     peak_busbw_GBs=FLOAT,  # At `min_time_us`.
     p95_time_busbw_GBs=FLOAT,  # At `p95_time_us`.
-    median_in_place_time_us=FLOAT,
+    median_in_place_time_us=FLOAT,  # The median of the times in place.
     launches=INT,  # How many launches the samples come from.
     channels_used=OPTIONAL_INT,
     variant=TEXT,
     **_PROVENANCE,
 )
-# One row per scenario and size that several candidates measured.
+# `winners.csv`: one row per scenario and size that several candidates measured.
 WINNERS = Table(
     "winners",
     collective=TEXT,
     world_size=INT,
     size_bytes=INT,
-    winner=TEXT,  # `fastest` if it leads by enough, and else TIE.
-    fastest=TEXT,
-    runner_up=TEXT,
+    winner=TEXT,  # `fastest` if it leads by `tie_percent`, and else `Tie`.
+    fastest=TEXT,  # The candidate with the lowest median.
+    runner_up=TEXT,  # The next one.
     candidates=INT,  # How many took part.
     margin_percent=FLOAT,  # The lead of `fastest` over `runner_up`.
-    margin_low_percent=FLOAT,  # With `margin_high_percent`, its confidence interval.
-    margin_high_percent=FLOAT,
+    margin_low_percent=FLOAT,  # The lower end of the margin's 99% interval.
+    margin_high_percent=FLOAT,  # Its upper end.
     evidence=TEXT,  # An Evidence.
     samples=INT,
     launches=INT,
     **_SCENARIO_END,
 )
-# One row per range of neighbouring sizes that have the same winner.
+# `winner_segments.csv`: one row per range of neighbouring sizes that have the same winner.
 WINNER_SEGMENTS = Table(
     "winner_segments",
     collective=TEXT,
     world_size=INT,
-    winner=TEXT,
-    start_bytes=INT,
-    end_bytes=INT,
+    winner=TEXT,  # The candidate, or `Tie`.
+    start_bytes=INT,  # Its smallest size.
+    end_bytes=INT,  # Its largest size.
     points=INT,  # How many sizes it holds.
-    median_winner_margin_percent=FLOAT,
-    max_winner_margin_percent=FLOAT,
+    median_winner_margin_percent=FLOAT,  # The median lead over the runner-up.
+    max_winner_margin_percent=FLOAT,  # The largest lead.
     evidence=TEXT,  # An Evidence.
-    points_above_noise=INT,
+    points_above_noise=INT,  # At how many sizes the lead is more than noise.
     min_samples=INT,  # The fewest samples at any of its sizes.
     **_SCENARIO_END,
 )
-# One row per curve.
+# `curves.csv`: one row per curve.
 CURVES = Table(
     "curves",
     **_CURVE_START,
     points=INT,  # How many sizes it has.
-    # The time of the smallest sizes. Empty if their size already costs time.
-    base_latency_us=FLOAT,
-    peak_busbw_GBs=FLOAT,
-    peak_size_bytes=INT,
-    saturated=BOOL,  # Whether the bandwidth has stopped rising at the largest size.
+    base_latency_us=FLOAT,  # Of the smallest sizes. Empty if their size already costs time.
+    peak_busbw_GBs=FLOAT,  # Its highest bus bandwidth.
+    peak_size_bytes=INT,  # The size at which it is reached.
+    saturated=BOOL,  # Whether the last doubling of the size gained under 10%.
     half_bandwidth_bytes=OPTIONAL_INT,  # The size at which it reaches half of its peak.
     dips=INT,  # How many rows it has in DIPS.
     variant=TEXT,
@@ -341,7 +342,7 @@ CURVES = Table(
     allowed_busbw_GBs=FLOAT,  # What the described hardware allows. Empty without a `cluster`.
     percent_of_allowed=FLOAT,  # The share of that which it reaches.
 )
-# One row per size that gets clearly less bandwidth than a smaller size.
+# `dips.csv`: one row per size that gets clearly less bandwidth than a smaller size.
 DIPS = Table(
     "dips",
     **_CURVE_START,
@@ -352,7 +353,7 @@ DIPS = Table(
     variant=TEXT,
     **_PROVENANCE,
 )
-# One row per run whose Speed is not normal.
+# `outliers.csv`: one row per run whose Speed is not normal.
 OUTLIERS = Table(
     "outliers",
     **_CURVE_START,
@@ -365,7 +366,8 @@ OUTLIERS = Table(
     variant=TEXT,
     **_PROVENANCE,
 )
-# One row per host that is suspected of slow runs, or per set of hosts that always ran together.
+# `suspect_hosts.csv`: one row per host that is suspected of slow runs, or per set of hosts that
+# always ran together.
 SUSPECT_HOSTS = Table(
     "suspect_hosts",
     [Migration(adds="hosts", upgrade=_add_suspects_hosts)],
@@ -375,16 +377,16 @@ SUSPECT_HOSTS = Table(
     slowdown_percent=FLOAT,
     hosts=TEXT,
 )
-# One row per point that both sweeps of a comparison have.
+# `treering compare`: one row per point that both sweeps of a comparison have.
 CHANGES = Table(
     "changes",
     **_CURVE_START,
     size_bytes=INT,
-    old_time_us=FLOAT,  # The median, as is `new_time_us`.
-    new_time_us=FLOAT,
+    old_time_us=FLOAT,  # The median before.
+    new_time_us=FLOAT,  # The median after.
     change_percent=FLOAT,  # Of the time, so a positive change is slower.
-    change_low_percent=FLOAT,  # With `change_high_percent`, its interval. Empty for one sample.
-    change_high_percent=FLOAT,
+    change_low_percent=FLOAT,  # The lower end of its interval. Empty for one sample.
+    change_high_percent=FLOAT,  # The upper end.
     verdict=TEXT,  # A Change.
     variant=TEXT,
     mode=TEXT,

@@ -10,11 +10,9 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from treering.core.groups import format_group
-from treering.core.limits import parse_decimal
+from treering.core.limits import MAX_RANKS, parse_decimal
 from treering.traces.events import Args
 
-# Far above any real job. It keeps a damaged number from filling the memory with ranks.
-_MAX_WORLD_SIZE = 1 << 24
 _RANK = re.compile(r"\d{1,8}")
 
 
@@ -161,7 +159,7 @@ def _config_entries(pg_config: Any) -> list[dict[str, Any]]:
 
 def _parse_count(value: Any) -> int | None:
     """Read a rank or a number of ranks, written as 8, 8.0 or "8"."""
-    return parse_decimal(str(value).removesuffix(".0"), below=_MAX_WORLD_SIZE)
+    return parse_decimal(str(value).removesuffix(".0"), below=MAX_RANKS + 1)
 
 
 def _strided_ranks(start: int | None, stride: int | None, size: int | None) -> Sequence[int] | None:

@@ -1,10 +1,11 @@
 """The tables of the trace stage. Their column names are a stored format.
 
+The four folders hold a Parquet file for each trace. Host and user names are not copied.
 These columns mean the same in every table:
+
 - `trace` is the path of the trace file, and `rank` is empty if that file names none.
 - `event` numbers the timed events of one trace. With `trace`, it joins the tables.
 - `step` is the N of the profiler's `ProfilerStep#N`, and is empty outside any step.
-- `time_kind` holds a TimeKind.
 - `start_us` is as the trace has it, so it counts from that trace's `base_time_ns`.
 - `start_ns` and `issued_ns` have `base_time_ns` added, so that ranks can be compared.
 """
@@ -55,7 +56,7 @@ class Scope(StrEnum):
     BETWEEN_NODES = "between_nodes"
 
 
-# One row per event that has a start and a duration.
+# `events/`: one row per event that has a start and a duration.
 EVENTS = Table(
     "events",
     trace=TEXT,
@@ -67,7 +68,8 @@ EVENTS = Table(
     start_us=FLOAT,
     duration_us=FLOAT,
 )
-# One row per call of a PyTorch op. Its times are those of its GPU work if `time_kind` is `device`.
+# `ops/`: one row per call of a PyTorch op. Its times are those of its GPU work if `time_kind` is
+# `device`.
 OPS = Table(
     "ops",
     trace=TEXT,
@@ -83,12 +85,12 @@ OPS = Table(
     kernels=INT,  # How many kernels, copies and memsets it and the ops inside it launched.
     start_us=FLOAT,
     cpu_us=FLOAT,  # Its duration on the CPU, whatever `time_kind` is.
-    shapes=TEXT,  # This and the next three are JSON lists with an entry for each argument.
-    strides=TEXT,
+    shapes=TEXT,  # The shape of each argument, as JSON.
+    strides=TEXT,  # The strides of each argument, as JSON.
     dtypes=TEXT,
     scalars=TEXT,  # The values of the arguments that are not tensors.
 )
-# One row per kernel, copy or memset on a GPU.
+# `kernels/`: one row per kernel, copy or memset on a GPU.
 KERNELS = Table(
     "kernels",
     trace=TEXT,
@@ -97,16 +99,16 @@ KERNELS = Table(
     category=TEXT,
     name=TEXT,
     device=TEXT,  # The GPU's number.
-    stream=TEXT,
+    stream=TEXT,  # The stream that it ran on.
     start_us=FLOAT,
     duration_us=FLOAT,
     step=OPTIONAL_INT,  # The step that launched it. It may run later.
-    is_communication=BOOL,
+    is_communication=BOOL,  # Whether it counts as communication.
     launch_event=OPTIONAL_INT,  # The call on the CPU that queued it.
     op_event=OPTIONAL_INT,  # The innermost op around that call.
     link=TEXT,  # An op_tables.Link: whether it has an op with shapes, and if not, why.
 )
-# One row per call of a collective on one rank.
+# `collectives/`: one row per call of a collective on one rank.
 COLLECTIVES = Table(
     "trace_collectives",
     collective=TEXT,
@@ -121,9 +123,9 @@ COLLECTIVES = Table(
     time_kind=TEXT,
     backend=TEXT,  # A calls.Backend.
     dtype=TEXT,
-    in_bytes=OPTIONAL_INT,
-    out_bytes=OPTIONAL_INT,
-    group=TEXT,  # The ranks of its process group, as `format_group` writes them: `0..7`.
+    in_bytes=OPTIONAL_INT,  # Of its input.
+    out_bytes=OPTIONAL_INT,  # Of its output.
+    group=TEXT,  # The ranks of its process group: `0..7`, `0..56/8` with a stride, or `0,1,4`.
     group_size=OPTIONAL_INT,
     group_name=TEXT,  # PyTorch's name for the process group.
     group_source=TEXT,  # A process_groups.GroupSource: how `group` is known.
@@ -134,7 +136,7 @@ COLLECTIVES = Table(
     launched=BOOL,  # False for a kernel whose launch is not in the trace, as it came earlier.
     described_by=TEXT,  # A calls.DescribedBy: the event that gave its kind and size.
 )
-# One row per trace file.
+# `traces.csv`: one row per trace file.
 TRACES = Table(
     "traces",
     trace=TEXT,
@@ -142,18 +144,18 @@ TRACES = Table(
     world_size=OPTIONAL_INT,
     backend=TEXT,  # As the trace's `distributedInfo` names it.
     device=TEXT,  # The model of the GPU or CPU.
-    origin=TEXT,  # An Origin: measured here, or imported.
+    origin=TEXT,  # `measured` or `imported`.
     time_kind=TEXT,
     host_only=BOOL,  # The job used an accelerator, but the trace yields no kernels.
     host_digest=TEXT,  # A hash of the host's name. Ranks on one host share it.
     truncated=BOOL,  # The file is cut short.
-    total_events=INT,
+    total_events=INT,  # How many events the file has.
     mended_events=INT,  # How many events had invalid JSON that was repaired.
     skipped_events=INT,  # How many events were invalid, or lacked a start or a duration.
-    ops=INT,  # This and the next four are counts.
-    ops_with_shapes=INT,
-    kernels=INT,
-    collectives=INT,
+    ops=INT,  # How many ops it has.
+    ops_with_shapes=INT,  # How many of them have shapes.
+    kernels=INT,  # How many kernels it has.
+    collectives=INT,  # How many collectives it has.
     sized_collectives=INT,  # Those whose size is known.
     kernel_time_us=FLOAT,  # Of all kernels. The next five split it by the kernels' `link`.
     linked_us=FLOAT,  # In kernels of ops whose input shapes are known.
@@ -163,8 +165,8 @@ TRACES = Table(
     no_launch_us=FLOAT,  # In kernels that were launched before the recording began.
     base_time_ns=INT,  # The time since 1970 from which the trace's `start_us` count.
 )
-# One row per instance: one run of a collective, made of the matching calls of several ranks.
-# The columns from `collective` to `step`, and `backend`, are as in COLLECTIVES.
+# `instances.parquet`: one row per instance: one run of a collective, made of the matching calls of
+# several ranks. The columns from `collective` to `step`, and `backend`, are as in COLLECTIVES.
 INSTANCES = Table(
     "instances",
     instance=INT,  # Its number, in order of start.
@@ -190,17 +192,18 @@ INSTANCES = Table(
     time_kind=TEXT,
     backend=TEXT,
 )
-# One row per rank of each instance. `trace` and `event` name that rank's row in COLLECTIVES.
+# `arrivals.parquet`: one row per rank of each instance. `trace` and `event` name that rank's row in
+# COLLECTIVES.
 ARRIVALS = Table(
     "arrivals",
-    instance=INT,
+    instance=INT,  # Its number in INSTANCES.
     trace=TEXT,
     rank=INT,
     event=INT,
     duration_us=FLOAT,
     wait_us=FLOAT,  # The part of `duration_us` before the last rank arrived.
 )
-# One row per rank, with totals over all its instances.
+# `waits.csv`: one row per rank, with totals over all its instances.
 WAITS = Table(
     "waits",
     rank=INT,
@@ -210,7 +213,7 @@ WAITS = Table(
     times_last=INT,  # In how many of them it arrived last.
     caused_wait_us=FLOAT,  # How long the other ranks waited in those, added up.
 )
-# One row per trace, device and step.
+# `steps.csv`: one row per trace, device and step.
 STEPS = Table(
     "steps",
     trace=TEXT,
@@ -228,7 +231,7 @@ STEPS = Table(
     communication_sum_us=FLOAT,  # All communication durations, added up in the same way.
     start_ns=OPTIONAL_INT,
 )
-# One row per name of a compute op and `time_kind`, with totals over all ranks.
+# `top_ops.csv`: one row per name of a compute op and `time_kind`, with totals over all ranks.
 TOP_OPS = Table(
     "top_ops",
     name=TEXT,
@@ -237,28 +240,29 @@ TOP_OPS = Table(
     own_time_us=FLOAT,  # Without the ops inside it.
     share_percent=FLOAT,  # Of the `own_time_us` of all rows with this `time_kind`.
 )
-# One row per op, phase and set of input shapes, with totals over all ranks.
+# `op_shapes.csv`: one row per op, phase and set of input shapes, with totals over all ranks.
 OP_SHAPES = Table(
     "op_shapes",
     name=TEXT,
     family=TEXT,  # An ops.work.Family.
-    shapes=TEXT,  # This and the next are as in OPS.
+    shapes=TEXT,  # As in OPS.
     dtypes=TEXT,
     calls=INT,
     time_us=FLOAT,  # Of all calls.
-    flops=OPTIONAL_INT,  # Of one call. So are the bytes.
-    bytes=OPTIONAL_INT,
+    flops=OPTIONAL_INT,  # Of one call.
+    bytes=OPTIONAL_INT,  # What one call reads and writes.
     tflops=FLOAT,
-    GBs=FLOAT,
+    GBs=FLOAT,  # The rate of those bytes.
     percent_of_peak=FLOAT,  # Of the peak that `bound` names.
     bound=TEXT,  # A roofline.Bound.
-    precision=TEXT,  # A peaks.Precision. Only for an op with FLOPs.
+    precision=TEXT,  # A hardware.peaks.Precision. Only for an op with FLOPs.
     phase=TEXT,  # A Phase.
     time_kind=TEXT,
     device=TEXT,  # The model of the GPU or CPU.
     per_step_us=FLOAT,  # Its mean time in one step of one rank.
 )
-# One row per name and family of a kernel, copy or memset, with totals over all ranks.
+# `top_kernels.csv`: one row per name and family of a kernel, copy or memset, with totals over all
+# ranks.
 TOP_KERNELS = Table(
     "top_kernels",
     name=TEXT,
@@ -270,13 +274,13 @@ TOP_KERNELS = Table(
     without_op_us=FLOAT,  # The part of `time_us` that op_shapes lacks, as under CUDA graphs.
     per_step_us=FLOAT,  # Its mean time in one step of one rank.
 )
-# One row per trace, device, cause, host op and annotation, over the whole steps.
+# `idle.csv`: one row per trace, device, cause, host op and annotation, over the whole steps.
 IDLE = Table(
     "idle",
     cause=TEXT,  # An IdleCause.
     host_op=TEXT,  # What the host was running. Empty for Python that the trace does not show.
     annotation=TEXT,  # The innermost `record_function` range at that time.
-    gaps=INT,
+    gaps=INT,  # How many pauses it sums up.
     time_us=FLOAT,
     per_step_us=FLOAT,
     share_percent=FLOAT,  # Of the time of this device's steps.
@@ -284,17 +288,17 @@ IDLE = Table(
     device=TEXT,  # The GPU's number, or `cpu`.
     trace=TEXT,
 )
-# One row for the whole step and one for each phase, as means over all ranks.
+# `utilisation.csv`: one row for the whole step and one for each phase, as means over all ranks.
 UTILISATION = Table(
     "utilisation",
-    phase=TEXT,  # A Phase, or WHOLE_STEP.
+    phase=TEXT,  # A Phase, or `step` for the whole.
     per_step_us=FLOAT,  # The step's span, or the time of the phase's kernels.
-    tflop=FLOAT,  # This and the next two are empty if `counted_percent` is low.
+    tflop=FLOAT,  # The work. Like the rates, it is empty if `counted_percent` is low.
     tflops=FLOAT,
     percent_of_peak=FLOAT,  # Each product counts against the peak of its own precision.
     counted_percent=FLOAT,  # The share of the time in products whose FLOPs are known.
 )
-# One row per process group, collective and size.
+# `communication.csv`: one row per process group, collective and size.
 COMMUNICATION = Table(
     "communication",
     group=TEXT,  # For a send, its two ranks.
@@ -308,9 +312,9 @@ COMMUNICATION = Table(
     transfer_us=FLOAT,  # The typical time of one call.
     includes_waiting=BOOL,  # Whether `transfer_us` may include waiting for other ranks.
     busbw_GBs=FLOAT,
-    expected_busbw_GBs=FLOAT,
+    expected_busbw_GBs=FLOAT,  # What a sweep or the described cluster leads to expect.
     expected_low_GBs=FLOAT,  # The lower end of the 90% interval of the expectation.
-    percent_of_expected=FLOAT,
+    percent_of_expected=FLOAT,  # The share of that which it reaches.
     excess_per_step_us=FLOAT,  # How much of `per_step_us` the expected bandwidth would save.
     expected_from=TEXT,  # The sweep or the description that the expectation rests on.
     backend=TEXT,

@@ -207,12 +207,18 @@ def _scheduling_findings(
     )
     saving_percent = 100 * (1 - scheduled.step_us / original.step_us)
     if saving_percent > _MIN_ADVISED_SAVING_PERCENT:
+        remedy = "Call `treering.install` with the estimator's folder."
+        if replays[Order.ANALYTICAL].step_us <= scheduled.step_us:
+            remedy = (
+                "PyTorch's own scheduler is predicted to do as well, so time both: set "
+                "`enable_overlap_scheduling` in Inductor's config, or call `treering.install`."
+            )
         yield Finding(
             code=WorkloadCode.SCHEDULING_HELPS,
             level=Level.ADVICE,
             message=message,
             action=(
-                "Call `treering.install` with the estimator's folder. This holds only if the "
+                f"{remedy} This holds only if the "
                 "collectives are in the compiled graph, which those of DDP and FSDP2 are not."
             ),
             cost_percent=saving_percent,

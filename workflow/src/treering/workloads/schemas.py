@@ -1,7 +1,7 @@
 """The tables of a workload. Their column names are a stored format.
 
 `node` is the name of a graph node (not a machine), and `target` is the op that it calls. `order`
-holds an orders.Order: the graph's original order, or one that the scheduler chose.
+is the graph's original order, or one that the scheduler chose.
 """
 
 from treering.core.errors import StrPath
@@ -12,7 +12,7 @@ from treering.core.tables import BOOL, FLOAT, INT, OPTIONAL_INT, TEXT, Table
 COVERAGE_VERSION = 1
 SCHEDULE_VERSION = 1
 
-# One row per graph node that calls something.
+# `estimates.csv`: one row per graph node that calls something.
 ESTIMATES = Table(
     "estimates",
     graph=INT,  # The graph's index in the step.
@@ -20,15 +20,15 @@ ESTIMATES = Table(
     target=TEXT,
     shapes=TEXT,  # Of the input tensors, as JSON.
     estimate_us=FLOAT,  # Empty if the estimator has no answer.
-    low_us=FLOAT,  # With `high_us`, the interval of the estimate.
-    high_us=FLOAT,
+    low_us=FLOAT,  # The lower end of the estimate's interval.
+    high_us=FLOAT,  # Its upper end.
     source=TEXT,  # Where the estimate comes from, in words.
     analytical_us=FLOAT,  # PyTorch's own estimate.
     outcome=TEXT,  # A coverage.Outcome.
-    miss_reason=TEXT,  # A pricing.Miss's label. Empty if the call is covered.
+    miss_reason=TEXT,  # Why measurements do not cover it. Empty if they do.
     rank=OPTIONAL_INT,  # The rank that stands for the graph's stage.
 )
-# One row per state of the estimator. coverage.py defines the metrics M1 to M6.
+# `coverage.csv`: one row per state of the estimator. The glossary explains M1 to M6.
 COVERAGE = Table(
     "coverage",
     tables=TEXT,  # The state: "as given", or "before filling" and "after filling" with `fill`.
@@ -40,45 +40,45 @@ COVERAGE = Table(
     fitted_time_percent=FLOAT,  # Time, weighted as in M5, of calls priced by a fit to other shapes.
     m6_ratio=FLOAT,  # Predicted time of measured calls / real kernel time. Empty without a trace.
 )
-# One row per op and reason why measurements do not cover its calls.
+# `gaps.csv`: one row per op and reason why measurements do not cover its calls.
 GAPS = Table(
     "gaps",
-    reason=TEXT,  # A pricing.Miss's label.
+    reason=TEXT,  # Why measurements do not cover the calls.
     target=TEXT,
     calls=INT,  # How many calls were missed.
     shapes=INT,  # How many distinct input shapes they have.
     at_stake_us=FLOAT,  # Their predicted time, added up.
     mend=TEXT,  # How to fix the gap, in words.
 )
-# One row per distinct missed call that `fill` tried to measure.
+# `filled.csv`: one row per distinct missed call that `fill` tried to measure.
 FILLED = Table(
     "filled",
     target=TEXT,
-    shapes=TEXT,
+    shapes=TEXT,  # Of the input tensors.
     time_us=FLOAT,  # Empty if it was not measured.
     not_run=TEXT,  # Why it was not measured.
 )
-# One row per order of the graph nodes, with the predicted times of one step.
+# `schedules.csv`: one row per order of the graph nodes, with the predicted times of one step.
 SCHEDULES = Table(
     "schedules",
     order=TEXT,
     step_us=FLOAT,
-    compute_us=FLOAT,
-    communication_us=FLOAT,
+    compute_us=FLOAT,  # The time in which ops run.
+    communication_us=FLOAT,  # The time in which collectives run.
     exposed_communication_us=FLOAT,  # The part of `communication_us` in which no compute runs.
-    low_us=FLOAT,  # With `high_us`, the 90% interval of `step_us`.
-    high_us=FLOAT,
+    low_us=FLOAT,  # The lower end of the 90% interval of `step_us`.
+    high_us=FLOAT,  # Its upper end.
     launch_us=FLOAT,  # The time for which the GPU waits for the host.
     peak_memory_bytes=OPTIONAL_INT,  # Of the fullest rank. Only for a `function` in original order.
 )
-# One row per stage and part: what a rank's tensors take when its memory peaks.
+# `memory.csv`: one row per stage and part: what a rank's tensors take when its memory peaks.
 MEMORY = Table(
     "workload_memory",
     rank=INT,
-    part=TEXT,  # A format.MemoryPart.
-    size_bytes=INT,
+    part=TEXT,  # A graphs.format.MemoryPart.
+    size_bytes=INT,  # What it takes.
 )
-# One row per world size and order. The times are as in SCHEDULES.
+# `scaling.csv`: one row per world size and order. The times are as in SCHEDULES.
 SCALING = Table(
     "scaling",
     world_size=OPTIONAL_INT,
@@ -88,15 +88,15 @@ SCALING = Table(
     unmeasured_percent=FLOAT,  # Of the predicted time of all calls, that of the missed ones.
     extrapolated=BOOL,  # A collective, or too much of the time, lies outside the measurements.
 )
-# One row per order and graph node, in the predicted step.
+# `timeline.parquet`: one row per order and graph node, in the predicted step.
 TIMELINE = Table(
     "timeline",
     order=TEXT,
-    stream=TEXT,  # A replay.Stream: compute or communication.
+    stream=TEXT,  # A replay.Stream.
     node=TEXT,
     target=TEXT,
     start_us=FLOAT,  # From the start of the step.
-    duration_us=FLOAT,
+    duration_us=FLOAT,  # Its predicted time.
     rank=OPTIONAL_INT,  # The rank that stands for its stage.
 )
 

@@ -32,7 +32,7 @@ def _check_job(name: str, files: Sequence[str]) -> CheckedSource:
     def write(tables: Path, figures: Path) -> None:
         # Imported here, since only a report needs pandas and matplotlib.
         from treering.figures.hangs import draw_hang
-        from treering.figures.style import save_drawings
+        from treering.figures.saving import save_drawings
         from treering.hangs.tables import rank_table, wait_table
 
         waits = wait_table(diagnosis)

@@ -88,8 +88,8 @@ def _write(
 ) -> None:
     # Imported here, since only a report needs matplotlib.
     from treering.figures.acceptance import draw_acceptance
+    from treering.figures.saving import save_drawings
     from treering.figures.standings import draw_limits, draw_settings
-    from treering.figures.style import save_drawings
     from treering.figures.sweeps import draw_sweep
 
     schemas.MEASUREMENTS.write(collected.measurements, tables / "measurements.parquet")

@@ -25,7 +25,7 @@ def _check_job(name: str, logs: Sequence[str]) -> CheckedSource:
 
     def write(tables: Path, figures: Path) -> None:
         # Imported here, since only a report needs matplotlib.
-        from treering.figures.style import save_drawings
+        from treering.figures.saving import save_drawings
         from treering.figures.topology import draw_topology
 
         schemas.COMMUNICATORS.write(topology.communicators, tables / "communicators.csv")

@@ -101,7 +101,7 @@ def _write(
     figures: Path,
 ) -> None:
     # Imported here, since only a report needs matplotlib.
-    from treering.figures.style import save_drawings
+    from treering.figures.saving import save_drawings
     from treering.figures.traces import draw_traces
 
     schemas.TRACES.write(job.traces, tables / "traces.csv")
