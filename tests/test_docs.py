@@ -10,12 +10,13 @@ import yaml
 from support.workflow import ROOT
 from treering.config.load import validate
 from treering.core.tables import Table
+from treering.orchestration.column_reference import REFERENCE_FILE, column_reference
 from treering.orchestration.config import Config
 from treering.orchestration.config_reference import reference_files
 from treering.orchestration.stages import STAGES
 
 STAGE_NAMES = [stage.name for stage in STAGES]
-PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "config/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_config_reference_is_current_and_explains_every_key():
@@ -32,15 +33,17 @@ def test_the_config_reference_is_current_and_explains_every_key():
     )
 
 
-@pytest.mark.parametrize("stage", STAGE_NAMES)
-def test_each_stages_page_names_every_column(stage):
-    tables = [
-        table
+def test_the_column_reference_is_current_and_explains_every_column():
+    reference = column_reference()
+    assert REFERENCE_FILE.read_text() == reference, "run `make format`"
+    columns = [
+        column
+        for stage in STAGE_NAMES
         for table in vars(import_module(f"treering.{stage}.schemas")).values()
         if isinstance(table, Table)
+        for column in table.columns
     ]
-    named = set(re.findall(r"`(\w+)`", (ROOT / f"docs/{stage}.md").read_text()))
-    assert {column for table in tables for column in table.columns} - named == set()
+    assert re.findall(r"^\| `(\w+)` \| \w+ \| \S.* \|$", reference, re.MULTILINE) == columns
 
 
 def finding_codes(stage):

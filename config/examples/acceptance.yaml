@@ -1,6 +1,6 @@
 # Test four nodes of eight GPUs: each alone, and then all six pairs. The answer is in
 # results/verdict.json. nccl-tests must be built with MPI=1. Run it with:
-#   snakemake --profile workflow/profiles/slurm --configfile config/examples/acceptance.yaml
+#   treering run --profile slurm --configfile acceptance.yaml
 cluster: {gpu: h100_sxm, gpus_per_node: 8, nic_gbps: 400}
 
 sweeps:

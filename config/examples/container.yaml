@@ -1,5 +1,5 @@
 # Two nodes of eight GPUs, in NVIDIA's image under Pyxis. The image holds nccl-tests. Run it with:
-#   treering run --profile slurm --configfile config/examples/container.yaml
+#   treering run --profile slurm --configfile container.yaml
 sweeps:
   cluster:
     runner: nccl-tests

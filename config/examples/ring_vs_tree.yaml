@@ -1,5 +1,5 @@
 # Ring against Tree on one node with four GPUs. Run it with:
-#   snakemake --cores 8 --configfile config/examples/ring_vs_tree.yaml
+#   treering run --configfile ring_vs_tree.yaml
 sweeps:
   node:
     runner: nccl-tests

@@ -1,5 +1,5 @@
 # Up to four nodes of eight GPUs. nccl-tests must be built with MPI=1. Run it with:
-#   snakemake --profile workflow/profiles/slurm --configfile config/examples/slurm.yaml
+#   treering run --profile slurm --configfile slurm.yaml
 sweeps:
   cluster:
     runner: nccl-tests

@@ -1,5 +1,5 @@
 # A tuner config for all-reduce on one node with eight GPUs. Run it with:
-#   snakemake --cores 8 --configfile config/examples/tuner.yaml
+#   treering run --configfile tuner.yaml
 sweeps:
   node:
     runner: nccl-tests

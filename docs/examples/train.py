@@ -1,4 +1,4 @@
-"""A small DDP job on CPUs, with one planted fault. It made the examples `hang` and `slow_step`.
+"""A small DDP job on CPUs, with one planted fault. It made `hung_job` and `slow_step`.
 
 torchrun --nproc-per-node 4 train.py hang    # Rank 2 never gets its fourth batch.
 torchrun --nproc-per-node 2 train.py slow    # Rank 1 waits 40 ms for every batch.

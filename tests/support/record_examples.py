@@ -1,6 +1,6 @@
 """Record docs/examples again, on emulated hosts and real gloo ranks. Needs root and iproute2.
 
-PYTHONPATH=tests python tests/support/record_examples.py [cluster] [settings] [hang] [slow_step]
+PYTHONPATH=tests python tests/support/record_examples.py [cluster] [settings] [hung_job] [slow_step]
 """
 
 import gzip
@@ -103,7 +103,7 @@ def without_this_machine(text, folder):
     return text
 
 
-def hang(folder, target):
+def hung_job(folder, target):
     (target / "job.log").write_text(without_this_machine(train(folder, 4, "hang"), folder))
     for dump in folder.glob("dump_*.json"):
         (target / dump.name).write_text(without_this_machine(dump.read_text(), folder))
@@ -117,7 +117,7 @@ def slow_step(folder, target):
 
 
 if __name__ == "__main__":
-    recordings = {record.__name__: record for record in (cluster, settings, hang, slow_step)}
+    recordings = {record.__name__: record for record in (cluster, settings, hung_job, slow_step)}
     for name in sys.argv[1:] or recordings:
         shutil.rmtree(EXAMPLES / name, ignore_errors=True)
         (EXAMPLES / name).mkdir()

@@ -50,8 +50,8 @@ def test_a_new_stage_changes_two_files_and_reaches_init_check_the_report_and_the
     workflow.run("temperatures", "all")
 
     summary = (workflow.results / "summary.md").read_text()
-    assert "node2 reached 91 °C. Check the cooling." in summary
-    assert "| node1 | 64 |" in summary
+    assert "node2 reached 91 °C.\n   **To do:** Check the cooling." in summary
+    assert "<td>node1</td>" in (workflow.results / "report.html").read_text()
     manifest = json.loads((workflow.results / "manifest.json").read_text())
     assert manifest["outputs"]["temperatures/cluster/hosts.csv"]["rows"] == 2
     assert list(manifest["inputs"]) == ["logs/gpus.csv"]

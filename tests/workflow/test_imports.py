@@ -125,7 +125,8 @@ def test_a_bad_file_is_on_the_console_in_the_table_and_atop_the_report(awkward):
     assert cause in log
     assert link == "is a broken link to gone"
     assert "is not a graph from dump_graph" in graph
-    assert page.index(cause) < page.index("What may be wrong")
+    assert "3 problems with the input" in page.partition("</header>")[0]
+    assert cause in page.partition('id="problems"')[2]
 
 
 def test_names_stay_text_in_spreadsheets_markdown_and_shells(awkward):

@@ -129,7 +129,9 @@ def test_a_folder_of_logs_is_two_commands_from_a_report(wheel, tmp_path, write, 
         )
     for words in readme_commands("## Your own files")[1:]:
         run(environment / words[0], *words[1:], cwd=tmp_path / "my study")
-    summary = (tmp_path / "my study/results/summary.md").read_text()
-    assert "use Tree from 1 KiB" in summary
-    assert "1 communicator is valid" in summary
+    assert "use Tree from 1 KiB" in (tmp_path / "my study/results/summary.md").read_text()
+    assert "1 communicator is valid" in (tmp_path / "my study/results/report.html").read_text()
+    assert "# Find a hang" in run(environment / "treering", "docs", "find-a-hang", cwd=tmp_path)
+    run(environment / "treering", "examples", cwd=tmp_path)
+    assert "rank 1" in run(environment / "treering", "check", "examples/slow_step", cwd=tmp_path)
     assert (tmp_path / "my study/results/traces/traces/instances.parquet").exists()

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 from support import fake_nccl_tests
+from support.manual import follow
 from support.workflow import ROOT, Workflow
 
 pytestmark = pytest.mark.skipif(
@@ -150,3 +151,10 @@ def test_a_failing_job_fails_the_run_and_keeps_its_log(cluster, tmp_path, profil
     results, _ = submit(cluster, tmp_path, profile, sweep, fails=True, FAKE_NCCL_TESTS="fail")
     assert "unhandled system error" in next(results.glob("logs/measure_sweep/*")).read_text()
     assert not list(results.glob("raw/sweeps/*"))
+
+
+def test_the_guide_to_slurm(cluster, tmp_path):
+    printed = follow(ROOT / "docs/guides/run-on-slurm.md", tmp_path, **cluster)
+    assert "it starts 2 ranks on node1 and node2" in printed
+    assert "Measured with gloo" in printed
+    assert (tmp_path / "results/report.html").exists()

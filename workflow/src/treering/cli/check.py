@@ -7,6 +7,7 @@ import traceback
 from argparse import Namespace
 
 from treering.cli.main import ERROR_STATUS
+from treering.cli.output import print_text
 from treering.core.errors import TreeringError
 from treering.core.verdict import Outcome
 from treering.orchestration.check import check
@@ -33,16 +34,7 @@ def main(arguments: Namespace) -> int:
         return ERROR_STATUS
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
-    _print(json.dumps(verdict, indent=2) if arguments.json else format_verdict(verdict))
+    print_text(json.dumps(verdict, indent=2) if arguments.json else format_verdict(verdict))
     if arguments.report:
         print(f"Wrote {arguments.report}.", file=sys.stderr)
     return 1 if verdict.verdict == Outcome.FAIL else 0
-
-
-def _print(text: str) -> None:
-    """A name that the terminal cannot encode, or a reader such as `head`, is no failure."""
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:
-        sys.stdout = None  # Or Python would try again as it exits.

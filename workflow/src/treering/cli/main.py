@@ -9,12 +9,14 @@ from treering.core.errors import TreeringError
 
 ERROR_STATUS = 2  # 1 is an answer: a fault, a regression, a changed file, or no estimate.
 # Each has its flags in cli/arguments/NAME.py and its code in cli/NAME.py.
-_COMMANDS = ("check", "plan", "init", "doctor", "estimate", "compare", "verify")
+_COMMANDS = ("check", "plan", "init", "doctor", "estimate", "compare", "verify", "examples", "docs")
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="treering", description="Measure, check and predict the collectives of a GPU cluster."
+        prog="treering",
+        description="Is the cluster healthy, why is a job slow or hung, and what will a step cost?",
+        epilog="New here? `treering docs` lists a guide for each job.",
     )
     parser.add_argument("--version", action="version", version=metadata.version("treering"))
     commands = parser.add_subparsers(dest="command", required=True)
@@ -32,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words[:1] == ["run"]:  # Its arguments are Snakemake's, which argparse must not touch.
         arguments = argparse.Namespace(command="run", words=words[1:])
     else:
-        arguments = _parser().parse_args(words)
+        arguments = make_parser().parse_args(words)
     command = import_module(f"treering.cli.{arguments.command}")
     try:
         return int(command.main(arguments))

@@ -6,6 +6,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from treering.cli.output import print_text
 from treering.config.cluster import ClusterDescription, read_cluster
 from treering.config.load import read_yaml, validate
 from treering.config.plans import Plan
@@ -32,9 +33,9 @@ def main(arguments: Namespace) -> int:
         write_text(plan_page(result), arguments.report)
         print(f"Wrote {arguments.report}.", file=sys.stderr)
     if arguments.json:
-        print(json.dumps(_as_json(result), indent=2))
+        print_text(json.dumps(_as_json(result), indent=2))
     else:
-        print(format_plan(result, arguments.top))
+        print_text(format_plan(result, arguments.top))
     return 0 if result.ranking.best else 1
 
 

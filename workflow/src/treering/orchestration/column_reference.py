@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treering.core.files import write_text
-from treering.core.home import WORKFLOW_DIR
+from treering.core.home import DOCS_DIR
 from treering.core.phrases import listed
 from treering.core.tables import Table
 from treering.orchestration.stages import STAGES
 
-REFERENCE_FILE = WORKFLOW_DIR / "docs" / "columns.md"
+REFERENCE_FILE = DOCS_DIR / "columns.md"
 _COMMON_COLUMNS = Path(__file__).with_name("common_columns.toml")
 _INTRODUCTION = """\
 # Columns
