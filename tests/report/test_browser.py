@@ -159,5 +159,6 @@ def test_dark_screens_get_a_dark_page_and_paper_a_light_one(open_page, cluster_r
     page.emulate_media(media="print")
     assert background() == "rgb(255, 255, 255)"
     assert not page.locator("nav").is_visible()
+    assert not page.get_by_text("Hosts: node7").is_visible()
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    assert page.get_by_text("node1_node7.log").first.is_visible()
+    assert page.get_by_text("Hosts: node7").is_visible()

@@ -22,18 +22,23 @@ def _share(part: int, whole: int) -> str:
 
 
 def of_sweep(folder: Path) -> Iterator[KeyFigure]:
+    # Imported here, so that reading the Snakefile does not load pandas.
+    from treering.sweeps.acceptance import judged_launches
+
     hosts = sweeps.HOSTS.read(folder / "hosts.csv")
-    if len(hosts) > 1:
-        to_drain = (hosts.advice == sweeps.Advice.DRAIN).sum()
+    scores = sweeps.SCORES.read(folder / "run_scores.csv")
+    to_drain = (hosts.advice == sweeps.Advice.DRAIN).sum()
+    # Hosts that were compared with no others are not shown to be sound.
+    if to_drain or scores.hosts.nunique() > 1:
         yield KeyFigure(_share(to_drain, len(hosts)), "hosts to drain")
-    outcomes = sweeps.RUNS.read(folder / "runs.csv").outcome
+    outcomes = judged_launches(sweeps.RUNS.read(folder / "runs.csv")).outcome
     for outcome, label in (
         (sweeps.Outcome.WRONG_VALUES, "runs gave wrong values"),
         (sweeps.Outcome.FAILED, "runs failed"),
     ):
         if count := (outcomes == outcome).sum():
             yield KeyFigure(_share(count, len(outcomes)), label)
-    speeds = sweeps.SCORES.read(folder / "run_scores.csv").speed.dropna()
+    speeds = scores.speed.dropna()
     if len(speeds):
         slow = (speeds == sweeps.Speed.SLOW).sum()
         yield KeyFigure(_share(slow, len(speeds)), "compared runs are slow")
