@@ -1,6 +1,8 @@
 """Time whole runs, from nothing to the report, beside a checkout of an earlier release.
 
 PYTHONPATH=tests python tests/benchmarks/runs.py CORPUS OLD_CHECKOUT [log] [mixed] [cluster] [demo]
+
+Release 0.1 also needs `pip install --target OLD_CHECKOUT/workflow/src zstandard`.
 """
 
 import os

@@ -295,3 +295,19 @@ def test_a_damaged_log_never_crashes(tmp_path_factory, data):
 def test_a_rank_that_recovered_from_an_error_and_waits_is_not_blamed(write):
     text = "[rank0]: caught CUDA out of memory. Trying a smaller batch\n" + timeouts([0, 1, 3])
     assert blamed(write(text)) == {"hang_absent_rank": [2]}
+
+
+def test_ranks_in_different_calls_do_not_point_to_the_network(write):
+    log = "".join(
+        prefixed(
+            f"[rank{rank}]: ",
+            "Traceback (most recent call last):\n"
+            f'  File "/job/train.py", line 7, in step\n    dist.{op}()\n'
+            f'  File "/site-packages/torch/distributed/distributed_c10d.py", line 9, in {op}\n'
+            f"    work.wait()\n{GLOO_TIMEOUT}\n",
+        )
+        for rank, op in enumerate(["all_reduce", "barrier", "all_reduce"])
+    )
+    message = judge(write(log))["hang_unexplained"].message
+    assert "different calls" in message
+    assert "network" not in message

@@ -53,3 +53,12 @@ def test_a_bad_measured_run_is_named_with_its_line(capsys, write):
     runs = write("measured:\n  - seq_len: 8192\n    step_s: fast\n", "runs.yaml")
     assert main([*PLAN, *NARROW, "--measured", str(runs)]) == 2
     assert "runs.yaml:3: measured[0].step_s" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("step_s", "is_doubted"), [(2.2, False), (5, True)])
+def test_it_says_how_a_measured_run_was_read(capsys, write, step_s, is_doubted):
+    runs = write(f"measured: [{{dp_shard: 8, grad_accum: 2, seq_len: 8192, step_s: {step_s}}}]")
+    assert main([*PLAN, *NARROW, "--measured", str(runs)]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert f"Your run of {step_s} s was read as fsdp 8, microbatch 1, recompute ops." in printed
+    assert ("a fault may be the cause" in printed) == is_doubted

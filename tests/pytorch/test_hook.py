@@ -181,6 +181,19 @@ def under_ddp(rank, folder):
     return job.log
 
 
+def with_an_estimator_of_nccl(rank, folder):
+    job = Job(rank, folder)
+    treering.install(f"{folder}/link")
+    return job.log
+
+
+def test_an_estimator_of_another_backend_is_pointed_out(tmp_path):
+    rows = [row | {"backend": "nccl"} for row in collective_rows(20, GBs=100)]
+    write_estimator(tmp_path / "link", rows)
+    (line,), _ = spawn(with_an_estimator_of_nccl, 2, tmp_path, str(tmp_path))
+    assert "runs on gloo, but the estimator is of nccl" in line
+
+
 def test_under_ddp_it_says_that_it_cannot_help(tmp_path):
     write_link(tmp_path / "link", latency_us=20)
     first, second = spawn(under_ddp, 2, tmp_path, str(tmp_path))

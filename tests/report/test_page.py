@@ -80,7 +80,7 @@ def test_the_summary_stays_short_however_much_was_found():
     ]
     summary = render_report(Path(), *report_of({f"j{index}": many for index in range(50)})).summary
     assert len(summary.splitlines()) < 30
-    assert len(summary) < 4000
+    assert len(summary) < 6000
     assert "Not shown: code6, " in summary
 
 
@@ -108,3 +108,8 @@ def test_only_long_paths_are_shortened(text, short):
 def test_a_common_folder_is_made_of_whole_names():
     assert prose.common_folder(["logs/run1/a", "logs/run12/a"]) == "logs/"
     assert prose.common_folder(["a.log"]) == ""
+
+
+def test_markdown_keeps_a_range_of_hosts_and_makes_no_link():
+    assert prose.markdown_text("drain node[1-4] now") == "drain node[1-4] now"
+    assert prose.markdown_text("[a](b) [c][d] [e]: f") == r"[a]\(b) [c]\[d] [e]\: f"

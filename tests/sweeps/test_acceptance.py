@@ -50,7 +50,7 @@ def test_a_group_of_two_is_not_taken_for_two_slow_hosts(run_on):
     judged = judge(run_on(pairs, lambda hosts: 3 if len(set(hosts) & set("cf")) == 1 else 1))
     assert judged.errors == {"host_groups"}
     assert judged.findings["host_groups"].groups == (tuple("abdegh"), tuple("cf"))
-    (drawing,) = draw_acceptance(judged.pairs, judged.hosts, judged.curves)
+    drawing, _ = draw_acceptance(judged.pairs, judged.hosts, judged.curves)
     labels = [label.get_text() for label in drawing.figure.axes[0].get_yticklabels()]
     assert labels == list("abdeghcf")
 

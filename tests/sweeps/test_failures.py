@@ -78,3 +78,28 @@ def test_logs_that_all_failed_still_get_a_verdict(write, tmp_path):
     assert finding.code == "failed_runs"
     assert not finding.hosts
     assert "'remote error'" in (finding.message)
+
+
+def test_only_what_all_errors_share_is_quoted(write):
+    places = ("alltoall.cu:274", "common.cu:401", "common.cu:401")
+    logs = [
+        write(LOG.replace(FOOTER, NCCL_ERROR.replace("x.cu:1", place)), f"{index}.log")
+        for index, place in enumerate(places)
+    ]
+    assert '3 ended with "Test NCCL failure … ' in judge(logs).findings["failed_runs"].message
+    assert "common.cu:401" in judge(logs[1:]).findings["failed_runs"].message
+
+
+@pytest.mark.parametrize(
+    ("failing", "names_pair"), [({"gpu01", "gpu03"}, True), ({"gpu03"}, False)]
+)
+def test_a_pair_is_named_if_it_keeps_failing_while_its_hosts_work(write, failing, names_pair):
+    paths = []
+    for index, pair in enumerate([*combinations([f"gpu0{number}" for number in range(6)], 2)] * 2):
+        log = perf_log(line_points(20 + index / 100, 10), pair)
+        log = log.replace(FOOTER, NCCL_ERROR) if failing <= set(pair) else log
+        paths.append(write(log, f"{index}.log"))
+    finding = judge(paths).findings["failed_runs"]
+    assert ("gpu01+gpu03" in finding.message) == names_pair
+    assert ("route" in finding.action) == names_pair
+    assert finding.hosts == (() if names_pair else ("gpu03",))

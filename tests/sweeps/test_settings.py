@@ -150,3 +150,17 @@ def test_logs_are_sorted_into_clusters(save, hosts_by_file, cluster_count):
     logs = [save(file, hosts=hosts.split()) for file, hosts in hosts_by_file.items()]
     clusters, _ = read_clusters(logs)
     assert len(clusters) == cluster_count
+
+
+@pytest.mark.parametrize(
+    ("folders", "other_hosts", "are_settings"),
+    [
+        (("1207", "1208"), ("n3", "n4"), False),
+        (("job-1207", "job-1208"), ("n3", "n4"), False),
+        (("1207", "1208"), ("n1", "n2"), True),
+        (("512", "1024"), ("n3", "n4"), True),
+    ],
+)
+def test_a_folder_for_each_job_is_no_setting(save, folders, other_hosts, are_settings):
+    logs = [save(f"{folders[0]}/out.log"), save(f"{folders[1]}/out.log", hosts=other_hosts)]
+    assert variants(logs) == [f"folder {folder}" if are_settings else "" for folder in folders]

@@ -115,6 +115,8 @@ def _conclusion(changes: pd.DataFrame, threshold_percent: float) -> str:
             f" At {counted(uncertain, 'other size')}, the time changed by more than {threshold}, "
             "but that may be noise."
         )
+        if changes.change_low_percent.isna().any():
+            text += " With one sample, a change counts if three neighbouring sizes agree."
     return text
 
 

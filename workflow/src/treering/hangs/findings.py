@@ -203,6 +203,11 @@ def _describe_waits(diagnosis: Diagnosis) -> Iterator[str]:
         yield "Ray hid the lines of some ranks. Set RAY_DEDUP_LOGS=0 to see them."
     elif silent and waits:
         yield f"The files show no timeout of {numbered('rank', silent)}."
+    elif len({wait.call.signature.op for wait in waits} - {None}) > 1:
+        yield (
+            "They waited in different calls. If they are in one group, their code took different "
+            "branches."
+        )
     elif waits and not job.knows_world_size:
         yield (
             "The files do not say how many ranks the job has. If these are all of them, none was "

@@ -29,6 +29,7 @@ _LAUNCHER_FIX = (
     "Run this inside an allocation that is as large as the launch, as from `salloc`. "
     "If your site needs further flags, put them into a `launcher` template."
 )
+_MPI_TYPE_FIX = "In the `launcher`, give `--mpi` one of the types that `srun --mpi=list` prints."
 _NETWORK_FIX = (
     "Check that the hosts resolve each other's names, and that no firewall lies between them. "
     "Export NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME with the interface that joins them."
@@ -92,7 +93,8 @@ def examine(launches: Sequence[Launch], folder: Path, timeout_s: float) -> Itera
     try:
         hosts = probe_hosts(session)
     except MeasurementError as error:
-        yield Result("launcher", Outcome.FAILED, str(error), _LAUNCHER_FIX)
+        fix = _MPI_TYPE_FIX if "MPI type" in str(error) else _LAUNCHER_FIX
+        yield Result("launcher", Outcome.FAILED, str(error), fix)
         return
     results = [_check_ranks(trial, hosts)]
     if hosts:

@@ -1,5 +1,6 @@
 """What a plan says."""
 
+import math
 from collections.abc import Iterator
 from enum import StrEnum
 
@@ -7,15 +8,18 @@ from treering.core.findings import Finding, Level
 from treering.core.phrases import counted
 from treering.plans.planning import PlanResult
 from treering.plans.search import Candidate
-from treering.plans.wording import describe_layout, gibibytes, step_time, why_too_large
+from treering.plans.wording import describe_layout, gibibytes, seconds, step_time, why_too_large
 
 # Predicted memory is often off by a tenth.
 _SAFE_MEMORY_SHARE = 0.9
+# Few published runs are further from their prediction than this factor.
+_SURPRISING_RATIO = 1.5
 
 
 class PlansCode(StrEnum):
     BEST_LAYOUT = "best_layout"
     TIGHT_MEMORY = "tight_memory"
+    MEASURED_RUN = "measured_run"
     NO_LAYOUT_FITS = "no_layout_fits"
 
 
@@ -27,6 +31,29 @@ def plan_findings(result: PlanResult) -> Iterator[Finding]:
     yield _best_layout(result, best)
     if finding := tight_memory(result, best):
         yield finding
+    if finding := measured_run(result):
+        yield finding
+
+
+def measured_run(result: PlanResult) -> Finding | None:
+    """Say how the least expected run was read, since a key that is left out takes a default."""
+    if not result.predictor.measured:
+        return None
+    known = max(result.predictor.measured, key=lambda known: abs(math.log(known.over_simulated)))
+    is_surprising = abs(math.log(known.over_simulated)) > math.log(_SURPRISING_RATIO)
+    action = "Check that this is the run that you timed. If it is, "
+    action += (
+        "profile it: a fault may be the cause." if known.over_simulated > 1 else "time another."
+    )
+    return Finding(
+        code=PlansCode.MEASURED_RUN,
+        level=Level.WARNING if is_surprising else Level.NOTE,
+        message=(
+            f"Your run of {seconds(known.step_s)} was read as {describe_layout(known.run)}. "
+            f"It took {known.over_simulated:.2f} times as long as predicted."
+        ),
+        action=action if is_surprising else "",
+    )
 
 
 def _best_layout(result: PlanResult, best: Candidate) -> Finding:

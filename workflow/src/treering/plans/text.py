@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from treering.core.phrases import counted, listed
-from treering.plans.findings import nothing_fits, tight_memory
+from treering.plans.findings import measured_run, nothing_fits, tight_memory
 from treering.plans.flags import flags_for
 from treering.plans.planning import PlanResult
 from treering.plans.search import Candidate
@@ -60,6 +60,8 @@ def _best(result: PlanResult, best: Candidate) -> list[str]:
     }
     if finding := tight_memory(result, best):
         facts["tight"] = finding.action
+    if finding := measured_run(result):
+        facts["known"] = finding.text
     if not result.ranking.is_complete:
         facts["limit"] = "The search stopped at its limit. Narrow it with --tp, --cp or --pp."
     lines = [f"Best: {describe_layout(best.run)}"]

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import fx
 
 from treering.core.errors import StrPath
+from treering.core.phrases import listed
 from treering.estimators.estimator import Estimator
 from treering.pytorch import private, private_inductor
 from treering.pytorch.agreement import check_same_tables, vote_from_cache
@@ -81,6 +82,7 @@ def install(
         warn_of_old_torch()
         return Estimator.load(directory, ranks_per_node=ranks_per_node)
 
+    _warn_of_other_backend(estimator)
     number = next(_install_numbers)
     if has_peers():
         everyone = range(dist.get_world_size())
@@ -102,6 +104,17 @@ def install(
     private_inductor.intercept_scheduler(_is_active, _inspect_graph, _schedule_graph)
     private_inductor.intercept_graph_cache(_may_store, _may_reuse)
     return estimator
+
+
+def _warn_of_other_backend(estimator: Estimator) -> None:
+    if not is_distributed() or not estimator.backends:
+        return
+    uses_gloo = dist.get_backend() == "gloo"
+    if dist.get_backend() in ("gloo", "nccl") and uses_gloo != ("gloo" in estimator.backends):
+        log_on_rank_0(
+            f"treering: this job runs on {dist.get_backend()}, but the estimator is of "
+            f"{listed(estimator.backends)}. Its times may be far off."
+        )
 
 
 def _is_active() -> bool:

@@ -124,7 +124,7 @@ def _subjects(finding: VerdictFinding, room: _Room) -> list[str]:
 
 
 def _footer(hidden: Sequence[VerdictFinding]) -> list[str]:
-    text = "For everything, add --json or --report FILE.html."
+    text = "Add --report FILE.html for everything, with its tables and figures, or --json."
     if hidden:
         text = f"Not shown: {count_by_level(hidden)}. {text}"
     return ["", *_wrap(text, "", "", 5)]

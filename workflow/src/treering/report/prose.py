@@ -8,6 +8,8 @@ from markupsafe import Markup, escape
 
 _MAX_PATH_CHARS = 50
 _PATH = re.compile(r"""(?<![^\s("'])/?(?:[^\s/"'()]+/){2,}[^\s/"'()]+""")
+# Brackets are left alone unless a link could follow, so that `node[1-4]` can be pasted.
+_MARKDOWN = re.compile(r"[\\`*<>|&~$]|(?<=\])[(\[:]|(?<!\w)_|_(?!\w)|^[#+-]")
 _CODE = re.compile(r"`([^`]+)`")
 # Up to the first full stop or colon, unless that may stand in a quotation or in code.
 _LEAD = re.compile(r'[^"`]{12,160}?[.:](?= |$)')
@@ -55,4 +57,4 @@ def markdown_text(text: object) -> str:
     """Escape users' text, so that no tag, link, emphasis or mention comes of it."""
     one_line = " ".join(str(text).split())
     without_mentions = re.sub(r"@(?=\w)", "@\u200b", one_line)
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_|_(?!\w)|^[#+-]", r"\\\g<0>", without_mentions)
+    return _MARKDOWN.sub(r"\\\g<0>", without_mentions)

@@ -22,7 +22,8 @@ _TEMPLATES = Path(__file__).parent / "templates"
 _MAX_EMBEDDED_BYTES = 30 << 20  # Further figures are linked, or browsers would be slow to open it.
 _MAX_SOURCES_NAMED = 3
 _MAX_SUMMARY_FINDINGS = 6
-_MAX_SUMMARY_CHARS = 400  # Of one message.
+_MAX_SUMMARY_CHARS = 600  # Of one message.
+_MAX_SUMMARY_DETAIL_CHARS = 160
 
 
 class Report(NamedTuple):
@@ -102,8 +103,9 @@ def _embedded_images(results: Path, outline: Outline) -> dict[str, str]:
     return images
 
 
-def _brief(text: str) -> str:
-    return textwrap.shorten(prose.with_short_paths(text), _MAX_SUMMARY_CHARS, placeholder=" …")
+def _brief(text: str, is_detail: bool = False) -> str:
+    most = _MAX_SUMMARY_DETAIL_CHARS if is_detail else _MAX_SUMMARY_CHARS
+    return textwrap.shorten(prose.with_short_paths(text), most, placeholder=" …")
 
 
 def _render(

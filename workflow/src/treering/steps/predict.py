@@ -85,6 +85,15 @@ class Prediction(NamedTuple):
     simulated: Simulated
 
 
+class KnownRun(NamedTuple):
+    """A measured run, with its defaults filled in."""
+
+    run: Run
+    simulated: Simulated
+    step_s: float
+    over_simulated: float  # Its measured time over its simulated one.
+
+
 class StepPredictor:
     """Predicts any number of steps on one cluster."""
 
@@ -108,8 +117,11 @@ class StepPredictor:
             raise InputError(
                 "measured", f"has {len(entries)} runs; give {MAX_MEASURED_RUNS} at most"
             )
-        self._measured = [self._read_measured(index, entry) for index, entry in enumerate(entries)]
-        self.errors = ErrorModel(self._measured, is_seen_gpu=self.cluster.gpu.name in fitted_gpus())
+        self.measured = [self._read_measured(index, entry) for index, entry in enumerate(entries)]
+        self.errors = ErrorModel(
+            [(known.simulated, known.step_s) for known in self.measured],
+            is_seen_gpu=self.cluster.gpu.name in fitted_gpus(),
+        )
 
     def prices(self, run: Run) -> Prices:
         check_precision(self.cluster, run.dtype)
@@ -142,7 +154,7 @@ class StepPredictor:
             },
             memory_bytes=memory_bytes,
             assumptions=list_assumptions(
-                model, run, prices, defaults, len(self._measured), correction.factor
+                model, run, prices, defaults, len(self.measured), correction.factor
             ),
             gpus=run.gpus,
             parameters=model.parameters,
@@ -150,7 +162,7 @@ class StepPredictor:
         )
         return Prediction(estimate, simulated)
 
-    def _read_measured(self, index: int, entry: Any) -> tuple[Simulated, float]:
+    def _read_measured(self, index: int, entry: Any) -> KnownRun:
         place = f"measured[{index}]"
         if not isinstance(entry, tuple | list) or len(entry) != 3:
             raise InputError(place, "must be (model, run, step_s)")
@@ -169,7 +181,7 @@ class StepPredictor:
                 f"step_s is {float(step_s):g}, but this run should take about {simulated_s:.3g} s; "
                 "check that it is in seconds, and that grad_accum and the layout are right",
             )
-        return simulated, float(step_s)
+        return KnownRun(run, simulated, float(step_s), float(step_s) / simulated_s)
 
     def _check_device(self, estimator: Estimator) -> None:
         """Refuse an estimator that is known to be of other hardware than the cluster."""

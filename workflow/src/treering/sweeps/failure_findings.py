@@ -1,8 +1,8 @@
 """Say which runs failed or computed wrong values, and which hosts or settings they follow."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 
@@ -69,9 +69,11 @@ def _wrong_values(launches: pd.DataFrame, hosts: pd.DataFrame, settings: pd.Data
 def _failed_runs(launches: pd.DataFrame, hosts: pd.DataFrame, settings: pd.DataFrame) -> Finding:
     failed = launches[launches.outcome == Outcome.FAILED]
     culprits = hosts[hosts.causes_failures]
+    pairs = _failing_pairs(launches)
     sentences = [
         f"{len(failed):,} of {counted(len(launches), 'run')} failed.",
         *_by_host(culprits, "failed_runs", failed),
+        *_by_pair(pairs),
         *_by_setting(settings, "failed_runs", failed, culprits),
         _describe_errors(failed),
     ]
@@ -83,6 +85,8 @@ def _failed_runs(launches: pd.DataFrame, hosts: pd.DataFrame, settings: pd.DataF
             f"Repeat any other failed run with NCCL_DEBUG=WARN. "
             f"With Slurm: {drain_command(names, 'failed_runs')}"
         )
+    if pairs:
+        action = f"First check the route between the hosts of each such pair. {action}"
     return Finding(
         code=SweepCode.FAILED_RUNS,
         level=Level.ERROR,
@@ -92,6 +96,33 @@ def _failed_runs(launches: pd.DataFrame, hosts: pd.DataFrame, settings: pd.DataF
         files=sorted(set(failed.file)),
         cost_percent=100.0,
     )
+
+
+def _failing_pairs(launches: pd.DataFrame) -> dict[str, int]:
+    """Count the failures of pairs that mostly fail, though both hosts work with most others."""
+    runs: Counter[frozenset[str]] = Counter()
+    failures: Counter[frozenset[str]] = Counter()
+    for cell, outcome in zip(launches.hosts, launches.outcome, strict=True):
+        if len(pair := frozenset(split_hosts(cell))) == 2:
+            runs[pair] += 1
+            failures[pair] += outcome == Outcome.FAILED
+    failing = {pair for pair in runs if 2 * failures[pair] > runs[pair]}
+    partners = Counter(host for pair in runs for host in pair)
+    bad_partners = Counter(host for pair in failing for host in pair)
+    return {
+        "+".join(sorted(pair)): failures[pair]
+        for pair in sorted(failing, key=sorted)
+        if failures[pair] > 1 and all(2 * bad_partners[host] < partners[host] for host in pair)
+    }
+
+
+def _by_pair(failures_by_pair: Mapping[str, int]) -> Iterator[str]:
+    if failures_by_pair:
+        yield (
+            f"{sum(failures_by_pair.values()):,} are from "
+            f"{counted(len(failures_by_pair), 'pair')} whose runs mostly fail, though each host "
+            f"works with most others: {listed(failures_by_pair, _MAX_NAMED_HOSTS)}."
+        )
 
 
 def _by_host(culprits: pd.DataFrame, column: str, bad_runs: pd.DataFrame) -> Iterator[str]:
@@ -132,10 +163,12 @@ def _by_setting(
 def _describe_errors(failed: pd.DataFrame) -> str:
     """Quote the most common errors. Reports that differ only in a number count as one."""
     errors = list(failed.error.dropna())
-    examples = {_INCIDENTAL.sub("", error): error for error in reversed(errors)}
     counts = Counter(_INCIDENTAL.sub("", error) for error in errors)
+    variants = defaultdict(list)
+    for error in dict.fromkeys(errors):
+        variants[_INCIDENTAL.sub("", error)].append(error)
     parts = [
-        f'{count} ended with "{_shortened(examples[kind])}"'
+        f'{count} ended with "{_shortened(_shared_text(variants[kind]))}"'
         for kind, count in counts.most_common(_MAX_ERRORS)
     ]
     if other_count := len(errors) - sum(count for _, count in counts.most_common(_MAX_ERRORS)):
@@ -143,6 +176,12 @@ def _describe_errors(failed: pd.DataFrame) -> str:
     if silent_count := len(failed) - len(errors):
         parts.append(f"{silent_count} hung or died with no error")
     return f"{listed(parts)}."
+
+
+def _shared_text(errors: Sequence[str]) -> str:
+    """Quote only what all these errors say. An ellipsis stands for what differs."""
+    shared = set.intersection(*(set(_INCIDENTAL.findall(error)) for error in errors))
+    return _INCIDENTAL.sub(lambda part: part[0] if part[0] in shared else "…", errors[0])
 
 
 def _shortened(error: str) -> str:

@@ -39,8 +39,8 @@ def winner_findings(winners: pd.DataFrame) -> Iterator[Finding]:
                 code=SweepCode.NO_CLEAR_WINNER,
                 level=Level.NOTE,
                 message=(
-                    f"For {describe_scenario(scenario)}, there is no recommendation: "
-                    "no candidate wins by more than the noise."
+                    f"For {describe_scenario(scenario)}, "
+                    "no candidate wins at any size by more than the noise."
                 ),
             )
 
@@ -81,7 +81,7 @@ def _winner_needs_repeats(scenario: TableRow, contests: pd.DataFrame) -> Finding
         code=SweepCode.WINNER_NEEDS_REPEATS,
         level=Level.NOTE,
         message=(
-            f"For {describe_scenario(scenario)}, there is no recommendation: each size has only "
+            f"For {describe_scenario(scenario)}, no single size has a proven winner: each has only "
             f"one sample. In these samples, {listed(tally)}."
         ),
         action="Repeat the runs to tell a win from noise.",

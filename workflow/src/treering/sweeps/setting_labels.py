@@ -16,6 +16,7 @@ _SCALE_OR_REPEAT = re.compile(
     r"|\d+[-_]?(?:n|nodes?|gpus?|ranks?))(?=[-_]|$)",
     re.IGNORECASE,
 )
+_JOB_FOLDER = re.compile(r"(?:(?:slurm|job)[-_]?)?(\d{3,})", re.IGNORECASE)
 _WORD_SEPARATORS = re.compile(r"[^A-Za-z0-9]+")
 
 
@@ -122,8 +123,9 @@ def _folder_names(runs: Sequence[RunSetting]) -> list[str]:
     """Name each run's folder by the parts that differ between folders with the same test."""
     whole_folders = [run.path.split("/")[:-1] for run in runs]
     shared_parts = set.intersection(*map(set, whole_folders))
+    no_setting = shared_parts | _job_folders(runs, whole_folders)
     folders = [
-        _setting_parts([part for part in folder if part not in shared_parts], run.hosts)
+        _setting_parts([part for part in folder if part not in no_setting], run.hosts)
         for run, folder in zip(runs, whole_folders, strict=True)
     ]
     telling_parts: set[str] = set()
@@ -141,6 +143,20 @@ def _folder_names(runs: Sequence[RunSetting]) -> list[str]:
     if telling_parts:
         telling_parts |= {part for folder in folders for part in folder} - used_parts
     return ["/".join(part for part in folder if part in telling_parts) for folder in folders]
+
+
+def _job_folders(runs: Sequence[RunSetting], folders: Sequence[Sequence[str]]) -> set[str]:
+    """Find folders that are named after a job's id, where the jobs ran on different hosts."""
+    numbers = {
+        match[0]: int(match[1])
+        for folder in folders
+        for match in map(_JOB_FOLDER.fullmatch, folder)
+        if match
+    }
+    # The values of a setting, such as sizes of a buffer, are round. Ids count up.
+    are_round = all(number % 8 == 0 or number % 10 == 0 for number in numbers.values())
+    host_sets = {frozenset(run.hosts) for run in runs if run.hosts}
+    return set(numbers) if len(host_sets) > 1 and not are_round else set()
 
 
 def _setting_parts(folder: Sequence[str], hosts: Sequence[str]) -> list[str]:

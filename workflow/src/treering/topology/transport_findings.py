@@ -210,6 +210,10 @@ def _shared_memory(links: pd.DataFrame, namer: SubjectNamer) -> Iterator[Finding
                 "Within a node, GPUs exchange data through shared host memory and never by "
                 f"direct P2P. This affects {subjects.text}."
             ),
+            action=(
+                "If these GPUs have NVLink, it is unused: check NCCL_P2P_DISABLE, NCCL_P2P_LEVEL "
+                "and `nvidia-smi topo -m`."
+            ),
         )
 
 

@@ -105,7 +105,7 @@ def _extra_exposed_us(job: JobTables, rank: int) -> float:
 def _caveats(step_count: int) -> list[str]:
     if step_count > 1:
         return []
-    return ["In so short a recording, a rank can be late only because its profiler started late."]
+    return ["One step is weak evidence: that rank's profiler may just have started late."]
 
 
 def _find_reason(job: JobTables, rank: int, lost_us: float) -> _Reason:
