@@ -119,8 +119,10 @@ def test_the_doctor_passes_in_an_allocation(cluster, tmp_path):
 
 
 def test_the_documented_command_sends_every_gpu_job_to_the_gpu_partition(cluster, tmp_path):
-    manual = (ROOT / "docs/clusters.md").read_text().replace("\\\n", "")
-    (command,) = re.findall(r"treering run --profile slurm (.*slurm_partition.*)", manual)
+    manual = (ROOT / "docs/guides/run-on-slurm.md").read_text().replace("\\\n", "")
+    (command,) = re.findall(
+        r"treering run --profile slurm --configfile \S+ (.*slurm_partition.*)", manual
+    )
     workflow = Workflow(tmp_path, (ROOT / "config/examples/slurm.yaml").read_text())
     workflow.env |= cluster
     profile = ROOT / "workflow/profiles/slurm"

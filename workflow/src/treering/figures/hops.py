@@ -71,7 +71,7 @@ def _plot_paths(axes: Axes, hop_points: pd.DataFrame, title: str) -> None:
 def _draw_heat_maps(
     path: str, pairs: pd.DataFrame, slow_links: pd.DataFrame, origin: str
 ) -> Drawing:
-    figure, grid = new_figure(f"All pairs of ranks, by {path}", origin, 1, 2, size=(9, 4.3))
+    figure, grid = new_figure(f"All pairs of ranks, by {path}", origin, 1, 2, size=(9, 4.7))
     latency_axes, bandwidth_axes = grid.flat
     latencies_us = _by_rank_pair(pairs, pairs.latency_ns / _NS_PER_US)
     bandwidths_GBs = _by_rank_pair(pairs, pairs.bandwidth_GBs)

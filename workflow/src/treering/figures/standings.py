@@ -112,7 +112,7 @@ def draw_limits(curves: pd.DataFrame) -> Iterator[Drawing]:
         f"{curve['peak_busbw_GBs']:.3g} of {curve['allowed_busbw_GBs']:.3g} GB/s" for curve in shown
     ]
     axes.axvline(100, color=style.INK, linestyle="--", linewidth=1, zorder=0)
-    axes.bar_label(bars, labels, padding=3, fontsize=8, backgroundcolor="white")
+    axes.bar_label(bars, labels, padding=6, fontsize=8, backgroundcolor="white")
     axes.set(xlim=(0, 1.35 * max(100, *percents)), xlabel="share of the limit (%)")
     caption = "The best curve of each collective and scale. A grey one was still rising."
     yield Drawing("share_of_limit", caption + _cut_remark(best, "the lowest"), figure)

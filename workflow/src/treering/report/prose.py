@@ -53,6 +53,11 @@ def html_message(text: str) -> Markup:
     return Markup("<b>{}</b>{}").format(html_prose(lead[0]), html_prose(text[lead.end() :]))
 
 
+def without_backticks(text: str) -> str:
+    """For Markdown, where they would have to be escaped, and are then in the way."""
+    return _CODE.sub(r"\1", text)
+
+
 def markdown_text(text: object) -> str:
     """Escape users' text, so that no tag, link, emphasis or mention comes of it."""
     one_line = " ".join(str(text).split())

@@ -125,7 +125,7 @@ def _render(
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        md=prose.markdown_text,
+        md=lambda text: prose.markdown_text(prose.without_backticks(text)),
         brief=_brief,
         message=lambda text: prose.html_message(shown(text)),
         prose=lambda text: prose.html_prose(shown(text)),
