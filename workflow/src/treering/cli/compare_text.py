@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from treering.core.findings import Finding, Level
-from treering.core.terminal import wrap
-from treering.sweeps.compare_report import printable
+from treering.core.terminal import printable, wrap
 
 _MAX_DETAILS = 8  # Of one finding. The JSON has them all.
 

@@ -12,10 +12,11 @@ from treering.core.files import write_text
 from treering.core.findings import Finding, Level
 from treering.core.phrases import counted, duration, listed
 from treering.core.tables import rows_of
+from treering.core.terminal import printable
 from treering.figures.saving import save_figure
 from treering.figures.trace_changes import draw_trace_changes
 from treering.orchestration.compare_inputs import load_side
-from treering.sweeps.compare_report import as_junit, printable, verdict_fields
+from treering.sweeps.compare_report import as_junit, verdict_fields
 from treering.traces.communication_kernels import CommunicationKernels, parse_kernel_patterns
 from treering.traces.compare import CHANGES, LABEL_CHARS, Changes, explain_change, row_label
 from treering.traces.compare_findings import CHECKS, change_percent, judge_change, signed_duration

@@ -30,6 +30,9 @@ class Level(StrEnum):
     NOTE = "note"  # A fact that needs no action.
 
 
+FAULT_LEVELS = (Level.ERROR, Level.WARNING)
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Finding:
     """One conclusion, with its evidence, its subjects and what to do about it."""

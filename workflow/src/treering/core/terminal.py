@@ -17,3 +17,8 @@ def wrap(text: str, first_indent: str, indent: str, max_lines: int | None = None
         max_lines=max_lines,
         placeholder=" ...",
     )
+
+
+def printable(text: str) -> str:
+    """Drop control characters, which XML forbids and a terminal would obey."""
+    return "".join(filter(str.isprintable, text))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from treering.core.errors import InputError, Problem, StrPath
 from treering.core.files import read_json, write_json
-from treering.core.findings import Finding, Level, importance, merge_findings
+from treering.core.findings import FAULT_LEVELS, Finding, Level, importance, merge_findings
 from treering.core.phrases import counted, listed
 
 VERDICT_FILE = "verdict.json"
@@ -80,11 +80,7 @@ class Verdict(_Record):
     def headline(self) -> str:
         """Such as `FAIL: 2 errors and 1 warning`."""
         levels = [finding.level for finding in self.findings]
-        counts = [
-            counted(levels.count(level), level)
-            for level in (Level.ERROR, Level.WARNING)
-            if level in levels
-        ]
+        counts = [counted(levels.count(level), level) for level in FAULT_LEVELS if level in levels]
         return f"{self.verdict.upper()}: {listed(counts) or 'no errors and no warnings'}"
 
 

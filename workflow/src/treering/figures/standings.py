@@ -38,8 +38,7 @@ def _new_bars(title: str, curves: pd.DataFrame, names: Sequence[str]) -> tuple[F
     row_height = 0.12 + 0.14 * max(map(len, labels))
     figure, grid = new_figure(title, origin, size=(7.5, 1.7 + row_height * len(names)))
     axes = grid[0, 0]
-    axes.set_yticks(range(len(names)), map("\n".join, labels), fontsize=8)
-    axes.set_ylim(len(names) - 0.4, -0.6)
+    style.label_bars(axes, ["\n".join(lines) for lines in labels])
     return figure, axes
 
 

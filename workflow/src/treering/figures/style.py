@@ -5,7 +5,7 @@ Sizes and limits here were chosen by eye.
 
 import math
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -160,6 +160,12 @@ def log_ticks(axis: Axis, label: Callable[[float], str] = duration) -> None:
     axis.set_major_locator(LogLocator(subs=multiples))
     axis.set_major_formatter(FuncFormatter(lambda value, _: label(value)))
     axis.set_minor_formatter(NullFormatter())
+
+
+def label_bars(axes: Axes, labels: Sequence[str]) -> None:
+    """Name horizontal bars, and put the first at the top."""
+    axes.set_yticks(range(len(labels)), labels, fontsize=8)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
 
 
 def legend_below(figure: Figure, handles: Iterable[Any], columns: int = 5) -> None:

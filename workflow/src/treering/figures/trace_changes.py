@@ -8,7 +8,7 @@ from matplotlib.ticker import FuncFormatter
 
 from treering.core.tables import rows_of
 from treering.figures import style
-from treering.figures.style import legend_below, new_figure
+from treering.figures.style import label_bars, legend_below, new_figure
 from treering.ops.work import Family
 from treering.traces.compare import Changes, row_label
 from treering.traces.compare_findings import signed_duration
@@ -69,8 +69,7 @@ def _draw_changes(axes: Axes, table: pd.DataFrame, noun: str) -> None:
     positions = range(len(rows))
     bars = axes.barh(positions, table.change_us, color=[_COLOURS[row["category"]] for row in rows])
     axes.bar_label(bars, [signed_duration(row["change_us"]) for row in rows], padding=3, fontsize=8)
-    axes.set_yticks(positions, [row_label(row) for row in rows], fontsize=8)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
+    label_bars(axes, [row_label(row) for row in rows])
     reach_us = 1.25 * table.change_us.abs().max() or 1
     axes.set_xlim(-reach_us, reach_us)
     axes.axvline(0, color=style.INK, linewidth=0.8)

@@ -104,7 +104,7 @@ def _draw_steps(steps: pd.DataFrame, origin: str) -> Drawing:
             axes.barh(positions, time_us, left=left_us, color=state.colour, label=state.label)
         )
         left_us = left_us + time_us
-    _label_bars(axes, [_step_label(step) for step in rows_of(steps)])
+    style.label_bars(axes, [_step_label(step) for step in rows_of(steps)])
     axes.xaxis.set_major_formatter(style.TIME_TICKS)
     legend_below(figure, bars)
     return Drawing("steps", caption, figure)
@@ -125,12 +125,6 @@ def _step_label(step: dict[str, Any]) -> str:
     return ", ".join(parts) or "whole trace"
 
 
-def _label_bars(axes: Any, labels: list[str]) -> None:
-    """Name horizontal bars, and put the first at the top."""
-    axes.set_yticks(range(len(labels)), labels, fontsize=8)
-    axes.set_ylim(len(labels) - 0.4, -0.6)
-
-
 def _draw_idle(idle: pd.DataFrame, origin: str) -> Drawing:
     device_count = len(idle[["trace", "device"]].drop_duplicates())
     labels = idle.cause + (": " + idle.host_op).fillna("")
@@ -138,7 +132,7 @@ def _draw_idle(idle: pd.DataFrame, origin: str) -> Drawing:
     figure, grid = new_figure("Idle time by cause", origin, size=(8.5, 1.4 + 0.24 * len(times_us)))
     axes = grid[0, 0]
     axes.barh(range(len(times_us)), times_us, color=style.GREY)
-    _label_bars(axes, [shortened(label, _MAX_OP_NAME_CHARS) for label in times_us.index])
+    style.label_bars(axes, [shortened(label, _MAX_OP_NAME_CHARS) for label in times_us.index])
     axes.xaxis.set_major_formatter(style.TIME_TICKS)
     axes.set_xlabel("time in one step, mean over ranks")
     caption = "Why nothing ran, and what the host was running. The largest parts are shown."
@@ -154,7 +148,7 @@ def _draw_top_kernels(kernels: pd.DataFrame, origin: str) -> Drawing:
         )
         for family, rows in kernels.reset_index().groupby("family")
     ]
-    _label_bars(axes, [short_name(name) for name in kernels.name])
+    style.label_bars(axes, [short_name(name) for name in kernels.name])
     axes.set_xlabel("share of all kernel time (%)")
     legend_below(figure, bars, len(Family))
     caption = (
@@ -168,7 +162,7 @@ def _draw_top_ops(ops: pd.DataFrame, origin: str) -> Drawing:
     figure, grid = new_figure("Ops by their own time", origin, size=(8.5, 1.4 + 0.24 * len(ops)))
     axes = grid[0, 0]
     axes.barh(range(len(ops)), ops.share_percent, color=style.BLUE)
-    _label_bars(axes, [shortened(name, _MAX_OP_NAME_CHARS) for name in ops.name])
+    style.label_bars(axes, [shortened(name, _MAX_OP_NAME_CHARS) for name in ops.name])
     axes.set_xlabel("share of all ops' time (%)")
     caption = (
         "The ops that take the most time, summed over all ranks. An op's own time leaves out the "

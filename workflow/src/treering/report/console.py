@@ -4,16 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from treering.core.findings import Level
+from treering.core.findings import FAULT_LEVELS, Level
 from treering.core.phrases import counted, listed, numbered
 from treering.core.streams import clean_line
-from treering.core.terminal import wrap
+from treering.core.terminal import printable, wrap
 from treering.core.verdict import Verdict, VerdictFinding
 
 MAX_LINES = 58
 _INDENT = "  "
 _LEVEL_NOUNS: dict[str, str] = {Level.ADVICE: "suggestion"}
-_FAULT_LEVELS = (Level.ERROR, Level.WARNING)
 
 
 class _Room(NamedTuple):
@@ -97,9 +96,9 @@ def _finding_lines(finding: VerdictFinding, room: _Room, names_source: bool) -> 
     for detail in finding.details[: room.details]:
         lines += paragraph(detail, "- ")
     hidden_details = len(finding.details) - room.details
-    if hidden_details > 0 and (room.details or finding.level in _FAULT_LEVELS):
+    if hidden_details > 0 and (room.details or finding.level in FAULT_LEVELS):
         lines += paragraph(f"And {hidden_details:,} more.", "- ")
-    if finding.level in _FAULT_LEVELS:
+    if finding.level in FAULT_LEVELS:
         for subject in _subjects(finding, room):
             lines += paragraph(subject)
     if finding.action:
@@ -143,5 +142,5 @@ def count_by_level(findings: Sequence[VerdictFinding]) -> str:
 
 def _wrap(text: str, first_indent: str, indent: str, max_lines: int) -> list[str]:
     # Text from a user's file must not send commands to the terminal.
-    printable = "".join(filter(str.isprintable, clean_line(" ".join(text.split()))))
-    return wrap(printable, first_indent, indent, max_lines)
+    line = printable(clean_line(" ".join(text.split())))
+    return wrap(line, first_indent, indent, max_lines)

@@ -14,7 +14,6 @@ from treering.traces import schemas as traces
 from treering.workloads import schemas as workloads
 
 _MAX_RANKS_NAMED = 3
-_GIB = 2**30
 
 
 def _share(part: int, whole: int) -> str:
@@ -98,12 +97,15 @@ def of_trace(folder: Path) -> Iterator[KeyFigure]:
 
 
 def of_workload(folder: Path) -> Iterator[KeyFigure]:
+    # Imported here, so that reading the Snakefile does not load the replay.
+    from treering.workloads.orders import Order
+
     if not (folder / "schedules.csv").exists():  # `treering check` only compares the graphs.
         return
     labels = {
-        "original": "predicted step, as written",
-        "analytical": "predicted with PyTorch's scheduler",
-        "treering": "predicted with treering.install",
+        Order.ORIGINAL: "predicted step, as written",
+        Order.ANALYTICAL: "predicted with PyTorch's scheduler",
+        Order.TREERING: "predicted with treering.install",
     }
     for row in rows_of(workloads.SCHEDULES.read(folder / "schedules.csv")):
         yield KeyFigure(duration(row["step_us"]), labels[row["order"]])
@@ -113,17 +115,21 @@ def of_workload(folder: Path) -> Iterator[KeyFigure]:
 
 
 def of_plan(folder: Path) -> Iterator[KeyFigure]:
+    # Imported here, so that reading the Snakefile does not load the search.
+    from treering.plans.wording import gibibytes, seconds
+
     layouts = plans.LAYOUTS.read(folder / "layouts.csv")
     fitting = rows_of(layouts[layouts["rank"] == 1])
     if not fitting:
-        leanest_GiB = layouts.peak_memory_bytes.min() / _GIB
-        yield KeyFigure(f"{leanest_GiB:,.0f} GiB", "predicted memory of the leanest layout")
+        yield KeyFigure(
+            gibibytes(layouts.peak_memory_bytes.min()), "predicted memory of the leanest layout"
+        )
         return
     (best,) = fitting
-    step, low, high = (duration(best[column] * 1e6) for column in ("step_s", "low_s", "high_s"))
+    step, low, high = (seconds(best[column]) for column in ("step_s", "low_s", "high_s"))
     yield KeyFigure(step, f"predicted step (90%: {low} to {high})")
     yield KeyFigure(f"{best['tokens_per_s_per_gpu']:,.0f}", "tokens/s/GPU")
     yield KeyFigure(f"{best['mfu']:.0%}", "model FLOPs utilisation")
     usable = best["usable_memory_bytes"]
-    limit = f", of {usable / _GIB:,.0f} GiB" if usable else ""
-    yield KeyFigure(f"{best['peak_memory_bytes'] / _GIB:,.0f} GiB", f"peak memory{limit}")
+    limit = f", of {gibibytes(usable)}" if usable else ""
+    yield KeyFigure(gibibytes(best["peak_memory_bytes"]), f"peak memory{limit}")

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from treering.core.findings import Finding, Level
+from treering.core.findings import FAULT_LEVELS, Finding, Level
 from treering.core.verdict import Verdict, VerdictFinding
 from treering.report.contents import KeyFigure, ReportPart
 from treering.report.sections import Chapter, Picture, Section
@@ -15,7 +15,6 @@ from treering.report.sections import Chapter, Picture, Section
 _TOP_FINDINGS = 3
 _MAX_ALWAYS_OPEN = 3  # Of more sources than this, only those with a fault are unfolded.
 _MAX_OPEN = 8
-_FAULT_LEVELS = (Level.ERROR, Level.WARNING)
 
 
 class Entry(NamedTuple):
@@ -82,7 +81,7 @@ def make_outline(chapters: Sequence[Chapter], verdict: Verdict) -> Outline:
         label
         for entry in entries
         for label in entry.finding.sources
-        if entry.finding.level in _FAULT_LEVELS
+        if entry.finding.level in FAULT_LEVELS
     ]
     opened = {first_screen.source, *list(dict.fromkeys(faulty))[:_MAX_OPEN]}
     if len(verdict.sources) <= _MAX_ALWAYS_OPEN:
@@ -103,8 +102,8 @@ def _leading_source(entry: Entry) -> str:
 def _worst_level(chapter: Chapter) -> int:
     """Chapters with errors come first, and then those with warnings."""
     levels = {finding.level for section in chapter.sections for finding in section.findings}
-    ranks = (rank for rank, level in enumerate(_FAULT_LEVELS) if level in levels)
-    return next(ranks, len(_FAULT_LEVELS))
+    ranks = (rank for rank, level in enumerate(FAULT_LEVELS) if level in levels)
+    return next(ranks, len(FAULT_LEVELS))
 
 
 def _first_screen(entries: Sequence[Entry], sources: Mapping[str, _Source]) -> FirstScreen:

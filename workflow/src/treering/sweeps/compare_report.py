@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from treering.core.findings import Finding, Level
 from treering.core.tables import rows_of
+from treering.core.terminal import printable
 from treering.core.verdict import SourceFindings, make_verdict
 from treering.sweeps.compare import Comparison
 from treering.sweeps.compare_findings import CHECKS
@@ -48,8 +49,3 @@ def as_junit(findings: Sequence[Finding], checks: Sequence[StrEnum] = CHECKS) ->
     ElementTree.SubElement(suite, "system-out").text = "\n".join(map(printable, remarks))
     ElementTree.indent(root)
     return f"{_XML_DECLARATION}\n{ElementTree.tostring(root, encoding='unicode')}\n"
-
-
-def printable(text: str) -> str:
-    """Drop control characters, which XML forbids and a terminal would obey."""
-    return "".join(filter(str.isprintable, text))

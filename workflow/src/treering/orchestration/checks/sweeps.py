@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from treering.config.sweeps import Analysis
@@ -87,10 +86,8 @@ def _write(
     figures: Path,
 ) -> None:
     # Imported here, since only a report needs matplotlib.
-    from treering.figures.acceptance import draw_acceptance
     from treering.figures.saving import save_drawings
-    from treering.figures.standings import draw_limits, draw_settings
-    from treering.figures.sweeps import draw_sweep
+    from treering.figures.sweep_figures import draw_sweep_figures
 
     schemas.MEASUREMENTS.write(collected.measurements, tables / "measurements.parquet")
     schemas.RUNS.write(collected.runs, tables / "runs.csv")
@@ -107,10 +104,12 @@ def _write(
     schemas.WINNER_SEGMENTS.write(merge_segments(ranking.winners), tables / "winner_segments.csv")
     tuner = tuner_config(ranking.sound_measurements, tie_percent=_DEFAULTS.tie_percent)
     write_text(tuner, tables / "nccl_tuner.conf")
-    drawings = chain(
-        draw_acceptance(acceptance.pairs, acceptance.hosts, summary.curves),
-        draw_limits(summary.curves),
-        draw_settings(ranking.settings, summary.curves),
-        draw_sweep(summary.points, ranking.winners),
+    drawings = draw_sweep_figures(
+        pairs=acceptance.pairs,
+        hosts=acceptance.hosts,
+        curves=summary.curves,
+        settings=ranking.settings,
+        summary=summary.points,
+        winners=ranking.winners,
     )
     save_drawings(drawings, figures)

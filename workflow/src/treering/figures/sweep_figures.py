@@ -1,0 +1,26 @@
+"""All figures of a sweep, in the order that the report shows them."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from treering.figures.acceptance import draw_acceptance
+from treering.figures.standings import draw_limits, draw_settings
+from treering.figures.style import Drawing
+from treering.figures.sweeps import draw_sweep
+
+
+def draw_sweep_figures(
+    *,
+    pairs: pd.DataFrame,
+    hosts: pd.DataFrame,
+    curves: pd.DataFrame,
+    settings: pd.DataFrame,
+    summary: pd.DataFrame,
+    winners: pd.DataFrame,
+) -> Iterator[Drawing]:
+    """The hosts come first, since a finding about them leads with the first figure."""
+    yield from draw_acceptance(pairs, hosts, curves)
+    yield from draw_limits(curves)
+    yield from draw_settings(settings, curves)
+    yield from draw_sweep(summary, winners)
