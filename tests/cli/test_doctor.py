@@ -83,6 +83,13 @@ def test_each_fault_is_named_once_with_its_fix(doctor, keys, variables, fault, f
     assert fix in text
 
 
+def test_an_unknown_mpi_type_is_not_taken_for_a_missing_allocation(doctor):
+    Path("bin/launch").write_text("#!/bin/sh\necho \"srun: error: Invalid MPI type 'x'\"; exit 1\n")
+    status, text = doctor()
+    assert status == 1
+    assert "srun --mpi=list" in text
+
+
 def test_ranks_that_hang_are_stopped(doctor):
     status, text = doctor(timeout_s=5, FAKE_NCCL_TESTS="hang")
     assert status == 1

@@ -65,7 +65,7 @@ def draw_hosts(hosts: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawing]:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("runs that the host took part in")
     legend_below(figure, bars)
-    caption = "A bad run counts for all its hosts. Only those marked (drain) are shown to cause it."
+    caption = "A bad run counts for all its hosts. The verdict blames only those marked (drain)."
     yield Drawing("hosts", caption + _cut_remark(hosts, "the worst"), figure)
 
 
@@ -114,4 +114,6 @@ def draw_limits(curves: pd.DataFrame) -> Iterator[Drawing]:
     axes.bar_label(bars, labels, padding=6, fontsize=8, backgroundcolor="white")
     axes.set(xlim=(0, 1.35 * max(100, *percents)), xlabel="share of the limit (%)")
     caption = "The best curve of each collective and scale. A grey one was still rising."
+    if max(percents) > 100:
+        caption += " The limit is a ring's, and an algorithm that sends less can pass it."
     yield Drawing("share_of_limit", caption + _cut_remark(best, "the lowest"), figure)

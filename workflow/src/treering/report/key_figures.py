@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from treering.core.findings import read_findings
 from treering.core.phrases import counted, duration, numbered
 from treering.core.tables import rows_of
 from treering.hangs import schemas as hangs
 from treering.plans import schemas as plans
 from treering.report.contents import KeyFigure
+from treering.report.sections import FINDINGS_FILE
 from treering.sweeps import schemas as sweeps
 from treering.topology import schemas as topology
 from treering.traces import schemas as traces
 from treering.workloads import schemas as workloads
+from treering.workloads.codes import WorkloadCode
 
 _MAX_RANKS_NAMED = 3
 
@@ -107,8 +110,12 @@ def of_workload(folder: Path) -> Iterator[KeyFigure]:
         Order.ANALYTICAL: "predicted with PyTorch's scheduler",
         Order.TREERING: "predicted with treering.install",
     }
+    # Where the findings give no gain, as when little is measured, neither do these figures.
+    codes = {finding.code for finding in read_findings(folder / FINDINGS_FILE)}
+    has_gain = bool(codes & {WorkloadCode.SCHEDULING_HELPS, WorkloadCode.SCHEDULING_GAINS_LITTLE})
     for row in rows_of(workloads.SCHEDULES.read(folder / "schedules.csv")):
-        yield KeyFigure(duration(row["step_us"]), labels[row["order"]])
+        if has_gain or row["order"] == Order.ORIGINAL:
+            yield KeyFigure(duration(row["step_us"]), labels[row["order"]])
     for row in rows_of(workloads.COVERAGE.read(folder / "coverage.csv"))[-1:]:
         if row["m5_percent"] is not None:
             yield KeyFigure(f"{row['m5_percent']:.0f}%", "of the time is covered by measurements")
